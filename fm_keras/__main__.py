@@ -1,0 +1,3 @@
+from fm_keras.cli import main
+
+main()

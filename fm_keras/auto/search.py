@@ -1,0 +1,119 @@
+"""Chooses the learning rate, the penalties and the number of epochs on held-out rows."""
+
+import math
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fm_keras.auto.options import Options
+from fm_keras.entries import Entries, Examples
+from fm_keras.features.dataset import InMemory
+from fm_keras.metrics import mean_loss
+from fm_keras.solver.learner import Learner, Setup
+
+MOST_EPOCHS = 60
+PATIENCE = 3
+LEAST_GAIN = 1e-4  # as a share of the loss
+STRIDES = (3.0, 3.0, 1.7)  # of the passes over the knobs
+LIMITS = {"rate": (0.004, 0.7), "prior": (0.03, 3000), "l2": (3e-5, 0.3), "linear_prior": (0.1, 3000)}
+
+Fold = tuple[Examples, Examples]
+
+
+@dataclass(frozen=True)
+class Trial:
+    setup: Setup
+    epochs: int
+    value: float  # of the criterion
+    losses: list[float]  # held out, by epoch
+
+
+def make_folds(examples: Examples, share: float, count: int, rng: np.random.Generator) -> list[Fold]:
+    """Training and held-out rows. The held-out parts do not overlap."""
+    order, size = rng.permutation(len(examples)), max(round(share * len(examples)), 1)
+    cuts = [np.split(np.roll(order, -fold * size), [size]) for fold in range(min(count, len(order) // size))]
+    return [(examples.take(rest), examples.take(held)) for held, rest in cuts]
+
+
+class Search:
+    """Walks one knob at a time, by factors, for as long as that helps and the budget lasts."""
+
+    def __init__(self, folds: Sequence[Fold], options: Options, budget: float) -> None:
+        self._options, self.budget = options, budget
+        used = np.unique(np.concatenate([np.unique(part.entries.ids) for fold in folds for part in fold]))
+        self._folds = [(_renumbered(train, used), _renumbered(held, used)) for train, held in folds]
+        self._counts = [InMemory(train, max(len(used), 1)).summary.counts for train, _ in self._folds]
+        self._targets, self._weights = (
+            np.concatenate([getattr(held, name) for _, held in folds]) for name in ("targets", "weights")
+        )
+        self._trials: dict[tuple[object, ...], Trial] = {}
+
+    def descend(self, start: Setup, knobs: Sequence[str]) -> Trial:
+        best = self.run(start)
+        for stride in STRIDES:
+            for knob in knobs:
+                for factor in (stride, 1 / stride):
+                    before = best
+                    while self.budget > 0 and (setup := _turned(best.setup, knob, factor)):
+                        trial = self.run(setup)
+                        if not trial.value < best.value * (1 - LEAST_GAIN):
+                            break
+                        best = trial
+                    if best is not before:
+                        break
+        return best
+
+    def run(self, setup: Setup) -> Trial:
+        key = (setup.vector_shape, *(round(math.log(_knob(setup, knob) + 1e-12), 3) for knob in LIMITS))
+        if key not in self._trials:
+            self._trials[key] = self._train(setup)
+        return self._trials[key]
+
+    def _train(self, setup: Setup) -> Trial:
+        options, logistic = self._options, setup.objective.logistic
+        criterion = options.criterion(logistic)
+        learners = [
+            Learner(setup, train, counts, [options.seed, number])
+            for number, ((train, _), counts) in enumerate(zip(self._folds, self._counts, strict=True))
+        ]
+
+        def advance(learner: Learner, fold: Fold) -> np.ndarray:
+            learner.epoch()
+            return learner.scores(fold[1])
+
+        entries = sum(len(train.entries.ids) + len(held.entries.ids) // 2 for train, held in self._folds)
+        best_epoch, best_value, losses = 1, math.inf, []
+        with ThreadPoolExecutor(options.threads) as pool:
+            run_all = pool.map if options.threads > 1 else map
+            for epoch in range(1, (options.epochs or MOST_EPOCHS) + 1):
+                scores = np.concatenate(list(run_all(advance, learners, self._folds)))
+                self.budget -= setup.epoch_cost(entries, sum(map(len, self._counts)))
+                if not np.isfinite(scores).all():
+                    break
+                losses.append(mean_loss(logistic, self._targets, scores, self._weights))
+                value = criterion(self._targets, scores, self._weights)
+                if options.epochs or value < best_value * (1 - LEAST_GAIN):
+                    best_epoch, best_value = epoch, value
+                elif epoch - best_epoch >= PATIENCE:
+                    break
+        return Trial(setup, options.epochs or best_epoch, best_value, losses)
+
+
+def _knob(setup: Setup, knob: str) -> float:
+    return setup.rate if knob == "rate" else getattr(setup.objective.penalty, knob)
+
+
+def _turned(setup: Setup, knob: str, factor: float) -> Setup | None:
+    value, (low, high) = _knob(setup, knob) * factor, LIMITS[knob]
+    if not low <= value <= high:
+        return None
+    return replace(setup, rate=value) if knob == "rate" else setup.with_penalty(**{knob: value})
+
+
+def _renumbered(examples: Examples, used: np.ndarray) -> Examples:
+    """With ids that count only the features in use, so that a sample of a huge log needs a small table."""
+    entries, numbers = examples.entries, np.zeros(int(used.max(initial=0)) + 1, np.int32)
+    numbers[used] = np.arange(len(used))
+    return replace(examples, entries=Entries(entries.indptr, entries.fields, numbers[entries.ids], entries.values))

@@ -1,0 +1,193 @@
+"""Automatic training of LR, FM and FFM, which the compiled solver makes cheap enough to search."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fm_keras.auto.job import EPOCHS_WITHOUT_HOLD_OUT, Job, Result, epoch_table
+from fm_keras.auto.search import Search, Trial, make_folds
+from fm_keras.entries import Examples
+from fm_keras.errors import DivergenceError
+from fm_keras.features.dataset import Dataset, InMemory
+from fm_keras.metrics import mean_loss
+from fm_keras.models.builder import as_penalty, default_penalty, default_rate
+from fm_keras.models.ffm import group_numbers
+from fm_keras.models.graph import check_memory
+from fm_keras.models.model import FactorizationModel
+from fm_keras.solver.learner import Learner, Setup
+from fm_keras.solver.objective import Objective, Penalty, mean_score, unit_of
+from fm_keras.training.compiled_engine import CompiledEngine
+
+# Costs are those of `Setup.epoch_cost`: about seconds on one core.
+QUICK_EPOCH = 0.4  # up to this, the search uses all rows
+SEARCH_BUDGET = 22.0
+BUDGET_PER_ROW = 2e-3
+MEMBERS = 4
+MOST_MEMBER_WEIGHTS = 16_000_000
+NO_INTERACTIONS = 1e4  # a prior that keeps every vector at zero
+RESUME_RATE = 1 / 3  # later training is not averaged, so it takes shorter steps
+
+
+@dataclass
+class Shallow:
+    """Small data: search, then average a few members trained on all rows. Large data: search on a sample, then `fit`."""
+
+    job: Job
+
+    def __post_init__(self) -> None:
+        job, summary = self.job, self.job.data.summary
+        self._unit = 1.0 if job.target.logistic else unit_of(summary)
+        self._groups = None
+        if job.recipe.name == "ffm":
+            self._groups = np.array(group_numbers(job.encoder.field_names, job.arguments().get("field_groups")))
+
+    def train(self) -> Result:
+        job = self.job
+        setup = self._first_setup()
+        check_memory(job.encoder.n_features, *setup.vector_shape)
+        is_quick = isinstance(job.data, InMemory) and self._cost(setup) <= QUICK_EPOCH and not job.team.has_strategy
+        trial = self._search(replace(setup, averages=is_quick))
+        return self._train_members(trial) if is_quick else self._train_large(trial.setup)
+
+    def linear_prior(self) -> float:
+        """The best prior for the linear weights alone, which is a good one beside any interaction."""
+        setup = replace(self._first_setup(), vector_shape=(0,), rate=0.1)
+        return self._new_search(setup).descend(setup, ["linear_prior"]).setup.objective.penalty.linear_prior
+
+    def _first_setup(self) -> Setup:
+        job, options, summary = self.job, self.job.options, self.job.data.summary
+        penalty = default_penalty(job.recipe, job.encoder, job.target) if options.l2 is None else as_penalty(options.l2)
+        offset = -float(np.log(options.negative_rate))
+        objective = Objective(
+            job.target.logistic, penalty, options.use_bias, options.use_linear, offset, 1 / summary.mean_weight
+        )
+        bias = (mean_score(job.target.logistic, summary) / self._unit - offset) * options.use_bias
+        rate = options.learning_rate or 2 * default_rate(job.recipe, job.encoder)
+        setup = Setup(
+            (0,), objective, rate, bias, options.init_stddev, options.rate_factor, options.shuffle, averages=True
+        )
+        if job.recipe.name not in ("fm", "ffm"):
+            return setup
+        fields = () if self._groups is None else (int(self._groups.max()) + 1,)
+        given = job.arguments().get("factors")
+        usual = [k for k in (16, 8) if k * fields[0] <= 256] + [4] if fields else [32, 16]
+        for factors in [given] if given else usual:  # the most that stay quick
+            setup = replace(setup, vector_shape=(*fields, factors))
+            if self._cost(setup) <= QUICK_EPOCH:
+                break
+        return setup
+
+    def _cost(self, setup: Setup) -> float:
+        return setup.epoch_cost(self.job.data.summary.entries, self.job.encoder.n_features)
+
+    def _new_search(self, setup: Setup) -> Search:
+        job, rows = self.job, self.job.data.summary.rows
+        wanted = max(int(rows * QUICK_EPOCH / setup.epoch_cost(job.data.summary.entries, 0)), 1000)
+        sample = self._prepared(job.data, wanted)
+        if job.valid is not None:
+            folds = [(sample, self._prepared(job.valid, max(wanted // 2, 20_000)))]
+        else:
+            share = job.options.held_out_share(len(sample))
+            count = int(np.clip(8000 / (share * len(sample)), 1, 3))  # few held-out rows are a noisy judge
+            folds = make_folds(sample, share, count, job.rng())
+        return Search(folds, job.options, min(SEARCH_BUDGET, rows * BUDGET_PER_ROW))
+
+    def _search(self, setup: Setup) -> Trial:
+        job, options = self.job, self.job.options
+        if not job.can_validate:
+            return Trial(setup, options.epochs or EPOCHS_WITHOUT_HOLD_OUT, np.nan, [])
+        options.say("Choosing the settings on held-out rows...")
+        search, rate = self._new_search(setup), ["rate"] * (options.learning_rate is None)
+        if options.l2 is not None:
+            return search.descend(setup, rate)
+        budget, search.budget = search.budget, search.budget / 5
+        linear = search.descend(replace(setup, vector_shape=(0,)), ["linear_prior", *rate])
+        if setup.vector_shape == (0,):
+            return linear
+        search.budget += budget * 4 / 5
+        start = setup.with_penalty(linear_prior=linear.setup.objective.penalty.linear_prior)
+        best = search.descend(start, [*rate, "prior", "l2", "linear_prior"])
+        if setup.averages and not best.value < linear.value:  # a sample is too small to rule interactions out
+            return replace(
+                linear, setup=replace(linear.setup, vector_shape=setup.vector_shape).with_penalty(prior=NO_INTERACTIONS)
+            )
+        return best
+
+    def _train_large(self, setup: Setup) -> Result:
+        job, penalty = self.job, setup.objective.penalty
+        if job.options.l2 is None:  # a prior suits any number of rows, but the best L2 for each row falls as they grow
+            penalty = replace(penalty, l2=penalty.l2 * min(QUICK_EPOCH / self._cost(setup), 1) ** 0.5)
+        numbers, rate = job.team.share([vars(penalty), setup.rate])[0]
+        model = job.build(job.arguments(setup.vector_shape[-1]), Penalty(**numbers), rate)
+        job.announce(model)
+        return job.fit(model, job.options.epochs)
+
+    def _train_members(self, trial: Trial) -> Result:
+        """The mean of several FMs is one FM: their vectors side by side, each divided by the root of their number."""
+        job, options, setup = self.job, self.job.options, trial.setup
+        k, interacts = setup.vector_shape[-1], setup.objective.penalty.prior != NO_INTERACTIONS
+        count = 1
+        if k and interacts and "factors" not in job.arguments():
+            count = int(
+                np.clip(MOST_MEMBER_WEIGHTS // (job.encoder.n_features * np.prod(setup.vector_shape)), 1, MEMBERS)
+            )
+        model = job.build(job.arguments(k * count), setup.objective.penalty, setup.rate * RESUME_RATE)
+        job.announce(model)
+
+        summary, examples = job.data.summary, self._prepared(job.data, None)
+        valid = job.valid and self._prepared(job.valid, None)
+        setup = setup if interacts else replace(setup, vector_shape=(0,))
+        members = [Learner(setup, examples, summary.counts, [options.seed, number]) for number in range(count)]
+
+        def loss(rows: Examples, scores: list[np.ndarray]) -> float:
+            return mean_loss(job.target.logistic, rows.targets, np.mean(scores, axis=0), rows.weights) * self._unit**2
+
+        seconds, train_losses = [], []
+        valid_losses = [] if valid else [value * self._unit**2 for value in trial.losses]
+        with ThreadPoolExecutor(options.threads) as pool:
+            for epoch in range(1, trial.epochs + 1):
+                started = time.perf_counter()
+                scores = list(pool.map(Learner.epoch, members))
+                seconds.append(time.perf_counter() - started)
+                if not all(member.result.is_finite() for member in members):
+                    raise DivergenceError(f"Training diverged in epoch {epoch}. Lower the learning rate.")
+                train_losses.append(loss(examples, scores))
+                if valid:
+                    valid_losses.append(loss(valid, [member.scores(valid) for member in members]))
+        self._install(model, members)
+        return Result(
+            model,
+            epoch_table(seconds, train_losses, valid_losses),
+            trial.epochs,
+            setup.rate,
+            count,
+            bool(k) and interacts,
+        )
+
+    def _install(self, model: FactorizationModel, members: list[Learner]) -> None:
+        summary, network = self.job.data.summary, model.network
+        model.optimizer.build(model.trainable_variables)
+        model.optimizer.iterations.assign(1)
+        network.start_from(summary)
+        network.count(summary)
+        engine = CompiledEngine(model.optimizer, network, summary, threads=1)
+        for name in ("bias", "linear"):
+            getattr(engine.solver, name)[:] = np.mean([getattr(member.result, name) for member in members], axis=0)
+        for name in ("bias_accumulator", "linear_accumulator", "vector_accumulator"):
+            getattr(engine.solver, name)[:] = np.mean([getattr(member.latest, name) for member in members], axis=0)
+        vectors = np.concatenate([member.result.vectors for member in members], axis=-1) / np.sqrt(
+            len(members), dtype=np.float32
+        )
+        engine.solver.vectors[:] = vectors if vectors.size else 0
+        engine.write_weights()
+
+    def _prepared(self, data: Dataset, most_rows: int | None) -> Examples:
+        """Rows as the solver takes them."""
+        if most_rows is not None and data.summary.rows > most_rows:
+            examples = data.sample(most_rows, self.job.rng())
+        else:
+            examples = Examples.stack(list(data.blocks()))
+        entries = examples.entries if self._groups is None else examples.entries.with_fields(self._groups)
+        return Examples(entries, examples.targets / self._unit, examples.weights)

@@ -1,0 +1,133 @@
+"""Options that several commands have, and their way of reading and writing."""
+
+import json
+import math
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any, TextIO
+
+from typer import Argument, Option
+
+from fm_keras.errors import InputError
+from fm_keras.io.atomic import atomic
+
+ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A .keras file.")]
+DataFiles = Annotated[
+    list[str], Argument(metavar="FILE...", help="CSV, TSV, Parquet, libsvm or libffm files, or a glob.")
+]
+Label = Annotated[str | None, Option(metavar="COL", help="The label column.")]
+Task = Annotated[str | None, Option(metavar="binary|regression", help="By default the labels tell.")]
+Dense = Annotated[str, Option(metavar="A,B", help="Columns of numbers. Unnamed columns get a role from their values.")]
+Sparse = Annotated[str, Option(metavar="C,D", help="Columns of categories.")]
+Multi = Annotated[str, Option(metavar="E", help="Columns of tags, separated by | , or ;")]
+Ignore = Annotated[str, Option(metavar="F", help="Columns to leave out.")]
+MinCount = Annotated[int | None, Option(help="Fold values seen less often into one rare value.")]
+HashBuckets = Annotated[int | None, Option(help="Hash each column into this many features.")]
+Format = Annotated[str | None, Option(help="csv, tsv, parquet, libsvm, libfm or libffm. By default the ending tells.")]
+Names = Annotated[str, Option(metavar="A,B", help="The columns of files without a header, or 'criteo'.")]
+Encoding = Annotated[str, Option(help="The text encoding of CSV files.")]
+Threads = Annotated[int, Option(min=1, help="One gives the same bits in every run.")]
+Seed = Annotated[int, Option(min=0)]
+Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+OutFile = Annotated[Path | None, Option(metavar="FILE", help="Write here instead of to stdout.")]
+
+
+def split(names: str) -> list[str]:
+    return [name.strip() for name in names.split(",") if name.strip()]
+
+
+def open_files(patterns: list[str], format: str | None, names: str, encoding: str, threads: int = 1) -> Any:
+    from fm_keras.datasets import CRITEO_COLUMNS
+    from fm_keras.io.files import Files
+
+    columns = CRITEO_COLUMNS if names == "criteo" else split(names) or None
+    return Files(patterns, format, columns, encoding, threads, progress=True)
+
+
+def table_encoder(
+    dense: str, sparse: str, multi: str, ignore: str, min_count: int | None, hash_buckets: int | None
+) -> Any:
+    from fm_keras.features.encoder import FeatureEncoder
+
+    columns = (split(dense), split(sparse), split(multi))
+    return FeatureEncoder(
+        *columns, ignore=split(ignore), dense_transform="number", min_count=min_count, hash_buckets=hash_buckets
+    )
+
+
+def start_tensorflow() -> None:
+    """Import TensorFlow without its banners, some of which no setting silences."""
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    sys.stderr.flush()
+    real_stderr = os.dup(2)
+    try:
+        with open(os.devnull, "w") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+            import tensorflow as tf
+
+            tf.config.list_physical_devices()
+    finally:
+        os.dup2(real_stderr, 2)
+        os.close(real_stderr)
+    tf.get_logger().setLevel("ERROR")
+
+
+def load_model(path: Path, threads: int = 1) -> Any:
+    if not path.is_file():
+        raise InputError(f"There is no model file {path}")
+    start_tensorflow()
+    from fm_keras.models.saving import load
+
+    model = load(path)
+    model.threads = threads
+    return model
+
+
+def check_not_input(out: Path | None, *inputs: Path) -> None:
+    if out and out.is_file() and any(out.samefile(path) for path in inputs):
+        raise InputError(f"{out} is an input too, and would be overwritten. Choose another output.")
+
+
+@contextmanager
+def output(path: Path | None) -> Iterator[TextIO]:
+    """A file that appears only when it is complete, or stdout."""
+    if path is None:
+        yield sys.stdout
+    elif path.exists() and not path.is_file():  # a device or a pipe must not be replaced
+        with path.open("w", encoding="utf-8") as file:
+            yield file
+    else:
+        with atomic(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+            yield file
+
+
+def print_result(result: Mapping[str, Any], as_json: bool) -> None:
+    """JSON, where what is undefined is null; or a line for each plain value."""
+    if as_json:
+        print(
+            json.dumps(
+                {
+                    name: None if isinstance(value, float) and math.isnan(value) else value
+                    for name, value in result.items()
+                }
+            )
+        )
+        return
+    for name, value in result.items():
+        if isinstance(value, dict):
+            print(f"{name}: " + ", ".join(f"{key} {_short(inner)}" for key, inner in value.items()))
+        elif value is not None and not isinstance(value, list):
+            print(f"{name}: {_short(value)}")
+
+
+def _short(value: Any) -> str:
+    return f"{value:.5g}" if isinstance(value, float) else str(value)
+
+
+def check_single(model: Any) -> None:
+    if hasattr(model, "members"):
+        raise InputError("This model has more than two classes. Train and evaluate it with fk.FMClassifier.")

@@ -1,0 +1,187 @@
+"""`train` and `compare`."""
+
+import json
+import shutil
+import sys
+from glob import escape
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from fm_keras.cli import common as c
+from fm_keras.errors import InputError, require
+from fm_keras.io.atomic import atomic, check_writable
+
+Factors = Annotated[int | None, Option(metavar="K", help="The length of the vectors.")]
+Epochs = Annotated[int | None, Option(metavar="N", help="Train exactly this long. By default held-out rows decide.")]
+
+
+def train(
+    files: c.DataFiles,
+    label: c.Label = None,
+    model: Annotated[
+        str | None, Option(metavar="NAME", help="fm (the default), lr, ffm, deepfm, or any other model.")
+    ] = None,
+    valid: Annotated[str | None, Option(metavar="FILE", help="Rows to judge by. By default some are held out.")] = None,
+    out: Annotated[Path, Option(metavar="FILE")] = Path("model.keras"),
+    resume: Annotated[Path | None, Option(metavar="MODEL", help="Go on training this model, with any new ids.")] = None,
+    task: c.Task = None,
+    dense: c.Dense = "",
+    sparse: c.Sparse = "",
+    multi: c.Multi = "",
+    ignore: c.Ignore = "",
+    weight: Annotated[str | None, Option(metavar="COL", help="A column of row weights.")] = None,
+    impressions: Annotated[str | None, Option(metavar="COL", help="With this column, the label counts clicks.")] = None,
+    negative_rate: Annotated[float | None, Option(help="The share of the negatives that the file kept.")] = None,
+    factors: Factors = None,
+    epochs: Epochs = None,
+    l2: Annotated[
+        float | None, Option(metavar="X", help="Use exactly this penalty. By default held-out rows decide.")
+    ] = None,
+    learning_rate: Annotated[float | None, Option(metavar="X")] = None,
+    batch_size: Annotated[int | None, Option(help="For models that train in TensorFlow.")] = None,
+    monitor: Annotated[str, Option(metavar="loss|auc", help="What held-out rows judge by.")] = "loss",
+    model_options: Annotated[str, Option(metavar="JSON", help='The builder\'s own, such as {"hidden": [64]}.')] = "{}",
+    min_count: c.MinCount = None,
+    hash_buckets: c.HashBuckets = None,
+    format: c.Format = None,
+    names: c.Names = "",
+    encoding: c.Encoding = "utf-8",
+    threads: c.Threads = 1,
+    seed: c.Seed = 0,
+    as_json: c.Json = False,
+) -> None:
+    """Train a model and save it. A run that was killed goes on when the same command is given again."""
+    data = c.open_files(files, format, names, encoding, threads)
+    held_out = c.open_files([valid], format, names, encoding, threads) if valid else None
+    own_options = _json_object(model_options)
+    c.start_tensorflow()
+    from fm_keras.auto.from_files import train_on_files
+    from fm_keras.auto.options import Options
+    from fm_keras.features.fitting import survey
+    from fm_keras.features.targets import Target
+    from fm_keras.models.recipe import find_recipe
+    from fm_keras.models.saving import check_model_path
+    from fm_keras.training.team import Team
+
+    team = Team.from_environment()
+    check_model_path(out)
+    if team.is_chief:
+        check_writable(out)
+    settings = {
+        "factors": factors,
+        "epochs": epochs,
+        "l2": l2,
+        "learning_rate": learning_rate,
+        "batch_size": batch_size,
+    }
+    options = Options(
+        find_recipe(model or "fm").name,
+        **settings,
+        monitor=monitor,
+        negative_rate=1.0 if negative_rate is None else negative_rate,
+        model_options=own_options,
+        seed=seed,
+        threads=threads,
+        verbose=team.is_chief,
+    )
+    target = Target(task or "binary", label=label, weight=weight, impressions=impressions)
+    if resume:
+        start = c.load_model(resume)
+        _check_unchanged(start, model and options.model, task, factors, negative_rate)
+        if any((dense, sparse, multi, ignore, min_count, hash_buckets, own_options)):
+            options.say("The model keeps its own columns and structure.")
+        target = start.settings.target.with_columns(target)
+    else:
+        start, target = survey(
+            data, c.table_encoder(dense, sparse, multi, ignore, min_count, hash_buckets), target, task
+        )
+        if not data.is_sparse:
+            options.say(f"Label: {target.label} ({target.task})\n{start.roles_in_words()}")
+
+    work = out.with_name(f".{out.name}.work")
+    result = train_on_files(data, held_out, start, target, options, folder=work, team=team)
+    result.model.save(out)
+    team.share("saved")  # no worker leaves before the chief has written
+    if not team.is_chief:
+        shutil.rmtree(work / f"worker-{team.index}", ignore_errors=True)
+        return
+    for leftover in (work, *out.parent.glob(f".{escape(out.name)}.*.partial")):
+        shutil.rmtree(leftover, ignore_errors=True)
+    summary = {"model": result.model.recipe.name, "task": target.task, "features": result.model.encoder.n_features}
+    summary |= {"settings": result.chosen(), "epochs": result.epochs, "best_epoch": result.best_epoch}
+    c.print_result(
+        summary | {"valid_loss": result.epochs[result.best_epoch - 1]["valid_loss"], "out": str(out)}, as_json
+    )
+
+
+def compare(
+    files: c.DataFiles,
+    label: c.Label = None,
+    models: Annotated[
+        str, Option(metavar="A,B", help="Model names, or 'all'. LR is always included.")
+    ] = "fm,ffm,deepfm",
+    plot: Annotated[Path | None, Option(metavar="FILE", help="Also draw the result, as .png, .svg or .pdf.")] = None,
+    task: c.Task = None,
+    dense: c.Dense = "",
+    sparse: c.Sparse = "",
+    multi: c.Multi = "",
+    ignore: c.Ignore = "",
+    factors: Factors = None,
+    epochs: Epochs = None,
+    min_count: c.MinCount = None,
+    hash_buckets: c.HashBuckets = None,
+    format: c.Format = None,
+    names: c.Names = "",
+    encoding: c.Encoding = "utf-8",
+    threads: c.Threads = 1,
+    seed: c.Seed = 0,
+    as_json: c.Json = False,
+) -> None:
+    """Train several models on one split, and say whether any beats logistic regression."""
+    data = c.open_files(files, format, names, encoding, threads)
+    if plot:
+        require("matplotlib", "plot").use("Agg")
+        if plot.suffix.lower() not in (".png", ".svg", ".pdf"):
+            raise InputError(f"--plot must end in .png, .svg or .pdf, unlike {plot}.")
+        check_writable(plot)
+    c.start_tensorflow()
+    from fm_keras import comparison, plots
+    from fm_keras.models.recipe import RECIPES
+
+    encoder = c.table_encoder(dense, sparse, multi, ignore, min_count, hash_buckets)
+    chosen = list(RECIPES) if models == "all" else c.split(models)
+    print(f"Training {', '.join(dict.fromkeys(['lr', *chosen]))}...", file=sys.stderr)
+    options = {"factors": factors, "epochs": epochs, "threads": threads, "seed": seed}
+    table = comparison.compare(data, label, chosen, task, encoder=encoder, verbose=False, **options)
+    if as_json:
+        c.print_result({"models": json.loads(table.reset_index().to_json(orient="records")), **table.attrs}, as_json)
+    else:
+        print(
+            table.reset_index().to_string(index=False, float_format="{:.4f}".format), table.attrs["verdict"], sep="\n"
+        )
+    if plot:
+        with atomic(plot) as draft:
+            plots.comparison(table).figure.savefig(draft)
+
+
+def _json_object(text: str) -> dict[str, Any]:
+    try:
+        return dict(json.loads(text).items())
+    except (ValueError, AttributeError):
+        raise InputError(f'--model-options must be a JSON object, such as {{"hidden": [64]}}, not {text}') from None
+
+
+def _check_unchanged(
+    model: Any, name: str | None, task: str | None, factors: int | None, negative_rate: float | None
+) -> None:
+    """Refuse options that contradict the model to be resumed."""
+    c.check_single(model)
+    fixed = {"model": (name, model.recipe.name), "task": (task, model.settings.target.task)}
+    fixed["factors"] = (factors, model.arguments.get("factors"))
+    for option, (given, saved) in fixed.items():
+        if given not in (None, saved):
+            raise InputError(f"--{option} {given} cannot be used with --resume: the model has {saved}.")
+    if negative_rate is not None:
+        model.settings.negative_rate = negative_rate

@@ -1,0 +1,185 @@
+"""The one form that every input takes: rows of (field, feature id, value) entries."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import scipy.sparse
+from numpy.typing import ArrayLike
+
+from fm_keras.errors import InputError
+
+MAX_FIELDS = 2**15 - 1
+MAX_FEATURES = 2**31 - 1
+
+
+class Entries:
+    """Sparse rows in CSR layout: row `r` owns entries `indptr[r]` to `indptr[r + 1]`.
+
+    The arrays are checked here and then read-only, so that compiled code can trust
+    `id_bound` and `field_bound`. `values` is None when every value is 1.
+    """
+
+    def __init__(self, indptr: ArrayLike, fields: ArrayLike, ids: ArrayLike, values: ArrayLike | None = None) -> None:
+        fields, ids = np.asarray(fields), np.asarray(ids)
+        self.field_bound = _bound(fields, MAX_FIELDS, "Fields")
+        self.id_bound = _bound(ids, MAX_FEATURES, "Feature ids")
+        self.indptr = _frozen(indptr, np.int64)
+        self.fields = _frozen(fields, np.int16)
+        self.ids = _frozen(ids, np.int32)
+        self.values = None if values is None else _frozen(values, np.float32)
+
+        same_length = len(self.fields) == len(self.ids) and (self.values is None or len(self.values) == len(self.ids))
+        covers = len(self.indptr) > 0 and self.indptr[0] == 0 and self.indptr[-1] == len(self.ids)
+        if not (same_length and covers) or (self.lengths < 0).any():
+            raise InputError("indptr must rise from 0 to the common length of fields, ids and values.")
+
+    def __len__(self) -> int:
+        return len(self.indptr) - 1
+
+    @cached_property
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.indptr)
+
+    @cached_property
+    def width(self) -> int:
+        """The length that all rows share, or 0."""
+        return int(self.lengths[0]) if len(self) and (self.lengths == self.lengths[0]).all() else 0
+
+    @cached_property
+    def longest(self) -> int:
+        return int(self.lengths.max(initial=0))
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in (self.indptr, self.fields, self.ids, self.values) if array is not None)
+
+    def row_numbers(self) -> np.ndarray:
+        """The row of each entry."""
+        return np.repeat(np.arange(len(self)), self.lengths)
+
+    def all_values(self) -> np.ndarray:
+        return np.ones(len(self.ids), np.float32) if self.values is None else self.values
+
+    def take(self, rows: np.ndarray) -> Entries:
+        """The given rows, in the given order."""
+        lengths = self.lengths[rows]
+        indptr = offsets(lengths)
+        if self.width:  # whole rows copy several times faster than single entries
+            at, shape = rows, (len(self), self.width)
+        else:
+            at, shape = np.repeat(self.indptr[rows] - indptr[:-1], lengths) + np.arange(indptr[-1]), (len(self.ids), 1)
+
+        def pick(array: np.ndarray) -> np.ndarray:
+            return array.reshape(shape).take(at, axis=0).ravel()
+
+        return Entries(indptr, pick(self.fields), pick(self.ids), None if self.values is None else pick(self.values))
+
+    def where(self, keep: np.ndarray) -> Entries:
+        """The same rows, with only the entries that the mask keeps."""
+        values = None if self.values is None else self.values[keep]
+        return Entries(offsets(keep)[self.indptr], self.fields[keep], self.ids[keep], values)
+
+    def with_fields(self, new_fields: np.ndarray) -> Entries:
+        """The same entries, with field f renamed to `new_fields[f]`."""
+        return Entries(self.indptr, new_fields.astype(np.int16)[self.fields], self.ids, self.values)
+
+    def to_matrix(self, n_features: int) -> scipy.sparse.csr_array:
+        arrays = (
+            self.all_values().copy(),
+            self.ids.copy(),
+            self.indptr.astype(np.int32 if len(self.ids) < 2**31 else np.int64),
+        )
+        matrix = scipy.sparse.csr_array(arrays, (len(self), n_features))
+        matrix.sum_duplicates()
+        return matrix
+
+    def padded(self) -> dict[str, np.ndarray]:
+        """A Keras model's input: three `(rows, longest row)` arrays. Padding has the value 0."""
+        lengths = self.lengths
+        shape = (len(self), max(self.longest, 1))
+        flat = {"fields": self.fields.astype(np.int32), "ids": self.ids, "values": self.all_values()}
+        if len(self.ids) == shape[0] * shape[1]:
+            return {name: array.reshape(shape) for name, array in flat.items()}
+        is_real = np.arange(shape[1]) < lengths[:, None]
+        batch = {name: np.zeros(shape, array.dtype) for name, array in flat.items()}
+        batch["ids"][:] = self.ids[0] if len(self.ids) else 0  # so that padding touches no further table row
+        for name, array in flat.items():
+            batch[name][is_real] = array
+        return batch
+
+    @staticmethod
+    def stack(parts: Sequence[Entries]) -> Entries:
+        """The rows of all parts, one part below the other."""
+        has_values = any(part.values is not None for part in parts)
+        return Entries(
+            offsets(np.concatenate([part.lengths for part in parts])),
+            np.concatenate([part.fields for part in parts]),
+            np.concatenate([part.ids for part in parts]),
+            np.concatenate([part.all_values() for part in parts]) if has_values else None,
+        )
+
+    @staticmethod
+    def join(parts: Sequence[Entries]) -> Entries:
+        """Side by side: row `r` holds the entries of row `r` of every part."""
+        rows = np.arange(len(parts[0]) * len(parts)).reshape(len(parts), -1).T.ravel()
+        woven = Entries.stack(parts).take(rows)
+        return Entries(woven.indptr[:: len(parts)], woven.fields, woven.ids, woven.values)
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Rows with their float32 targets and weights."""
+
+    entries: Entries
+    targets: np.ndarray
+    weights: np.ndarray
+
+    def __post_init__(self) -> None:
+        for name in ("targets", "weights"):
+            array = _frozen(np.array(getattr(self, name)), np.float32)
+            if len(array) != len(self.entries):
+                raise InputError(f"There are {len(self.entries)} rows but {len(array)} {name}.")
+            object.__setattr__(self, name, array)
+
+    def __len__(self) -> int:
+        return len(self.entries)
+
+    def take(self, rows: np.ndarray) -> Examples:
+        return Examples(self.entries.take(rows), self.targets[rows], self.weights[rows])
+
+    @staticmethod
+    def stack(parts: Sequence[Examples]) -> Examples:
+        if len(parts) == 1:
+            return parts[0]
+        return Examples(
+            Entries.stack([part.entries for part in parts]),
+            np.concatenate([part.targets for part in parts]),
+            np.concatenate([part.weights for part in parts]),
+        )
+
+
+def offsets(lengths: np.ndarray) -> np.ndarray:
+    """Running totals that start at 0: `[2, 3]` gives `[0, 2, 5]`."""
+    totals = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=totals[1:])
+    return totals
+
+
+def _bound(array: np.ndarray, limit: int, what: str) -> int:
+    if array.size == 0:
+        return 0
+    if array.dtype.kind not in "iu" or array.min() < 0 or (top := int(array.max())) >= limit:
+        raise InputError(f"{what} must be whole numbers from 0 to {limit - 1}.")
+    return top + 1
+
+
+def _frozen(array: ArrayLike, dtype: type) -> np.ndarray:
+    frozen: np.ndarray = np.ascontiguousarray(array, dtype)
+    if frozen.ndim != 1:
+        raise InputError(f"Expected a one-dimensional array, got shape {frozen.shape}.")
+    frozen.flags.writeable = False
+    return frozen

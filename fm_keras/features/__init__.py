@@ -1,0 +1,1 @@
+"""Fitted encoders: columns to (field, feature id, value) entries. No TensorFlow."""

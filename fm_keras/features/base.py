@@ -1,0 +1,69 @@
+"""What a model needs from its encoder, whichever kind of input it takes."""
+
+import hashlib
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+
+from fm_keras.entries import Entries
+
+
+class Encoder(ABC):
+    """Turns raw rows into entries."""
+
+    kinds: ClassVar[dict[str, type["Encoder"]]] = {}
+    kind: ClassVar[str]
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        Encoder.kinds.setdefault(cls.kind, cls)
+
+    @property
+    @abstractmethod
+    def n_features(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def field_names(self) -> list[str]: ...
+
+    @abstractmethod
+    def entries(self, rows: Any) -> Entries:
+        """The entries of one in-memory batch of rows."""
+
+    @abstractmethod
+    def features(self) -> pd.DataFrame:
+        """The `column` and `value` that each feature id stands for."""
+
+    @abstractmethod
+    def extended(self, chunks: Iterable[Any]) -> tuple[Self, np.ndarray]:
+        """An encoder that also knows the new values in `chunks`, and the new id of every old feature."""
+
+    @abstractmethod
+    def _state(self) -> dict[str, Any]: ...
+
+    @classmethod
+    @abstractmethod
+    def _from_state(cls, state: dict[str, Any]) -> Self: ...
+
+    @property
+    def n_fields(self) -> int:
+        return len(self.field_names)
+
+    def reserved_ids(self) -> list[int]:
+        """Features that training may never see. Their vectors start at zero, so they add no noise."""
+        return []
+
+    def to_json(self) -> str:
+        return json.dumps({"kind": self.kind, **self._state()}, default=lambda scalar: scalar.item())
+
+    def fingerprint(self) -> str:
+        return hashlib.sha256(self.to_json().encode()).hexdigest()[:16]
+
+    @staticmethod
+    def from_json(text: str) -> "Encoder":
+        state = json.loads(text)
+        return Encoder.kinds[state.pop("kind")]._from_state(state)

@@ -1,0 +1,165 @@
+"""Keeps encoded rows on disk when they are too many for memory."""
+
+from __future__ import annotations
+
+import copy
+import hashlib
+import json
+import shutil
+import tempfile
+import weakref
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+
+from fm_keras.entries import Entries, Examples, offsets
+from fm_keras.features.base import Encoder
+from fm_keras.features.dataset import Dataset, InMemory
+from fm_keras.features.targets import Target, weigh_classes
+from fm_keras.io.atomic import atomic, naming_full_disk
+from fm_keras.io.files import Files
+
+MEMORY_BYTES = 400 << 20  # encoded rows beyond this go to disk
+BLOCK_BYTES = 96 << 20
+RUN_ROWS = 1024
+BY_ROW = {"lengths": np.int32, "targets": np.float32, "weights": np.float32}
+BY_ENTRY = {"fields": np.int16, "ids": np.int32, "values": np.float32}
+
+
+def encode_files(
+    files: Files,
+    encoder: Encoder,
+    target: Target,
+    class_weight: Mapping[int, float] | None = None,
+    folder: Path | None = None,
+) -> Dataset:
+    """Encode files once: into memory if they are small, and otherwise into a cache on disk.
+
+    A cache in `folder` is reused by a later call with the same files, encoder and target, and by
+    no other. Without a folder it is temporary.
+    """
+
+    def encoded() -> Iterator[Examples]:
+        for chunk in files.chunks():
+            targets, weights = target.read(chunk)
+            if class_weight:
+                targets, weights = weigh_classes(targets, weights, class_weight)
+            yield Examples(encoder.entries(chunk), targets, weights)
+
+    key = json.dumps([files.identity(), encoder.fingerprint(), repr(target), repr(class_weight)]) if folder else ""
+    name = f"rows-{hashlib.sha256(key.encode()).hexdigest()[:20]}"
+    if folder and (folder / name).is_dir():
+        return OnDisk(folder / name, encoder.n_features)
+
+    held: list[Examples] = []
+    rest = encoded()
+    for examples in rest:
+        held.append(examples)
+        if sum(part.entries.nbytes for part in held) > MEMORY_BYTES:
+            break
+    else:
+        return InMemory(Examples.stack(held), encoder.n_features)
+    return OnDisk.write(chain((held.pop(0) for _ in range(len(held))), rest), encoder.n_features, folder, name)
+
+
+class OnDisk(Dataset):
+    """Rows in flat binary files, read in runs of 1024.
+
+    A shuffled block takes one random run from every stretch of the data, so even a log that is
+    sorted by time or by label reaches the model well mixed.
+    """
+
+    def __init__(self, path: Path, n_features: int) -> None:
+        super().__init__(n_features)
+        self._path = path
+        self._bounds = np.load(path / "bounds.npy")  # the first row and first entry of each run, and the ends
+        self._runs = np.arange(len(self._bounds) - 1)
+        self._owner: OnDisk | None = None
+
+    @staticmethod
+    def write(parts: Iterable[Examples], n_features: int, folder: Path | None = None, name: str = "rows") -> OnDisk:
+        parent = folder or Path(tempfile.mkdtemp(prefix="fm_keras-"))
+        for stale in chain(parent.glob("rows-*"), parent.glob(".rows-*")):
+            shutil.rmtree(stale)
+        try:
+            with atomic(parent / name) as draft, naming_full_disk(parent):
+                draft.mkdir()
+                _write_rows(parts, draft)
+        except BaseException:
+            if folder is None:
+                shutil.rmtree(parent)
+            raise
+        dataset = OnDisk(parent / name, n_features)
+        if folder is None:
+            weakref.finalize(dataset, shutil.rmtree, parent, ignore_errors=True)
+        return dataset
+
+    def blocks(self, rng: np.random.Generator | None = None) -> Iterator[Examples]:
+        size = np.diff(self._bounds, axis=0)[self._runs].sum(axis=0) @ [12, 10]
+        count = min(-(-size // BLOCK_BYTES), len(self._runs))
+        if rng is None:
+            groups = np.array_split(self._runs, count)
+        else:
+            stretches = np.append(self._runs, np.full(-len(self._runs) % count, -1)).reshape(-1, count)
+            groups = [runs[runs >= 0] for runs in rng.permuted(stretches, axis=1).T]
+        with ThreadPoolExecutor(1) as reader:  # the next block is read while this one trains
+            upcoming = reader.submit(self._read, groups[0])
+            for runs in groups[1:]:
+                block = upcoming.result()
+                upcoming = reader.submit(self._read, runs)
+                yield block
+            yield upcoming.result()
+
+    def split(self, share: float, rng: np.random.Generator) -> tuple[Dataset, Dataset]:
+        stretches = np.array_split(self._runs, max(round(len(self._runs) * share), 1))
+        held_out = np.array([rng.choice(stretch) for stretch in stretches])
+        return self._with_runs(np.setdiff1d(self._runs, held_out)), self._with_runs(held_out)
+
+    def _with_runs(self, runs: np.ndarray) -> OnDisk:
+        part = copy.copy(self)
+        vars(part).pop("summary", None)
+        part._runs, part._owner = runs, self  # the owner's life keeps temporary files alive
+        return part
+
+    def _read(self, runs: np.ndarray) -> Examples:
+        arrays: dict[str, np.ndarray] = {}
+        for axis, columns in enumerate((BY_ROW, BY_ENTRY)):
+            starts = self._bounds[runs, axis]
+            places = offsets(self._bounds[runs + 1, axis] - starts).tolist()
+            for name, dtype in columns.items():
+                if name == "values" and not (self._path / name).exists():
+                    continue
+                array = arrays[name] = np.empty(places[-1], dtype)
+                with (self._path / name).open("rb", buffering=0) as file:
+                    for start, low, high in zip(starts.tolist(), places, places[1:], strict=False):
+                        file.seek(start * array.itemsize)
+                        if file.readinto(array[low:high].data) != (high - low) * array.itemsize:
+                            raise OSError(f"The cache {self._path} is damaged. Delete it and run again.")
+        entries = Entries(offsets(arrays["lengths"]), arrays["fields"], arrays["ids"], arrays.get("values"))
+        return Examples(entries, arrays["targets"], arrays["weights"])
+
+
+def _write_rows(parts: Iterable[Examples], folder: Path) -> None:
+    def append(name: str, array: np.ndarray) -> None:
+        with (folder / name).open("ab") as file:
+            file.write(array.astype((BY_ROW | BY_ENTRY)[name], copy=False).data)
+
+    bounds, end, ones_owed = [], np.zeros(2, np.int64), []
+    for part in parts:
+        entries = part.entries
+        columns = {"lengths": entries.lengths, "fields": entries.fields, "ids": entries.ids}
+        for name, array in (columns | {"targets": part.targets, "weights": part.weights}).items():
+            append(name, array)
+        if entries.values is None and not (folder / "values").exists():
+            ones_owed.append(len(entries.ids))  # written only if some later value is not 1
+        else:
+            while ones_owed:
+                append("values", np.ones(ones_owed.pop(), np.float32))
+            append("values", entries.all_values())
+        first_rows = np.arange(0, len(part), RUN_ROWS)
+        bounds.append(end + np.column_stack([first_rows, entries.indptr[first_rows]]))
+        end = end + [len(part), len(entries.ids)]
+    np.save(folder / "bounds.npy", np.vstack([*bounds, end]))

@@ -1,0 +1,128 @@
+"""Encoded frames: telling them from raw ones, checking their codes, and turning codes into entries."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fm_keras.entries import Entries, offsets
+from fm_keras.errors import InputError
+from fm_keras.features.base import Encoder
+from fm_keras.features.columns import Category, Column, Number, Tags
+from fm_keras.io.files import as_frame
+from fm_keras.io.table import Table
+
+
+class Stamp(str):
+    """An encoded frame's mark in `attrs`: the fingerprint of its encoder, and the encoder itself."""
+
+    KEY = "fm_keras.encoder"
+    encoder: Encoder
+
+    @staticmethod
+    def of(fingerprint: str, encoder: Encoder) -> Stamp:
+        stamp = Stamp(fingerprint)
+        stamp.encoder = encoder
+        return stamp
+
+    def __deepcopy__(self, memo: Any) -> Stamp:
+        return self  # pandas copies `attrs` in almost every operation
+
+
+def holds_codes(rows: Any, columns: Sequence[Column], fingerprint: str) -> bool:
+    """Whether `rows` is encoded: a frame with this encoder's stamp, an array, or a dict of columns."""
+    if isinstance(rows, list | tuple) and rows and isinstance(rows[0], Mapping):
+        return False
+    if not isinstance(rows, pd.DataFrame):
+        return not isinstance(rows, Mapping) or as_frame(rows).select_dtypes(["number"]).shape[1] == len(rows)
+    if (stamp := rows.attrs.get(Stamp.KEY)) is not None and stamp != fingerprint:
+        raise InputError(
+            "This frame was made by another encoder, so its codes mean other things. "
+            "Call process_feat once; for new rows use model.encoder.transform(raw_rows)."
+        )
+    if stamp is None and _looks_encoded(rows, columns):
+        raise InputError(
+            "This frame looks encoded, but no longer says by which encoder, as happens after a merge or a CSV file. "
+            "Pass model.encoder.transform(raw_rows), or frame.to_numpy() if the codes are this model's."
+        )
+    return stamp is not None
+
+
+def read_codes(rows: Any, columns: Sequence[Column]) -> list[Any]:
+    """Each column's codes, checked to be codes that it can have."""
+    frame = as_frame(rows)
+    if not isinstance(rows, pd.DataFrame | Mapping):
+        if frame.shape[1] != len(columns):
+            raise InputError(f"The array has {frame.shape[1]} columns, but the model has {len(columns)}.")
+        frame.columns = [column.name for column in columns]
+    table = Table.from_frame(frame)
+    return [_checked(table, column) for column in columns]
+
+
+def assemble(columns: Sequence[Column], codes: Sequence[Any], first_ids: np.ndarray, fields: Sequence[int]) -> Entries:
+    """Entries from the codes of the given fields."""
+    rows, parts = len(codes[0]), []
+    fixed = [
+        (field, ids, values)
+        for field, column, column_codes in zip(fields, columns, codes, strict=True)
+        if not isinstance(column, Tags)
+        for ids, values in column.expand(column_codes)
+    ]
+    if fixed:
+        all_ids = np.empty((len(fixed), rows), np.int32)
+        has_values = any(values is not None for _, _, values in fixed)
+        all_values = np.ones(all_ids.shape, np.float32) if has_values else None
+        for slot, (field, ids, values) in enumerate(fixed):
+            all_ids[slot] = ids + first_ids[field]
+            if all_values is not None and values is not None:
+                all_values[slot] = values
+        layout = np.tile(np.array([field for field, _, _ in fixed], np.int16), rows)
+        flat_values = None if all_values is None else all_values.T.ravel()
+        parts.append(Entries(np.arange(rows + 1) * len(fixed), layout, all_ids.T.ravel(), flat_values))
+    for field, column, lists in zip(fields, columns, codes, strict=True):
+        if isinstance(column, Tags):
+            lengths, ids = pc.list_value_length(lists).to_numpy(), lists.flatten().to_numpy() + first_ids[field]
+            values = 1 / np.sqrt(np.repeat(lengths, lengths))
+            parts.append(Entries(offsets(lengths), np.full(len(ids), field), ids, values))
+    return parts[0] if len(parts) == 1 else Entries.join(parts)
+
+
+def _checked(table: Table, column: Column) -> Any:
+    problem = f"is not a code of column {column.name!r}. Encode raw rows with model.encoder.transform(rows)."
+    try:
+        if isinstance(column, Tags):
+            lists = pa.array(table.raw(column.name), pa.large_list(pa.int64())).fill_null([0])
+            values = lists.flatten().to_numpy()
+        else:
+            values = table.raw(column.name).to_numpy()
+            values = values if values.dtype.kind in "iuf" else values.astype(np.float64)
+    except (TypeError, ValueError):
+        raise InputError(f"Text {problem}") from None
+    if column.n_codes is None:
+        is_bad = np.isinf(values) if isinstance(column, Number) else ~np.isfinite(values)
+    else:
+        is_bad = ~((values >= 0) & (values < column.n_codes) & (values == np.floor(values)))
+    if is_bad.any():
+        where = "A list" if isinstance(column, Tags) else table.locate(int(is_bad.argmax()))
+        raise InputError(f"{where}: {values[is_bad.argmax()]} {problem}")
+    return lists if isinstance(column, Tags) else values if column.n_codes is None else values.astype(np.int64)
+
+
+def _looks_encoded(frame: pd.DataFrame, columns: Sequence[Column]) -> bool:
+    """Whether all coded columns hold valid codes, which as raw values would be mostly unknown or of the codes' type."""
+    suspect = False
+    for column in columns:
+        if column.n_codes is None or isinstance(column, Tags) or column.name not in frame:
+            continue
+        values = frame[column.name]
+        if values.ndim > 1 or values.dtype.kind not in "iu" or not values.between(0, column.n_codes - 1).all():
+            return False
+        if type(column) is Category:
+            known = column.vocabulary.tokens[:100]
+            suspect |= values.dtype == np.int32 or (bool(known) and not any(token.isdigit() for token in known))
+    return suspect and len(frame) > 0

@@ -1,0 +1,93 @@
+"""The two ways in which a value becomes a code: a vocabulary for tokens, buckets for numbers."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fm_keras.features.cells import is_null
+
+MISSING, RARE, RESERVED = 0, 1, 2
+
+# A token hashes to the sum of (byte + 1) * HASH_FACTORS[position % 256], modulo a prime.
+# That takes a few array operations in NumPy and in a TensorFlow graph alike.
+HASH_PRIME = 2**31 - 1
+HASH_FACTORS = np.array([pow(742_938_285, power + 1, HASH_PRIME) for power in range(256)])
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """Code 0 is missing, 1 is rare or unseen, and the rest are known tokens or hash buckets."""
+
+    tokens: list[str] = field(default_factory=list)
+    hash_buckets: int = 0
+
+    @property
+    def size(self) -> int:
+        return RESERVED + (self.hash_buckets or len(self.tokens))
+
+    @cached_property
+    def _array(self) -> pa.Array:
+        return pa.array(self.tokens, pa.string())
+
+    def codes(self, tokens: pa.Array) -> np.ndarray:
+        if self.hash_buckets:
+            positions = _hashes(tokens.fill_null("")) % self.hash_buckets
+        else:
+            positions = pc.index_in(tokens, self._array).fill_null(RARE - RESERVED).to_numpy()
+        return np.where(is_null(tokens), MISSING, positions + RESERVED).astype(np.int32)
+
+    def extended(self, candidates: pa.Array, limit: int) -> Vocabulary:
+        """With the new tokens appended, so that every old code keeps its meaning."""
+        if self.hash_buckets:
+            return self
+        new = candidates.filter(pc.invert(pc.is_in(candidates, self._array)))
+        return Vocabulary(self.tokens + new[: max(limit - len(self.tokens), 0)].to_pylist())
+
+    def labels(self) -> list[str]:
+        return ["<missing>", "<rare>", *(self.tokens or (f"<hash {i}>" for i in range(self.hash_buckets)))]
+
+
+@dataclass(frozen=True)
+class Buckets:
+    """Code 0 is missing. Code i holds the numbers above edge i - 2, up to and with edge i - 1.
+
+    Numbers are compared as float32, which is all that a tf.Example can carry.
+    """
+
+    edges: list[float]
+
+    @staticmethod
+    def of_quantiles(sample: np.ndarray, count: int) -> Buckets:
+        sample = sample[np.abs(sample) <= np.finfo(np.float32).max].astype(np.float32)
+        if not len(sample):
+            return Buckets([])
+        distinct = np.unique(sample)
+        edges = distinct if len(distinct) <= count else np.quantile(sample, np.arange(1, count) / count, method="lower")
+        return Buckets(np.unique(edges[edges < distinct[-1]]).tolist())
+
+    @property
+    def size(self) -> int:
+        return len(self.edges) + 2
+
+    def codes(self, numbers: np.ndarray) -> np.ndarray:
+        positions = np.searchsorted(np.array(self.edges, np.float32), numbers.astype(np.float32))
+        return np.where(np.isnan(numbers), MISSING, positions + 1).astype(np.int32)
+
+    def labels(self) -> list[str]:
+        bounds = ["-inf", *(f"{edge:g}" for edge in self.edges), "inf"]
+        return ["<no bucket>", *(f"({low}, {high}]" for low, high in zip(bounds, bounds[1:], strict=False))]
+
+
+def _hashes(tokens: pa.Array) -> np.ndarray:
+    lengths = pc.binary_length(tokens).to_numpy()
+    ends = np.cumsum(lengths)
+    joined = pc.binary_join(pa.ListArray.from_arrays([0, len(tokens)], tokens), "")[0].as_buffer()
+    positions = np.arange(len(joined)) - np.repeat(ends - lengths, lengths)
+    terms = (np.frombuffer(joined, np.uint8) + np.int64(1)) * HASH_FACTORS[positions % 256] % HASH_PRIME
+    totals = np.append(0, np.cumsum(terms))
+    return (totals[ends] - totals[ends - lengths]) % HASH_PRIME

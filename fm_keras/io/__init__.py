@@ -1,0 +1,1 @@
+"""Files to tables or sparse rows, in chunks. No TensorFlow."""

@@ -1,0 +1,70 @@
+"""Reads the model files of libffm, xLearn and libFM."""
+
+import struct
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from fm_keras.errors import InputError
+
+LANES = 4  # both C++ tools pad k to this, and FFM stores optimizer state after every four weights
+
+
+@dataclass(frozen=True)
+class PeerModel:
+    tool: str
+    task: str | None  # libFM does not record it
+    normalizes: bool | None  # xLearn does not record it
+    bias: float
+    linear: np.ndarray
+    vectors: np.ndarray  # (n, 0), (n, k) or (n, fields, k)
+
+
+def read_peer_model(path: Path) -> PeerModel:
+    data = path.read_bytes()
+    try:
+        if data.startswith(b"#"):
+            return _read_libfm(data.decode())
+        return _read_xlearn(data) if data[8:].startswith((b"linear", b"fm", b"ffm")) else _read_libffm(data)
+    except (ValueError, KeyError, IndexError, struct.error):
+        raise InputError(
+            f"{path} is cut short, or is not a binary model of libffm or xLearn, or a text model of libFM."
+        ) from None
+
+
+def _read_libffm(data: bytes) -> PeerModel:
+    header = struct.Struct("<iii?")
+    n, n_fields, k, normalizes = header.unpack_from(data)
+    vectors = _field_vectors(np.frombuffer(data, "<f4", offset=header.size), n, n_fields, k, copies=2)
+    return PeerModel("libffm", "binary", normalizes, 0.0, np.zeros(n, np.float32), vectors)
+
+
+def _read_xlearn(data: bytes) -> PeerModel:
+    at, words = 0, []
+    for _ in range(2):
+        (length,) = struct.unpack_from("<Q", data, at)
+        words.append(data[at + 8 : at + 8 + length].decode())
+        at += 8 + length
+    kind, task = words[0], {"cross-entropy": "binary", "squared": "regression"}[words[1]]
+    n, n_fields, k, copies = struct.unpack_from("<4I", data, at)
+    floats = np.frombuffer(data, "<f4", offset=at + (20 if kind == "linear" else 24))
+    linear, rest = floats[: (n + 1) * copies].reshape(n + 1, copies)[:, 0], floats[(n + 1) * copies :]
+    if kind == "ffm":
+        vectors = _field_vectors(rest, n, n_fields, k, copies)
+    else:
+        vectors = rest.reshape(n, copies, -(-k // LANES) * LANES if kind == "fm" else 0)[:, 0, :k]
+    return PeerModel("xlearn", task, None if kind != "linear" else False, float(linear[n]), linear[:n], vectors)
+
+
+def _read_libfm(text: str) -> PeerModel:
+    sections = {part.split()[0]: part.splitlines()[1:] for part in text.split("#")[1:]}
+    vectors = np.array([line.split() for line in sections["pairwise"]], np.float32)
+    linear = np.array(sections.get("unary", np.zeros(len(vectors))), np.float32).reshape(len(vectors))
+    return PeerModel("libfm", None, False, float(sections.get("global", ["0"])[0]), linear, vectors)
+
+
+def _field_vectors(floats: np.ndarray, n: int, n_fields: int, k: int, copies: int) -> np.ndarray:
+    if min(n, n_fields, k) < 1:
+        raise ValueError
+    return floats.reshape(n, n_fields, -(-k // LANES), copies, LANES)[:, :, :, 0].reshape(n, n_fields, -1)[:, :, :k]

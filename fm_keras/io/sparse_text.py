@@ -1,0 +1,168 @@
+"""A compiled parser for libsvm, libFM (`label id:value ...`) and libffm (`label field:id:value ...`) text."""
+
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from numba import njit
+
+from fm_keras.entries import MAX_FIELDS
+from fm_keras.errors import InputError
+from fm_keras.io.sparse_rows import ID_BITS, SparseRows
+
+BLOCK_BYTES = 16 << 20
+TAB, NEWLINE, RETURN, SPACE, HASH, PLUS, MINUS, POINT, ZERO, COLON = b"\t\n\r #+-.0:"
+QID = np.frombuffer(b"qid:", np.uint8)
+POWERS_OF_TEN = 10.0 ** np.arange(-300, 301)
+FLOAT32_MAX = float(np.finfo(np.float32).max)
+
+
+def read_sparse_text(path: Path, has_fields: bool, threads: int = 1) -> Iterator[SparseRows]:
+    """The file in chunks. Labels are optional; blank lines, `#` comments and `qid:` are skipped."""
+    with ThreadPoolExecutor(threads) as pool:
+        pending: deque[Future[SparseRows]] = deque()
+        first_line = 1
+        for text in _blocks(path):
+            newlines = np.count_nonzero(text == NEWLINE)
+            pending.append(pool.submit(_parse_block, text, newlines, has_fields, path, first_line))
+            first_line += newlines
+            if len(pending) >= threads and len(rows := pending.popleft().result()):
+                yield rows
+        yield from filter(len, (future.result() for future in pending))
+
+
+def _blocks(path: Path) -> Iterator[np.ndarray]:
+    """Whole lines. Every block ends with a newline, which is what stops each loop of the parser."""
+    with pa.input_stream(path) as stream:
+        rest = stream.read(3).removeprefix(b"\xef\xbb\xbf")
+        while block := stream.read(BLOCK_BYTES):
+            block = rest + block
+            end = block.rfind(b"\n") + 1
+            if len(rest := block[end:]) > BLOCK_BYTES:
+                raise InputError(f"{path} has a line of more than {BLOCK_BYTES >> 20} MB.")
+            yield np.frombuffer(block, np.uint8, end)
+        yield np.frombuffer(rest + b"\n", np.uint8)
+
+
+def _parse_block(text: np.ndarray, newlines: int, has_fields: bool, path: Path, first_line: int) -> SparseRows:
+    most_entries = np.count_nonzero(text == COLON)
+    indptr, lines, labels = np.zeros(newlines + 1, np.int64), np.empty(newlines, np.int64), np.empty(newlines)
+    keys, values = np.empty(most_entries, np.int64), np.empty(most_entries, np.float32)
+    rows, fault = _parse(text, has_fields, indptr, lines, labels, keys, values)
+    if fault >= 0:
+        line = first_line + np.count_nonzero(text[:fault] == NEWLINE)
+        word = (text[fault : fault + 60].tobytes().split() or [b""])[0].decode(errors="replace")
+        form = "field:id:value" if has_fields else "id:value"
+        raise InputError(
+            f"{path}, line {line}: {word!r} is not a label or {form}, with whole numbers before a finite value. "
+            "If the file is in another format, name it with --format."
+        )
+    count = indptr[rows]
+    return SparseRows.of(
+        indptr[: rows + 1],
+        keys[:count],
+        values[:count],
+        has_fields=has_fields,
+        labels=labels[:rows],
+        source=str(path),
+        locate=lambda row: f"{path}, line {first_line + lines[row]}",
+    )
+
+
+@njit(inline="always")
+def _byte(text: np.ndarray, at: int) -> int:
+    return text[np.uint64(at)]  # an unsigned index skips Numba's test for negative ones
+
+
+@njit(inline="always")
+def _is_digit(byte: int) -> bool:
+    return ZERO <= byte <= ZERO + 9
+
+
+@njit(inline="always")
+def _ends_word(byte: int) -> bool:
+    return byte in (SPACE, NEWLINE, TAB, RETURN, HASH)
+
+
+@njit(inline="always")
+def _whole(text: np.ndarray, at: int) -> tuple[int, int]:
+    """Up to 18 digits, and the position after them. The number is -1 if there is no digit."""
+    number, start = 0, at
+    while _is_digit(_byte(text, at)) and at < start + 18:
+        number = number * 10 + (_byte(text, at) - ZERO)
+        at += 1
+    return (number if at > start else -1), at
+
+
+@njit(forceinline=True)
+def _decimal(text: np.ndarray, at: int) -> tuple[float, int]:
+    """A word that is a number, and the position after it. The number is NaN for any other word."""
+    sign = -1.0 if _byte(text, at) == MINUS else 1.0
+    at += _byte(text, at) in (MINUS, PLUS)
+    mantissa, exponent, digits, after_point = 0, 0, 0, False
+    while _is_digit(_byte(text, at)) or (_byte(text, at) == POINT and not after_point):
+        if _byte(text, at) == POINT:
+            after_point = True
+        elif mantissa < 10**17:
+            mantissa, exponent, digits = mantissa * 10 + (_byte(text, at) - ZERO), exponent - after_point, digits + 1
+        elif not after_point:
+            exponent += 1
+        at += 1
+    if _byte(text, at) | 32 == ord("e"):
+        is_negative = _byte(text, at + 1) == MINUS
+        power, at = _whole(text, at + 1 + (_byte(text, at + 1) in (MINUS, PLUS)))
+        exponent += -power if is_negative else power
+        digits *= power >= 0
+    number = sign * mantissa * POWERS_OF_TEN[min(max(exponent, -300), 300) + 300]
+    return (number if digits and _ends_word(_byte(text, at)) and abs(number) <= FLOAT32_MAX else np.nan), at
+
+
+@njit(cache=True, nogil=True)
+def _parse(
+    text: np.ndarray,
+    has_fields: bool,
+    indptr: np.ndarray,
+    lines: np.ndarray,
+    labels: np.ndarray,
+    keys: np.ndarray,
+    values: np.ndarray,
+) -> tuple[int, int]:
+    """Fill the arrays. Returns the number of rows, and the position of the first bad word or -1."""
+    at = rows = count = line = words = 0
+    label = np.nan
+    while at < len(text):
+        start, byte = at, _byte(text, at)
+        if byte in (SPACE, TAB) or (byte == RETURN and _byte(text, at + 1) in (NEWLINE, RETURN)):
+            at += 1
+        elif byte == HASH:
+            while _byte(text, at) != NEWLINE:
+                at += 1
+        elif byte == NEWLINE:
+            if words:
+                labels[rows], lines[rows], indptr[rows + 1] = label, line, count
+                rows += 1
+            at, line, words, label = at + 1, line + 1, 0, np.nan
+        elif byte == QID[0] and at + 4 < len(text) and (text[at : at + 4] == QID).all():
+            while not _ends_word(_byte(text, at)):
+                at += 1
+        else:
+            field, (feature, at) = 0, _whole(text, at)
+            if _byte(text, at) != COLON:
+                label, at = _decimal(text, start)
+                if words or np.isnan(label):
+                    return rows, start
+            else:
+                if has_fields:
+                    field, (feature, at) = feature, _whole(text, at + 1)
+                if _byte(text, at) != COLON or not (0 <= field < MAX_FIELDS and 0 <= feature < 1 << ID_BITS):
+                    return rows, start
+                value, at = _decimal(text, at + 1)
+                if np.isnan(value):
+                    return rows, start
+                keys[count], values[count] = field << ID_BITS | feature, value
+                count += value != 0
+            words += 1
+    return rows, -1

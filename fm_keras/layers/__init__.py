@@ -1,0 +1,18 @@
+"""One interaction a file. Each works in any Keras model."""
+
+from fm_keras.layers.attention import AttentionalCross as AttentionalCross
+from fm_keras.layers.bilinear import BilinearCross as BilinearCross
+from fm_keras.layers.bilinear import BilinearProducts as BilinearProducts
+from fm_keras.layers.compressed import CompressedInteraction as CompressedInteraction
+from fm_keras.layers.cross import CrossLayer as CrossLayer
+from fm_keras.layers.field_aware import FieldAwareCrossLayer as FieldAwareCrossLayer
+from fm_keras.layers.field_weighted import FieldWeightedCross as FieldWeightedCross
+from fm_keras.layers.hashed_pairs import HashedPairs as HashedPairs
+from fm_keras.layers.mixture import Mixture as Mixture
+from fm_keras.layers.pooling import AnovaKernel as AnovaKernel
+from fm_keras.layers.pooling import BiInteraction as BiInteraction
+from fm_keras.layers.squeeze_excitation import SqueezeExcitation as SqueezeExcitation
+from fm_keras.layers.tables import FieldEmbedding as FieldEmbedding
+from fm_keras.layers.tables import Linear as Linear
+
+crossLayer = CrossLayer  # the spelling that many tutorials use

@@ -1,0 +1,66 @@
+"""The FFM interaction."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+from keras import ops
+
+from fm_keras.layers.base import Tensor, serializable
+from fm_keras.layers.tables import FeatureTable, scaled_rows, sum_by_field
+
+
+@serializable
+class FieldAwareCrossLayer(FeatureTable):
+    """sum_{i<j} <v_{i,f(j)}, v_{j,f(i)}> x_i x_j: a feature has one vector for each field that it meets.
+
+    With T[f, g] the sum of x_i v_{i,g} over field f, that is half of sum <T[f, g], T[g, f]>,
+    less each feature's pair with itself. No pair is ever formed.
+
+    Shapes: a `(batch, input_dim)` matrix, or entries, to `(batch, 1)`.
+    Parameters: input_dim * fields * output_dim.
+    Paper: Juan, Zhuang, Chin and Lin, "Field-aware Factorization Machines for CTR Prediction", RecSys 2016.
+
+    Args:
+        fields: The field of each column of a matrix. For entries, the field that each of theirs
+            counts as: `range(n_fields)`, or fewer numbers to merge fields into groups.
+        output_dim: The number of factors, k.
+        input_dim: The number of features, for entries.
+
+    >>> layer = FieldAwareCrossLayer([0, 1], 1, kernel_initializer="ones")
+    >>> float(layer(ops.array([[2.0, 3.0]]))[0, 0])
+    6.0
+    """
+
+    def __init__(
+        self,
+        fields: Sequence[int],
+        output_dim: int = 4,
+        input_dim: int | None = None,
+        kernel_initializer: Any = "random_normal",
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.fields, self.output_dim, self.input_dim = tuple(int(field) for field in fields), output_dim, input_dim
+        self.n_fields = max(self.fields) + 1
+        self.kernel_initializer = keras.initializers.get(kernel_initializer)
+
+    def build(self, input_shape: Any) -> None:
+        if not isinstance(input_shape, dict) and input_shape[-1] != len(self.fields):
+            raise ValueError(f"The input has {input_shape[-1]} columns, but fields has {len(self.fields)} items.")
+        self.add_table((self.input_dim or len(self.fields), self.n_fields, self.output_dim), self.kernel_initializer)
+
+    def call(self, x: Tensor) -> Tensor:
+        if not isinstance(x, dict):
+            x = ops.convert_to_tensor(x, sparse=False)
+            columns = ops.broadcast_to(ops.arange(len(self.fields)), ops.shape(x))
+            x = {"ids": columns, "fields": columns, "values": x}
+        fields = ops.take(ops.array(self.fields), x["fields"])
+        vectors = scaled_rows(self.kernel, x)  # (batch, entries, fields, k)
+        by_field = sum_by_field(vectors, fields, self.n_fields)  # (batch, fields, fields, k)
+        all_pairs = ops.sum(by_field * ops.swapaxes(by_field, 1, 2), axis=(1, 2, 3))
+        with_itself = ops.sum(ops.sum(ops.square(vectors), axis=3) * ops.one_hot(fields, self.n_fields), axis=(1, 2))
+        return 0.5 * (all_pairs - with_itself)[:, None]
+
+    def compute_output_shape(self, input_shape: Any) -> tuple[int | None, int]:
+        return (None, 1)

@@ -1,0 +1,22 @@
+"""The FwFM interaction."""
+
+from typing import Any
+
+from keras import ops
+
+from fm_keras.layers.base import Layer, Tensor, pair_count, serializable, upper_triangle
+
+
+@serializable
+class FieldWeightedCross(Layer):
+    """sum_{f<g} r_{fg} <v_f, v_g>.
+
+    Shapes: `(batch, F, k)` to `(batch, 1)`. Parameters: F (F - 1) / 2.
+    """
+
+    def build(self, input_shape: Any) -> None:
+        self.strengths = self.add_weight(name="strengths", shape=(pair_count(input_shape[1]),), initializer="ones")
+
+    def call(self, vectors: Tensor) -> Tensor:
+        partners = ops.matmul(upper_triangle(self.strengths, vectors.shape[1]), vectors)
+        return ops.sum(vectors * partners, axis=(1, 2))[:, None]

@@ -1,0 +1,29 @@
+"""The LS-PLM mixture."""
+
+from typing import Any
+
+from keras import ops
+
+from fm_keras.layers.base import Layer, Tensor, serializable
+
+
+@serializable
+class Mixture(Layer):
+    """From m gate scores u and m expert scores w: the logit of sum_r softmax(u)_r sigmoid(w_r).
+
+    It stays in logarithms, so no probability is ever rounded to 0 or 1. Without `logistic` it
+    is sum_r softmax(u)_r w_r.
+
+    Shapes: `(batch, 2 m)` to `(batch, 1)`. Parameters: none.
+    """
+
+    def __init__(self, logistic: bool = True, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.logistic = logistic
+
+    def call(self, scores: Tensor) -> Tensor:
+        gates, experts = ops.split(scores, 2, axis=1)
+        if not self.logistic:
+            return ops.sum(ops.softmax(gates) * experts, axis=1, keepdims=True)
+        yes, no = (ops.logsumexp(gates + ops.log_sigmoid(sign * experts), axis=1, keepdims=True) for sign in (1, -1))
+        return yes - no

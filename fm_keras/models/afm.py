@@ -1,0 +1,19 @@
+from fm_keras.layers import AttentionalCross
+from fm_keras.layers.base import Tensor
+from fm_keras.models.builder import builder
+from fm_keras.models.graph import Graph
+
+
+@builder("afm")
+def AFM(graph: Graph, factors: int = 32, attention_units: int = 16) -> list[Tensor]:
+    """Attentional FM: y = b + sum_i w_i x_i + p^T sum_{f<g} a_{fg} (v_f * v_g).
+
+    A small network decides, row by row, how much attention a each pair of fields gets.
+
+    Shapes: V is `(n, k)`, with t attention units. Parameters: 1 + n + n k + (k + 2) t + k.
+    Paper: Xiao, Ye, He, Zhang, Wu and Chua, "Attentional Factorization Machines", IJCAI 2017.
+
+    >>> AFM(10, factors=4, attention_units=2).count_params()
+    67
+    """
+    return [graph.linear(), AttentionalCross(attention_units)(graph.field_vectors(factors))]

@@ -1,0 +1,33 @@
+from collections.abc import Sequence
+
+import keras
+
+from fm_keras.layers import BilinearProducts, SqueezeExcitation
+from fm_keras.layers.base import Tensor
+from fm_keras.models.builder import builder
+from fm_keras.models.graph import Graph
+
+
+@builder("fibinet")
+def FiBiNET(
+    graph: Graph,
+    factors: int = 10,
+    sharing: str = "pair",
+    reduction: int = 3,
+    hidden: Sequence[int] = (128, 128),
+    dropout: float = 0.2,
+) -> list[Tensor]:
+    """FiBiNET: y = b + sum_i w_i x_i + MLP(B(V), B'(SENET(V))), where B lists (v_f W) * v_g for all f < g.
+
+    SENET weighs the fields row by row, and both the plain and the weighed vectors are crossed.
+
+    Shapes: V is `(n, k)`, and the MLP takes F (F - 1) k inputs. Parameters: 1 + n + n k, twice the
+    matrices of `BilinearFFM`, 2 F (F // reduction), and the MLP's.
+    Paper: Huang, Zhang and Zhang, "FiBiNET", RecSys 2019.
+
+    >>> FiBiNET(10, factors=4, sharing="all", hidden=[]).count_params()
+    503
+    """
+    vectors = graph.field_vectors(factors)
+    crosses = [BilinearProducts(sharing)(side) for side in (vectors, SqueezeExcitation(reduction)(vectors))]
+    return [graph.linear(), graph.mlp(keras.layers.Concatenate()(crosses), hidden, dropout)]

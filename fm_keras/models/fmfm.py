@@ -1,0 +1,21 @@
+from fm_keras.layers import BilinearCross
+from fm_keras.layers.base import Tensor
+from fm_keras.models.builder import builder
+from fm_keras.models.graph import Graph
+
+
+@builder("fmfm")
+def FmFM(graph: Graph, factors: int = 32) -> list[Tensor]:
+    """Field-matrixed FM: y = b + sum_i w_i x_i + sum_{f<g} <v_f M_{fg}, v_g>.
+
+    A matrix for each pair of fields carries one vector into the other's space. FM and FwFM are
+    the cases where M is the identity and a multiple of it.
+
+    Shapes: V is `(n, k)` and M is `(k, k)`. Parameters: 1 + n + n k + k^2 F (F - 1) / 2.
+    Paper: Sun, Pan, Zhang and Flores, "FM^2: Field-matrixed Factorization Machines for Recommender
+    Systems", WWW 2021.
+
+    >>> FmFM(10, factors=4).count_params()
+    771
+    """
+    return [graph.linear(), BilinearCross("pair")(graph.field_vectors(factors))]

@@ -1,0 +1,20 @@
+from fm_keras.layers import FieldWeightedCross
+from fm_keras.layers.base import Tensor
+from fm_keras.models.builder import builder
+from fm_keras.models.graph import Graph
+
+
+@builder("fwfm")
+def FwFM(graph: Graph, factors: int = 32) -> list[Tensor]:
+    """Field-weighted FM: y = b + sum_i w_i x_i + sum_{f<g} r_{fg} <v_f, v_g>.
+
+    One number for each pair of fields says how much that pair matters.
+
+    Shapes: V is `(n, k)`. Parameters: 1 + n + n k + F (F - 1) / 2.
+    Paper: Pan and others, "Field-weighted Factorization Machines for Click-Through Rate Prediction
+    in Display Advertising", WWW 2018.
+
+    >>> FwFM(10, factors=4).count_params()
+    96
+    """
+    return [graph.linear(), FieldWeightedCross()(graph.field_vectors(factors))]

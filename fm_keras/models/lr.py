@@ -1,0 +1,18 @@
+from fm_keras.layers.base import Tensor
+from fm_keras.models.builder import builder
+from fm_keras.models.graph import Graph
+from fm_keras.training.optimizers import RowAdagrad
+
+
+@builder("lr", optimizer=RowAdagrad, takes_matrix=True)
+def LR(graph: Graph) -> list[Tensor]:
+    """Logistic or linear regression: y = b + sum_i w_i x_i.
+
+    It has no interactions, and is the baseline that every other model has to beat.
+
+    Shapes: n features to one score. Parameters: 1 + n.
+
+    >>> LR(10).count_params()
+    11
+    """
+    return [graph.linear()]

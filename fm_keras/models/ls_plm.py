@@ -1,0 +1,24 @@
+from fm_keras.errors import check_number
+from fm_keras.layers import Mixture
+from fm_keras.layers.base import Tensor
+from fm_keras.models.builder import builder
+from fm_keras.models.graph import Graph
+from fm_keras.solver.objective import Penalty
+
+
+@builder("ls-plm", learning_rate=lambda fields: min(0.4 / fields, 0.04), penalty=Penalty(linear_l2=1e-4, linear_prior=0.3))
+def LSPLM(graph: Graph, regions: int = 12) -> list[Tensor]:
+    """Piece-wise linear model: p = sum_r softmax(u_r . x) sigmoid(w_r . x).
+
+    Gates share each row softly among `regions` logistic regressions. It is trained with Adam and
+    L2, not with the paper's L1 and L2,1, so its weights are not sparse.
+
+    Shapes: U and W are `(n, m)`. Parameters: 2 m (1 + n).
+    Paper: Gai, Zhu, Li, Liu and Wang, "Learning Piece-wise Linear Models from Large Scale Data for
+    Ad Click Prediction", 2017.
+
+    >>> LSPLM(10, regions=2).count_params()
+    44
+    """
+    check_number("regions", regions, 2, 512, whole=True)
+    return [Mixture(graph.settings.target.logistic)(graph.linear(2 * regions))]

@@ -1,0 +1,21 @@
+from collections.abc import Sequence
+
+from fm_keras.layers import BiInteraction
+from fm_keras.layers.base import Tensor
+from fm_keras.models.builder import builder
+from fm_keras.models.graph import Graph
+
+
+@builder("nfm")
+def NFM(graph: Graph, factors: int = 32, hidden: Sequence[int] = (128, 128), dropout: float = 0.2) -> list[Tensor]:
+    """Neural FM: y = b + sum_i w_i x_i + MLP(sum_{i<j} x_i v_i * x_j v_j).
+
+    Where FM adds up the k factors of its interaction, NFM gives them to a small network.
+
+    Shapes: V is `(n, k)`, and the MLP takes k inputs. Parameters: 1 + n + n k + the MLP's.
+    Paper: He and Chua, "Neural Factorization Machines for Sparse Predictive Analytics", SIGIR 2017.
+
+    >>> NFM(10, factors=4, hidden=[]).count_params()
+    55
+    """
+    return [graph.linear(), graph.mlp(BiInteraction()(graph.entry_vectors(factors)), hidden, dropout)]

@@ -1,0 +1,63 @@
+"""Several classes, as one binary model for each."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+from scipy.special import log_expit, softmax
+
+from fm_keras.io.atomic import PathLike
+from fm_keras.layers.base import Tensor, serializable
+from fm_keras.models.model import FactorizationModel
+from fm_keras.models.saving import FORMAT_VERSION, check_version, save
+from fm_keras.serving.export import export
+from fm_keras.training.feeds import entries_of
+
+
+@serializable
+class OneVsRest(keras.Model):
+    """The members' probabilities, divided by their sum. It predicts, saves and exports; the members train."""
+
+    def __init__(self, members: Sequence[FactorizationModel], class_names: Sequence[str]) -> None:
+        super().__init__(name="one_vs_rest")
+        self.members, self.class_names = list(members), tuple(class_names)
+        self.built = True
+
+    @property
+    def encoder(self) -> Any:
+        return self.members[0].encoder
+
+    def call(self, entries: dict[str, Tensor]) -> Tensor:
+        scores = [member.network.scorer(member.network.feed(entries)) for member in self.members]
+        return ops.softmax(ops.log_sigmoid(ops.concatenate(scores, axis=1)))
+
+    serve = call
+
+    def predict(self, x: Any, batch_size: int | None = None, verbose: Any = "auto") -> np.ndarray:
+        """Probabilities, of shape `(rows, classes)`."""
+        scores = [
+            np.column_stack([member.score_entries(rows) for member in self.members])
+            for rows in entries_of(x, self.encoder)
+        ]
+        return softmax(log_expit(np.concatenate(scores).astype(np.float64)), axis=1)
+
+    def save(self, filepath: PathLike, overwrite: bool = True) -> None:
+        save(self, filepath, overwrite)
+
+    def export(self, filepath: PathLike) -> None:
+        export(self, filepath)
+
+    def get_config(self) -> dict[str, Any]:
+        members = [keras.saving.serialize_keras_object(member) for member in self.members]
+        return {"format_version": FORMAT_VERSION, "members": members, "class_names": list(self.class_names)}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> OneVsRest:
+        check_version(config)
+        return cls(
+            [keras.saving.deserialize_keras_object(member) for member in config["members"]], config["class_names"]
+        )

@@ -1,0 +1,26 @@
+from fm_keras.errors import check_number
+from fm_keras.layers import HashedPairs
+from fm_keras.layers.base import Tensor
+from fm_keras.models.builder import builder
+from fm_keras.models.graph import Graph
+from fm_keras.solver.objective import Penalty
+from fm_keras.training.optimizers import RowAdagrad
+
+
+@builder("poly2", optimizer=RowAdagrad, learning_rate=lambda fields: min(5 / fields**2, 0.2), penalty=Penalty(l2=0.01, linear_prior=5))
+def Poly2(graph: Graph, buckets: int = 2**20) -> list[Tensor]:
+    """Degree-2 polynomial: y = b + sum_i w_i x_i + sum_{i<j} w_{h(i,j)} x_i x_j.
+
+    Every pair has a weight of its own, hashed into `buckets`. A pair that never met in training
+    learns nothing, which is the weakness that FM removes.
+
+    Shapes: the pair table is `(buckets,)`. Parameters: 1 + n + buckets, and n fixed hash keys.
+    Paper: Chang, Hsieh, Chang, Ringgaard and Lin, "Training and Testing Low-degree Polynomial Data
+    Mappings via Linear SVM", JMLR 2010.
+
+    >>> Poly2(10, buckets=100).count_params()
+    121
+    """
+    check_number("buckets", buckets, 1, 2**31 - 1, whole=True)
+    graph.reserve(buckets, 1)
+    return [graph.linear(), HashedPairs(graph.encoder.n_features, buckets)(graph.inputs)]

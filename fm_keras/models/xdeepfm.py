@@ -1,0 +1,29 @@
+from collections.abc import Sequence
+
+from fm_keras.layers import CompressedInteraction
+from fm_keras.layers.base import Tensor
+from fm_keras.models.builder import builder
+from fm_keras.models.graph import Graph
+
+
+@builder("xdeepfm")
+def XDeepFM(
+    graph: Graph,
+    factors: int = 32,
+    cin: Sequence[int] = (16, 16),
+    hidden: Sequence[int] = (256, 256),
+    dropout: float = 0.2,
+) -> list[Tensor]:
+    """xDeepFM: y = b + sum_i w_i x_i + u^T CIN(v_1, ..., v_F) + MLP(v_1, ..., v_F).
+
+    Each level of the compressed interaction network (CIN) raises the order of the crosses by one.
+
+    Shapes: V is `(n, k)`; `cin` gives the levels' sizes H. Parameters: 1 + n + n k, the sum of
+    (H_{l-1} F + 1) H_l with H_0 = F, and the MLP's.
+    Paper: Lian, Zhou, Zhang, Chen, Xie and Sun, "xDeepFM", KDD 2018.
+
+    >>> XDeepFM(10, factors=4, cin=[2], hidden=[]).count_params()
+    293
+    """
+    vectors = graph.field_vectors(factors)
+    return [graph.linear(), graph.mlp(CompressedInteraction(cin)(vectors)), graph.mlp(vectors, hidden, dropout)]

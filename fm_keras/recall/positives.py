@@ -1,0 +1,134 @@
+"""Training from what users liked alone, with what they did not touch as negatives."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fm_keras.entries import Entries, Examples, offsets
+from fm_keras.errors import InputError, check_number
+from fm_keras.features.dataset import Dataset
+from fm_keras.features.encoder import FeatureEncoder
+from fm_keras.io.table import Table
+from fm_keras.models.builder import build
+from fm_keras.models.model import FactorizationModel
+from fm_keras.models.recipe import find_recipe
+from fm_keras.recall.ids import distinct_ids, id_tokens
+from fm_keras.solver.objective import Penalty
+from fm_keras.training.callbacks import WeightAverage
+
+POSITIVES_PER_BLOCK = 50_000
+
+
+class NegativeSampler:
+    """Draws evenly from the items that a row's user has no positive for, with no retries."""
+
+    def __init__(self, positives: pd.DataFrame, items: pd.DataFrame, user_id: str, item_id: str) -> None:
+        table, catalogue = Table.from_frame(positives), distinct_ids(Table.from_frame(items).cells(item_id))
+        self.users, _ = pd.factorize(id_tokens(table.cells(user_id)))
+        self.items = catalogue.get_indexer(liked := id_tokens(table.cells(item_id)))
+        if not len(table):
+            raise InputError("There are no positives.")
+        if (self.items < 0).any():
+            raise InputError(
+                f"{table.locate(self.items.argmin())}: the item {liked[self.items.argmin()]!r} is not among the items."
+            )
+        self._count = len(catalogue)
+        keys = np.unique(self.users * self._count + self.items)
+        self._starts = offsets(np.bincount(keys // self._count))
+        # For each of a user's positives, the number of free items below it.
+        self._free_below = keys - (np.arange(len(keys)) - self._starts[keys // self._count])
+
+    def draw(
+        self, rows: np.ndarray, negatives: int, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Rows, item positions and labels: the given positives, and then their negatives."""
+        free = self._count - np.diff(self._starts)
+        again = np.repeat(rows[free[self.users[rows]] > 0], negatives)
+        users = self.users[again]
+        nth_free = rng.integers(free[users])
+        skipped = np.searchsorted(self._free_below, users * self._count + nth_free, side="right") - self._starts[users]
+        labels = np.repeat([1, 0], [len(rows), len(again)])
+        return np.append(rows, again), np.append(self.items[rows], nth_free + skipped), labels
+
+
+def sample_negatives(
+    positives: pd.DataFrame,
+    items: pd.DataFrame,
+    user_id: str,
+    item_id: str,
+    negatives: int = 4,
+    seed: int | None = None,
+) -> tuple[pd.DataFrame, np.ndarray]:
+    """A table and its labels: every positive, and for each some items that its user has no positive for."""
+    check_number("negatives", negatives, 1, whole=True)
+    sampler = NegativeSampler(positives, items, user_id, item_id)
+    rows, positions, labels = sampler.draw(np.arange(len(positives)), negatives, np.random.default_rng(seed))
+    return _side_by_side(positives, items, rows, positions), labels
+
+
+def fit_positives(
+    positives: pd.DataFrame,
+    items: pd.DataFrame,
+    user_id: str,
+    item_id: str,
+    model: str = "fm",
+    negatives: int = 8,
+    epochs: int = 20,
+    verbose: Any = 0,
+    **options: Any,
+) -> FactorizationModel:
+    """Train a model for recall, with fresh negatives in every epoch. Its scores rank; they are not click rates.
+
+    Args:
+        positives: One row for each interaction, with the user's and the context's columns and `item_id`.
+        items: One row for each item in the catalogue, with its side features.
+        user_id: The column that names a user.
+        item_id: The column that names an item.
+        model: A model name.
+        negatives: For each positive.
+        epochs: Passes over the positives.
+        verbose: As in `fit`.
+        options: For the builder, such as `factors`, `l2`, `seed` or `threads`.
+    """
+    check_number("negatives", negatives, 1, whole=True)
+    recipe, sampler = find_recipe(model), NegativeSampler(positives, items, user_id, item_id)
+    every_row = np.append(np.arange(len(positives)), np.arange(len(items)) % len(positives))
+    table = _side_by_side(positives, items, every_row, np.append(sampler.items, np.arange(len(items))))
+    encoder = FeatureEncoder(sparse=[user_id, item_id], min_count=1, verbose=bool(verbose)).fit(table)
+    usual: dict[str, Any] = {"factors": 64 if recipe.name == "fm" else 16} if "factors" in recipe.defaults else {}
+    if recipe.is_compiled:
+        usual |= {"l2": Penalty(l2=0.01, prior=0.3, linear_prior=1), "learning_rate": 0.4 / encoder.n_fields}
+    trained = build(recipe, encoder, **usual | options)
+    data = _Resampled(sampler, encoder, Table.from_frame(positives), Table.from_frame(items), negatives)
+    trained.fit(data, epochs=epochs, batch_size=1024, verbose=verbose, callbacks=[WeightAverage()])
+    return trained
+
+
+class _Resampled(Dataset):
+    def __init__(
+        self, sampler: NegativeSampler, encoder: FeatureEncoder, positives: Table, items: Table, negatives: int
+    ) -> None:
+        super().__init__(encoder.n_features)
+        self._sampler, self._negatives = sampler, negatives
+        is_item = np.array([items.find(name) is not None for name in encoder.field_names])
+        self._users = encoder.some_entries(positives, np.flatnonzero(~is_item).tolist())
+        self._items = encoder.some_entries(items, np.flatnonzero(is_item).tolist())
+
+    def blocks(self, rng: np.random.Generator | None = None) -> Iterator[Examples]:
+        rng = rng or np.random.default_rng(0)
+        for some in np.array_split(rng.permutation(len(self._users)), -(-len(self._users) // POSITIVES_PER_BLOCK)):
+            by_user = some[np.argsort(self._sampler.users[some], kind="stable")]  # makes the sampler's searches local
+            rows, positions, labels = self._sampler.draw(by_user, self._negatives, rng)
+            yield Examples(
+                Entries.join([self._users.take(rows), self._items.take(positions)]), labels, np.ones(len(rows))
+            )
+
+
+def _side_by_side(
+    positives: pd.DataFrame, items: pd.DataFrame, rows: np.ndarray, positions: np.ndarray
+) -> pd.DataFrame:
+    catalogue = Table.from_frame(items)
+    users = positives[[name for name in positives if not catalogue.find(str(name))]]
+    return pd.concat([users.iloc[rows].reset_index(drop=True), items.iloc[positions].reset_index(drop=True)], axis=1)

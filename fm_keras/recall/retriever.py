@@ -1,0 +1,197 @@
+"""Finds each user's best items without scoring them all."""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import json
+import zipfile
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fm_keras import metrics
+from fm_keras.errors import InputError, check_number
+from fm_keras.io.atomic import PathLike, atomic
+from fm_keras.io.files import as_files, as_frame
+from fm_keras.io.table import Cells, Table
+from fm_keras.models.model import FactorizationModel
+from fm_keras.models.pairwise import keras_model
+from fm_keras.recall.ids import distinct_ids, id_tokens, query_item_pairs
+from fm_keras.recall.index import Index
+from fm_keras.recall.vectors import Sides, table_encoder
+from fm_keras.serving.export import export
+
+FORMAT_VERSION = 1
+CANDIDATES_PER_BATCH = 1 << 22
+
+
+class Retriever:
+    """An index of items that ranks them exactly as the model does. It needs the `recall` extra.
+
+    Args:
+        model: An LR, FM, FFM, BilinearFFM, FwFM or FmFM on a table, or a fitted estimator of one.
+        items: A raw frame with one row an item. Its columns that the model has are the item's;
+            the model's other columns come from the users.
+        item_id: The column that names an item. The model need not use it.
+        index: `exact`, or `ivf` or `hnsw`, which are faster and may miss a few.
+        depth: How hard an approximate index looks: lists for IVF, candidates for HNSW.
+        pooling: `exact`, or `average` for the common recipe that averages each side's vectors. That
+            leaves out the item's own terms, so it ranks differently, and its score is no prediction.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        items: Any,
+        item_id: str,
+        index: str = "exact",
+        depth: int | None = None,
+        pooling: str = "exact",
+    ) -> None:
+        model, table = keras_model(model), _table(items)
+        fields = [field for field, name in enumerate(table_encoder(model).field_names) if table.find(name)]
+        self._attach(model, item_id, fields, pooling)
+        if not len(table):
+            raise InputError("There are no items.")
+        self._tokens, self.item_ids, self.item_vectors = self._encode_items(table)
+        self._index = Index.build(self.item_vectors, index, depth)
+
+    def recommend(self, users: Any, k: int = 10, exclude: Any = None, user_id: str | None = None) -> pd.DataFrame:
+        """The best k items for each row of `users`: a frame of `query` (row position), `item`, `rank` and `score`.
+
+        Args:
+            users: A raw frame with the model's user and context columns.
+            k: Items for each query. There are fewer if the catalogue runs out.
+            exclude: Items to leave out: a frame of past interactions, a list with the ids for each
+                query, a dict from row position to ids, or one list for all.
+            user_id: The column that matches interactions to users, if they share more than one.
+        """
+        check_number("k", k, 1, whole=True)
+        table, count = _table(users), len(self._tokens)
+        entries = self._query_entries(table)
+        vectors, banned = self._sides.queries(entries), np.zeros(0, np.int64)
+        if exclude is not None:
+            pairs = query_item_pairs(exclude, table, self.item_id, user_id)
+            positions = self._tokens.get_indexer(pairs["item"])
+            banned = np.unique((pairs["query"].to_numpy() * count + positions)[positions >= 0])
+        found = self._search(vectors, k, banned)
+        if self._sides.pooling == "exact":
+            scores = found["score"].to_numpy() + self.model.score_entries(entries)[found["query"]]
+            found["score"] = metrics.predictions(self.model.network.logistic, scores)
+        return found
+
+    def query_vectors(self, users: Any) -> np.ndarray:
+        """What to search `item_vectors` with, by inner product."""
+        return self._sides.queries(self._query_entries(_table(users)))
+
+    def similar(self, items: Any, k: int = 10) -> pd.DataFrame:
+        """For each of these ids, the other items whose vectors point most nearly the same way. `score` is the cosine."""
+        check_number("k", k, 1, whole=True)
+        wanted = id_tokens(Cells.of(self.item_id, pd.Series(items, dtype=object)))
+        positions = self._tokens.get_indexer(wanted)
+        if (positions < 0).any():
+            raise InputError(f"The item {wanted[positions.argmin()]!r} is not in the index.")
+        directions = self.item_vectors[:, :-1]
+        if not directions.shape[1]:
+            raise InputError("lr has no vectors by which items could be similar.")
+        directions = directions / np.maximum(np.linalg.norm(directions, axis=1, keepdims=True), 1e-30)
+        themselves = np.arange(len(positions)) * len(directions) + positions
+        return self._search(directions[positions], k, themselves, Index.build(directions, "exact", None))
+
+    def add(self, items: Any) -> None:
+        """Index new items. One whose id the model has never seen is placed by its other columns."""
+        tokens, ids, vectors = self._encode_items(_table(items))
+        if len(known := tokens.intersection(self._tokens)):
+            raise InputError(f"The item {known[0]!r} is already in the index.")
+        self._index.add(vectors)
+        self._tokens, self.item_ids = self._tokens.append(tokens), self.item_ids.append(ids)
+        self.item_vectors = np.concatenate([self.item_vectors, vectors])
+
+    def save(self, path: PathLike) -> None:
+        """Write the index to one file. The model is saved separately."""
+        self._check_model_unchanged()
+        about = {"format_version": FORMAT_VERSION, "model": _fingerprint(self.model), "item_id": self.item_id}
+        about |= {"fields": self._sides.item_fields, "pooling": self._sides.pooling, "depth": self._index.depth}
+        ids = (
+            (self._tokens if self.item_ids.dtype == object else self.item_ids)
+            .to_frame(index=False, name="id")
+            .to_parquet()
+        )
+        arrays = {"vectors": self.item_vectors, "index": self._index.to_bytes(), "ids": np.frombuffer(ids, np.uint8)}
+        with atomic(path) as draft, draft.open("wb") as file:
+            np.savez(file, about=json.dumps(about), allow_pickle=False, **arrays)
+
+    @classmethod
+    def load(cls, path: PathLike, model: Any) -> Retriever:
+        """Open an index, for the very model that it was built from."""
+        self, model = cls.__new__(cls), keras_model(model)
+        try:
+            with open(path, "rb") as file, np.load(file) as saved:
+                about, self.item_vectors, index = json.loads(saved["about"].item()), saved["vectors"], saved["index"]
+                ids = pd.read_parquet(io.BytesIO(saved["ids"].tobytes()))["id"]
+        except (zipfile.BadZipFile, KeyError, ValueError, EOFError, TypeError):
+            raise InputError(f"{path} is damaged, or is not an index that Retriever.save wrote.") from None
+        if about["format_version"] > FORMAT_VERSION:
+            raise InputError(f"{path} is from a newer fm_keras. Upgrade to open it.")
+        if about["model"] != _fingerprint(model):
+            raise InputError(f"{path} was built from a different model. Build a new Retriever for this one.")
+        self._attach(model, about["item_id"], about["fields"], about["pooling"])
+        self.item_ids, self._tokens = pd.Index(ids), id_tokens(Cells.of(self.item_id, ids))
+        self._index = Index.from_bytes(index, about["depth"])
+        return self
+
+    def export(self, path: PathLike) -> None:
+        """As `model.export`, with one more signature, `query`, from the user's raw columns to the query vector."""
+        self._check_model_unchanged()
+        export(self.model, path, self._sides.signature())
+
+    def _attach(self, model: FactorizationModel, item_id: str, fields: list[int], pooling: str) -> None:
+        self.model, self.item_id, self._sides = model, item_id, Sides(model, fields, pooling)
+        self._steps = int(model.optimizer.iterations)
+
+    def _check_model_unchanged(self) -> None:
+        if int(self.model.optimizer.iterations) != self._steps:
+            raise InputError("The model was trained after this index was built. Build a new Retriever.")
+
+    def _encode_items(self, table: Table) -> tuple[pd.Index, pd.Index, np.ndarray]:
+        self._check_model_unchanged()
+        vectors = self._sides.items(self.model.encoder.some_entries(table, self._sides.item_fields))
+        return distinct_ids(table.cells(self.item_id)), pd.Index(table.raw(self.item_id)), vectors
+
+    def _query_entries(self, table: Table) -> Any:
+        self._check_model_unchanged()
+        return self.model.encoder.some_entries(table, self._sides.query_fields)
+
+    def _search(self, vectors: np.ndarray, k: int, banned: np.ndarray, index: Index | None = None) -> pd.DataFrame:
+        """`banned` holds `query * items + position`. A query asks for as many more as it may have to drop."""
+        count = len(self._tokens)
+        needs = np.minimum(k + np.bincount(banned // count, minlength=len(vectors)), count)
+        widths = np.minimum(k * 2 ** np.ceil(np.log2(needs / k).clip(min=0)), count).astype(int)
+        parts = [(np.zeros(0, int), np.zeros(0, int), np.zeros(0, int), np.zeros(0, np.float32))]
+        for width in np.unique(widths).tolist():
+            group = np.flatnonzero(widths == width)
+            for queries in np.array_split(group, -(-len(group) * width // CANDIDATES_PER_BATCH)):
+                products, positions = (index or self._index).search(vectors[queries], width)
+                is_allowed = (positions >= 0) & ~np.isin(queries[:, None] * count + positions, banned)
+                ranks = is_allowed.cumsum(axis=1)
+                kept = is_allowed & (ranks <= k)
+                parts.append((queries[kept.nonzero()[0]], positions[kept], ranks[kept], products[kept]))
+        queries, positions, ranks, products = map(np.concatenate, zip(*parts, strict=True))
+        order = np.argsort(queries, kind="stable")
+        items = self.item_ids.take(positions[order]).array
+        return pd.DataFrame({"query": queries[order], "item": items, "rank": ranks[order], "score": products[order]})
+
+
+def _table(rows: Any) -> Table:
+    if isinstance(rows, Table):
+        return rows
+    return Table.from_frame(files.to_frame() if (files := as_files(rows)) else as_frame(rows))
+
+
+def _fingerprint(model: FactorizationModel) -> str:
+    digest = hashlib.sha256(model.encoder.fingerprint().encode())
+    for weight in model.weights:
+        digest.update(weight.numpy().tobytes())
+    return digest.hexdigest()

@@ -1,0 +1,132 @@
+"""Writes a SavedModel for TF Serving, and checks it before it appears."""
+
+import json
+import keyword
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from tensorflow.core.protobuf import saved_model_pb2
+
+from fm_keras.errors import InputError
+from fm_keras.features.encoder import FeatureEncoder
+from fm_keras.io.atomic import PathLike, atomic
+from fm_keras.layers.base import Tensor
+from fm_keras.serving.sparse_graph import SparseGraph
+from fm_keras.serving.table_graph import TableGraph
+
+TOLERANCE = 1e-5
+
+
+@dataclass(frozen=True)
+class Query:
+    """A further signature: from the entries of some fields to a vector."""
+
+    fields: Sequence[int]
+    vector: Callable[[dict[str, Tensor]], Tensor]
+
+
+def export(model: keras.Model, path: PathLike, query: Query | None = None) -> None:
+    """`model` has an `encoder`, `class_names`, and a `serve` method from entries to `(rows, outputs)` predictions."""
+    target = Path(path)
+    if target.exists() and (not target.is_dir() or any(target.iterdir())):
+        raise InputError(
+            f"{target} exists, and may be in service. Export to a new version, such as {next_version(target.parent)}"
+        )
+    encoder = model.encoder
+    graph = TableGraph(encoder) if isinstance(encoder, FeatureEncoder) else SparseGraph(encoder)
+    archive = keras.export.ExportArchive()
+    archive.track(model)
+
+    def predict(raw: dict[str, Tensor]) -> Tensor:
+        return model.serve(graph.entries(raw))
+
+    def squeezed(predictions: Tensor) -> Tensor:
+        return predictions[:, 0] if predictions.shape[1] == 1 else predictions
+
+    names = input_names(graph.inputs)
+    _add_signature(archive, "serving_default", graph, names, lambda raw: {"prediction": squeezed(predict(raw))})
+    examples = [tf.TensorSpec([None], tf.string, name="inputs")]
+    if len(model.class_names) <= 2:
+        archive.add_endpoint("regress", lambda inputs: {"outputs": predict(graph.parse_examples(inputs))}, examples)
+    if classes := model.class_names:
+        archive.add_endpoint(
+            "classify", lambda inputs: _classify(predict(graph.parse_examples(inputs)), classes), examples
+        )
+    if query:
+        part = TableGraph(encoder, query.fields)
+        _add_signature(archive, "query", part, names, lambda raw: {"query": query.vector(part.entries(raw))})
+
+    with atomic(target) as draft:
+        try:
+            archive.write_out(str(draft), verbose=False)
+        except tf.errors.ResourceExhaustedError as error:
+            raise OSError(f"The disk is full: no room to write {target}. Existing files are unchanged") from error
+        _name_methods(draft)
+        inputs, rows = graph.probe()
+        tensors = {names[column]: tf.constant(values, graph.inputs[column].dtype) for column, values in inputs.items()}
+        _check_scores(draft, tensors, model.predict(rows, verbose=0))
+        request = {
+            "signature_name": "serving_default",
+            "instances": [{names[c]: values[0] for c, values in inputs.items()}],
+        }
+        (draft / "assets.extra").mkdir()
+        for name, content in (("example_request", request), ("input_names", names)):
+            (draft / f"assets.extra/{name}.json").write_text(json.dumps(content, indent=1, ensure_ascii=False), "utf-8")
+
+
+def next_version(folder: PathLike) -> Path:
+    """The next numbered folder, which TF Serving will prefer to the ones before."""
+    versions = [int(child.name) for child in Path(folder).glob("*") if re.fullmatch(r"[0-9]+", child.name)]
+    return Path(folder, str(max(versions, default=0) + 1))
+
+
+def input_names(columns: Iterable[str]) -> dict[str, str]:
+    """The request's name for each column. A tensor cannot be named `User ID` or `价格`: those become `User_ID` and `column_3`."""
+    names: dict[str, str] = {}
+    for position, column in enumerate(columns):
+        name = re.sub(r"[^A-Za-z0-9_]+", "_", column).strip("_")
+        name = f"column_{position}" if not name else f"column_{name}" if name[0].isdigit() else name
+        while keyword.iskeyword(name) or name == "self" or name.lower() in map(str.lower, names.values()):
+            name += "_"
+        names[column] = name
+    return names
+
+
+def _add_signature(
+    archive: Any, name: str, graph: TableGraph | SparseGraph, names: dict[str, str], function: Callable[..., Any]
+) -> None:
+    specs = {names[column]: tf.TensorSpec.from_spec(spec, names[column]) for column, spec in graph.inputs.items()}
+    for resource in graph.resources:
+        archive.track(resource)
+    archive.add_endpoint(name, lambda raw: function({column: raw[names[column]] for column in graph.inputs}), [specs])
+
+
+def _classify(probabilities: Tensor, classes: Sequence[str]) -> dict[str, Tensor]:
+    scores = tf.concat([1 - probabilities, probabilities], 1) if probabilities.shape[1] == 1 else probabilities
+    return {"classes": tf.broadcast_to(tf.constant(classes), tf.shape(scores)), "scores": scores}
+
+
+def _name_methods(folder: Path) -> None:
+    """TF Serving's classify and regress APIs may ask for these method names, which TensorFlow 2 has no way to set."""
+    saved = saved_model_pb2.SavedModel.FromString((folder / "saved_model.pb").read_bytes())
+    for name, signature in saved.meta_graphs[0].signature_def.items():
+        if name in ("classify", "regress"):
+            signature.method_name = f"tensorflow/serving/{name}"
+    (folder / "saved_model.pb").write_bytes(saved.SerializeToString())
+    (folder / "fingerprint.pb").unlink(missing_ok=True)  # optional, and of the file as it was
+
+
+def _check_scores(folder: Path, inputs: dict[str, Tensor], expected: np.ndarray) -> None:
+    loaded = tf.saved_model.load(str(folder))
+    served = loaded.signatures["serving_default"](**inputs)
+    difference = np.abs(served["prediction"].numpy().reshape(expected.shape) - expected).max()
+    if not difference <= TOLERANCE * max(np.abs(expected).max(), 1):
+        raise ArithmeticError(
+            f"The export's scores differ from the model's by {difference:.2g}, so nothing was written."
+        )

@@ -1,0 +1,1 @@
+"""Compiled per-row AdaGrad on NumPy arrays. No TensorFlow."""

@@ -1,0 +1,306 @@
+"""Per-row AdaGrad for LR, FM and FFM, compiled by Numba.
+
+With slope = weight * dLoss/dScore, one row changes each of its features like this:
+
+    g = slope * dScore/dv          G += mean(g^2)          step = rate / sqrt(G)
+    v = (v - step * g) / (1 + step * weight * l2)
+
+A feature has one accumulator G for its vector and one for its linear weight. L2 divides
+instead of joining the gradient, which is the same for small steps and stable for any.
+
+A row takes several short loops rather than one long one. That lets `plan_steps` take the square
+roots and divisions of eight entries at once, and keeps every chain of dependent operations short.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import njit
+from numpy import float32 as f32
+from numpy import uint64 as u64  # an unsigned index skips Numba's test for negative ones
+
+from fm_keras.solver.simd import FLAGS, load, prefetch, sqrt, store, total, transpose, unzip, zeros, zip4
+
+LINEAR, LINEAR_G, VECTOR_G, RARITY = range(4)  # a feature's four scalars
+LANES = 8  # entries whose steps are planned together
+RECORDS = 4 * LANES
+LINE = 16  # floats in a cache line
+FLOOR = f32(1e-12)  # added to vectors, so that L2 never shrinks them to denormals, which are slow
+
+OPTIONS: dict[str, Any] = {"nogil": True, "fastmath": set(FLAGS), "error_model": "numpy", "_nrt": False}
+kernel = njit(cache=True, **OPTIONS)
+inlined = njit(forceinline=True, **OPTIONS)
+
+Kernel = Callable[..., None]
+
+
+class Rows(NamedTuple):
+    indptr: np.ndarray
+    fields: np.ndarray
+    ids: np.ndarray
+    values: np.ndarray
+    value_step: int  # 0 when `values` is the single 1 that all entries share
+    targets: np.ndarray
+    weights: np.ndarray
+
+
+class Tables(NamedTuple):
+    vectors: np.ndarray  # flat: one padded vector a slot
+    scalars: np.ndarray  # flat: four a slot
+    slots: np.ndarray  # where this thread keeps each feature, and last the bias
+
+
+class Scratch(NamedTuple):
+    """One thread's notes on the current row, by entry."""
+
+    slots: np.ndarray
+    next_slots: np.ndarray
+    scalars: np.ndarray  # four an entry: a copy of its feature's, then their changes
+    values: np.ndarray
+    squares: np.ndarray  # |p|^2 of the partner vector p, where g = slope * x * p
+    keeps: np.ndarray
+    steps: np.ndarray  # the vector becomes keep * v - step * p
+    selves: np.ndarray  # FFM: k an entry, to take back the step that it took as its own partner
+    field_squares: np.ndarray  # FFM: squares, keeps and steps by field
+    field_keeps: np.ndarray
+    field_steps: np.ndarray
+    sums: np.ndarray  # FFM: where in `Tables.vectors` each field's sum of x * v is
+    spare_slot: int  # FFM: this thread's slot of zeros, followed by one for each field's sum
+
+
+class Rule(NamedTuple):
+    learns: bool
+    logistic: bool
+    rate: f32
+    linear_rate: f32
+    bias_rate: f32
+    l2: f32
+    prior: f32
+    linear_l2: f32
+    linear_prior: f32
+    offset: f32  # added to every score
+    weight_scale: f32
+
+
+@inlined
+def look_ahead(rows: Rows, order: np.ndarray, position: int, tables: Tables, slots: np.ndarray, stride: int) -> None:
+    """Find the slots of the row at `position`, and prefetch what it and later rows will need."""
+    last = len(order) - 1
+    far, near, row = order[min(position + 6, last)], order[min(position + 3, last)], order[min(position, last)]
+    prefetch(rows.indptr, far)
+    prefetch(rows.targets, far)
+    prefetch(rows.weights, far)
+    for entry in range(rows.indptr[near], rows.indptr[near + 1] + LINE - 1, LINE):
+        prefetch(rows.ids, entry)
+        prefetch(rows.values, entry * rows.value_step)
+    start = rows.indptr[row]
+    for entry in range(rows.indptr[row + 1] - start):
+        slot = tables.slots[u64(rows.ids[u64(start + entry)])]
+        slots[u64(entry)] = slot
+        prefetch(tables.scalars, slot * 4)
+        prefetch(tables.vectors, slot * stride)
+
+
+@inlined
+def note_entry(rows: Rows, start: int, entry: int, tables: Tables, slot: int, scratch: Scratch) -> tuple[f32, f32]:
+    """Copy an entry's value and scalars to the scratch. Returns the value and the linear weight."""
+    x = scratch.values[u64(entry)] = rows.values[u64((start + entry) * rows.value_step)]
+    store(scratch.scalars, entry * 4, load(tables.scalars, slot * 4, 4))
+    return x, tables.scalars[u64(slot * 4 + LINEAR)]
+
+
+@inlined
+def learn_bias(tables: Tables, rule: Rule, score: f32, target: f32, weight: f32) -> f32:
+    """Step the bias, and return the slope."""
+    prediction = f32(1) / (f32(1) + np.exp(-score)) if rule.logistic else score
+    slope = weight * (prediction - target)
+    at = tables.slots[-1] * 4
+    tables.scalars[at + LINEAR_G] += slope * slope
+    tables.scalars[at + LINEAR] -= rule.bias_rate * slope / np.sqrt(tables.scalars[at + LINEAR_G])
+    return slope
+
+
+@inlined
+def plan_steps(scratch: Scratch, count: int, rule: Rule, slope: f32, weight: f32, per_weight: f32) -> None:
+    """Work out how each entry's scalars change and how its vector moves."""
+    for entry in range(0, count, LANES):
+        linear, linear_g, vector_g, rarity = unzip(load(scratch.scalars, entry * 4, RECORDS))
+        gradient = slope * load(scratch.values, entry, LANES)
+
+        linear_gain = gradient * gradient
+        l2 = weight * (rule.linear_l2 + rule.linear_prior * rarity)
+        change = -rule.linear_rate * (gradient + l2 * linear) / (sqrt(linear_g + linear_gain) + rule.linear_rate * l2)
+
+        vector_gain = linear_gain * per_weight * load(scratch.squares, entry, LANES)
+        root = sqrt(vector_g + vector_gain)
+        scale = f32(1) / (root + rule.rate * weight * (rule.l2 + rule.prior * rarity))
+
+        store(scratch.scalars, entry * 4, zip4(change, linear_gain, vector_gain, zeros(LANES)))
+        store(scratch.keeps, entry, root * scale)
+        store(scratch.steps, entry, rule.rate * gradient * scale)
+
+
+@inlined
+def step_scalars(tables: Tables, slot: int, scratch: Scratch, entry: int) -> tuple[f32, f32]:
+    """Add the planned changes to a feature's scalars. Returns keep and step for its vector."""
+    store(tables.scalars, slot * 4, load(tables.scalars, slot * 4, 4) + load(scratch.scalars, entry * 4, 4))
+    return scratch.keeps[u64(entry)], scratch.steps[u64(entry)]
+
+
+@kernel
+def blend(mine: np.ndarray, theirs: np.ndarray, share: f32) -> None:
+    for i in range(min(len(mine), len(theirs))):
+        mine[i] += share * (theirs[i] - mine[i])
+
+
+def padded_size(floats: int) -> int:
+    """The next size with which vectors touch no more cache lines than they must."""
+    return -(-floats // LINE) * LINE if floats > LINE else 1 << (floats - 1).bit_length()
+
+
+@cache
+def fm_kernel(k: int) -> Kernel:
+    """The kernel for FM with k factors. A row costs O(entries * k)."""
+    stride = padded_size(k)
+
+    @kernel
+    def run_fm(rows: Rows, order: np.ndarray, tables: Tables, rule: Rule, scratch: Scratch, scores: np.ndarray) -> None:
+        vectors, scalars, values = tables.vectors, tables.scalars, scratch.values
+        slots, next_slots = scratch.slots, scratch.next_slots
+        look_ahead(rows, order, 0, tables, next_slots, stride)
+        for position, row in enumerate(order):
+            slots, next_slots = next_slots, slots
+            look_ahead(rows, order, position + 1, tables, next_slots, stride)
+            start, weight = rows.indptr[row], rows.weights[row] * rule.weight_scale
+            count = rows.indptr[row + 1] - start
+
+            score = rule.offset + scalars[tables.slots[-1] * 4 + LINEAR]
+            summed, squared = zeros(k), zeros(k)
+            for entry in range(count):
+                slot = slots[u64(entry)]
+                x, linear = note_entry(rows, start, entry, tables, slot, scratch)
+                xv = x * load(vectors, slot * stride, k)
+                summed += xv
+                squared += xv * xv
+                score += x * linear
+            score += f32(0.5) * total(summed * summed - squared)
+            scores[position] = score
+            if not rule.learns or weight == 0:
+                continue
+
+            slope = learn_bias(tables, rule, score, rows.targets[row], weight)
+            for entry in range(count):
+                partner = summed - values[u64(entry)] * load(vectors, slots[u64(entry)] * stride, k)
+                scratch.squares[u64(entry)] = total(partner * partner)
+            plan_steps(scratch, count, rule, slope, weight, f32(1 / k))
+            for entry in range(count):
+                slot = slots[u64(entry)]
+                v, x = load(vectors, slot * stride, k), values[u64(entry)]
+                keep, step = step_scalars(tables, slot, scratch, entry)
+                store(vectors, slot * stride, keep * v + FLOOR - step * (summed - x * v))
+
+    return run_fm
+
+
+@cache
+def ffm_kernel(n_fields: int, k: int) -> Kernel:
+    """The kernel for FFM. A row costs O((entries + fields) * fields * k).
+
+    Each field stands for the sum of x * v over its entries, and block g of its partner is block f
+    of field g's sum: a transposition, done in tiles of two fields by two. A lone entry of value 1
+    is its own sum and is stepped where it lies, so a typical row fits in the first-level cache.
+    Other sums go to spare slots, where the same loop turns them into their partners.
+    """
+    even_fields = n_fields + n_fields % 2
+    stride = padded_size(even_fields * k)
+    chunk, tile = min(stride, LINE), 2 * k
+
+    @kernel
+    def run_ffm(
+        rows: Rows, order: np.ndarray, tables: Tables, rule: Rule, scratch: Scratch, scores: np.ndarray
+    ) -> None:
+        vectors, scalars, values, sums = tables.vectors, tables.scalars, scratch.values, scratch.sums
+        slots, next_slots = scratch.slots, scratch.next_slots
+        keeps, steps, squares = scratch.field_keeps, scratch.field_steps, scratch.field_squares
+        zero = scratch.spare_slot * stride
+        look_ahead(rows, order, 0, tables, next_slots, stride)
+        for position, row in enumerate(order):
+            slots, next_slots = next_slots, slots
+            look_ahead(rows, order, position + 1, tables, next_slots, stride)
+            prefetch(rows.fields, rows.indptr[order[min(position + 1, len(order) - 1)]])
+            start, weight = rows.indptr[row], rows.weights[row] * rule.weight_scale
+            count = rows.indptr[row + 1] - start
+
+            score = rule.offset + scalars[tables.slots[-1] * 4 + LINEAR]
+            for field in range(even_fields):
+                sums[field], keeps[field], steps[field] = zero, 0, 0
+            for entry in range(count):
+                slot, field = slots[u64(entry)], rows.fields[u64(start + entry)]
+                x, linear = note_entry(rows, start, entry, tables, slot, scratch)
+                score += x * linear
+                at, so_far, spare = slot * stride, sums[u64(field)], zero + (1 + field) * stride
+                sums[u64(field)] = at if so_far == zero and x == 1 else spare
+                if sums[u64(field)] == spare:
+                    for i in range(0, stride, chunk):
+                        store(vectors, spare + i, load(vectors, so_far + i, chunk) + x * load(vectors, at + i, chunk))
+
+            for f in range(0, even_fields, 2):
+                products, top_squares, bottom_squares = zeros(tile), zeros(tile), zeros(tile)
+                for i in range(0, 2 * stride, LINE):
+                    prefetch(vectors, next_slots[f + i // stride] * stride + i % stride)
+                for g in range(0, even_fields, 2):
+                    top, bottom = transpose(
+                        load(vectors, sums[g] + f * k, tile), load(vectors, sums[g + 1] + f * k, tile)
+                    )
+                    products += top * load(vectors, sums[f] + g * k, tile) + bottom * load(
+                        vectors, sums[f + 1] + g * k, tile
+                    )
+                    top_squares += top * top
+                    bottom_squares += bottom * bottom
+                score += f32(0.5) * total(products)
+                squares[f], squares[f + 1] = total(top_squares), total(bottom_squares)
+            for entry in range(count):  # no entry is its own partner
+                field = rows.fields[u64(start + entry)]
+                itself = values[u64(entry)] * load(vectors, slots[u64(entry)] * stride + field * k, k)
+                whole = load(vectors, sums[u64(field)] + field * k, k)
+                score -= f32(0.5) * total(itself * itself)
+                scratch.squares[u64(entry)] = max(
+                    squares[u64(field)] + total(itself * (itself - whole - whole)), f32(0)
+                )
+            scores[position] = score
+            if not rule.learns or weight == 0:
+                continue
+
+            slope = learn_bias(tables, rule, score, rows.targets[row], weight)
+            plan_steps(scratch, count, rule, slope, weight, f32(1 / (n_fields * k)))
+            for entry in range(count):
+                field, slot = rows.fields[u64(start + entry)], slots[u64(entry)]
+                keep, step = step_scalars(tables, slot, scratch, entry)
+                store(
+                    scratch.selves, entry * k, step * values[u64(entry)] * load(vectors, slot * stride + field * k, k)
+                )
+                keeps[u64(field)], steps[u64(field)] = (keep, step) if sums[u64(field)] < zero else (f32(0), f32(-1))
+            for f in range(0, even_fields, 2):
+                top_at, bottom_at = sums[f], sums[f + 1]
+                top_keep, bottom_keep, top_step, bottom_step = keeps[f], keeps[f + 1], steps[f], steps[f + 1]
+                for g in range(0, f + 2, 2):
+                    a, b = load(vectors, top_at + g * k, tile), load(vectors, bottom_at + g * k, tile)
+                    c, d = load(vectors, sums[g] + f * k, tile), load(vectors, sums[g + 1] + f * k, tile)
+                    (for_c, for_d), (for_a, for_b) = transpose(a, b), transpose(c, d)
+                    store(vectors, top_at + g * k, top_keep * a + FLOOR - top_step * for_a)
+                    store(vectors, bottom_at + g * k, bottom_keep * b + FLOOR - bottom_step * for_b)
+                    store(vectors, sums[g] + f * k, keeps[g] * c + FLOOR - steps[g] * for_c)
+                    store(vectors, sums[g + 1] + f * k, keeps[g + 1] * d + FLOOR - steps[g + 1] * for_d)
+            for entry in range(count):
+                field = rows.fields[u64(start + entry)]
+                at, partner = slots[u64(entry)] * stride, sums[u64(field)]
+                if partner > zero:
+                    keep, step = scratch.keeps[u64(entry)], scratch.steps[u64(entry)]
+                    for i in range(0, stride, chunk):
+                        v = load(vectors, at + i, chunk)
+                        store(vectors, at + i, keep * v + FLOOR - step * load(vectors, partner + i, chunk))
+                store(vectors, at + field * k, load(vectors, at + field * k, k) + load(scratch.selves, entry * k, k))
+
+    return run_ffm

@@ -1,0 +1,1 @@
+"""How a model learns: the fit loop, its two engines, checkpoints and several workers."""

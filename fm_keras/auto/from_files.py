@@ -26,7 +26,7 @@ def train_on_files(
 ) -> Result:
     """Train a new model for a fitted encoder, or go on with a model. `folder` holds the cache and the checkpoint."""
     team = team or Team()
-    model = start.extended(files.chunks(keep=True)) if isinstance(start, FactorizationModel) else None
+    model = start.extended(files) if isinstance(start, FactorizationModel) else None
     encoder = model.encoder if model else start
     held_out = valid and encode_files(valid, encoder, target, class_weight)
     data = encode_files(files, encoder, target, class_weight, folder and folder / f"worker-{team.index}")

@@ -33,17 +33,12 @@ class Result:
     best_epoch: int  # counted from 1; the model has its weights
     learning_rate: float
     members: int = 1
-    uses_interactions: bool = True
+    linear_share: float = 0.0  # how much of the model is plain LR
 
     def chosen(self) -> dict[str, Any]:
         """The settings that the model was trained with."""
         own = {"epochs": self.best_epoch, "learning_rate": self.learning_rate, "members": self.members}
-        return (
-            self.model.arguments
-            | vars(self.model.settings.penalty)
-            | own
-            | {"uses_interactions": self.uses_interactions}
-        )
+        return self.model.arguments | vars(self.model.settings.penalty) | own | {"linear_share": self.linear_share}
 
 
 @dataclass

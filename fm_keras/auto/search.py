@@ -17,6 +17,7 @@ MOST_EPOCHS = 60
 PATIENCE = 3
 LEAST_GAIN = 1e-4  # as a share of the loss
 STRIDES = (3.0, 3.0, 1.7)  # of the passes over the knobs
+SHARES = (0.0, 0.25, 0.5, 0.75, 1.0)
 LIMITS = {"rate": (0.004, 0.7), "prior": (0.03, 3000), "l2": (3e-5, 0.3), "linear_prior": (0.1, 3000)}
 
 Fold = tuple[Examples, Examples]
@@ -28,6 +29,7 @@ class Trial:
     epochs: int
     value: float  # of the criterion
     losses: list[float]  # held out, by epoch
+    scores: np.ndarray  # held out, in the chosen epoch
 
 
 def make_folds(examples: Examples, share: float, count: int, rng: np.random.Generator) -> list[Fold]:
@@ -65,6 +67,13 @@ class Search:
                         break
         return best
 
+    def best_share(self, full: Trial, linear: Trial) -> float:
+        """How much of the first model to mix with the second. A tie goes to the linear one."""
+        criterion = self._options.criterion(full.setup.objective.logistic)
+        return min(
+            SHARES, key=lambda s: criterion(self._targets, s * full.scores + (1 - s) * linear.scores, self._weights)
+        )
+
     def run(self, setup: Setup) -> Trial:
         key = (setup.vector_shape, *(round(math.log(_knob(setup, knob) + 1e-12), 3) for knob in LIMITS))
         if key not in self._trials:
@@ -84,7 +93,7 @@ class Search:
             return learner.scores(fold[1])
 
         entries = sum(len(train.entries.ids) + len(held.entries.ids) // 2 for train, held in self._folds)
-        best_epoch, best_value, losses = 1, math.inf, []
+        best_epoch, best_value, best_scores, losses = 1, math.inf, np.zeros(len(self._targets)), []
         with ThreadPoolExecutor(options.threads) as pool:
             run_all = pool.map if options.threads > 1 else map
             for epoch in range(1, (options.epochs or MOST_EPOCHS) + 1):
@@ -95,10 +104,10 @@ class Search:
                 losses.append(mean_loss(logistic, self._targets, scores, self._weights))
                 value = criterion(self._targets, scores, self._weights)
                 if options.epochs or value < best_value * (1 - LEAST_GAIN):
-                    best_epoch, best_value = epoch, value
+                    best_epoch, best_value, best_scores = epoch, value, scores
                 elif epoch - best_epoch >= PATIENCE:
                     break
-        return Trial(setup, options.epochs or best_epoch, best_value, losses)
+        return Trial(setup, options.epochs or best_epoch, best_value, losses, best_scores)
 
 
 def _knob(setup: Setup, knob: str) -> float:

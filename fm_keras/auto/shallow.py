@@ -26,8 +26,16 @@ SEARCH_BUDGET = 22.0
 BUDGET_PER_ROW = 2e-3
 MEMBERS = 4
 MOST_MEMBER_WEIGHTS = 16_000_000
-NO_INTERACTIONS = 1e4  # a prior that keeps every vector at zero
 RESUME_RATE = 1 / 3  # later training is not averaged, so it takes shorter steps
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The final model is `share` of the main one, and for the rest a linear one."""
+
+    main: Trial
+    linear: Trial | None = None
+    share: float = 1.0
 
 
 @dataclass
@@ -48,8 +56,8 @@ class Shallow:
         setup = self._first_setup()
         check_memory(job.encoder.n_features, *setup.vector_shape)
         is_quick = isinstance(job.data, InMemory) and self._cost(setup) <= QUICK_EPOCH and not job.team.has_strategy
-        trial = self._search(replace(setup, averages=is_quick))
-        return self._train_members(trial) if is_quick else self._train_large(trial.setup)
+        plan = self._search(replace(setup, averages=is_quick))
+        return self._train_members(plan) if is_quick else self._train_large(plan.main.setup)
 
     def linear_prior(self) -> float:
         """The best prior for the linear weights alone, which is a good one beside any interaction."""
@@ -61,7 +69,7 @@ class Shallow:
         penalty = default_penalty(job.recipe, job.encoder, job.target) if options.l2 is None else as_penalty(options.l2)
         offset = -float(np.log(options.negative_rate))
         objective = Objective(
-            job.target.logistic, penalty, options.use_bias, options.use_linear, offset, 1 / summary.mean_weight
+            job.target.logistic, penalty, options.use_bias, options.use_linear, offset, summary.weight_scale
         )
         bias = (mean_score(job.target.logistic, summary) / self._unit - offset) * options.use_bias
         rate = options.learning_rate or 2 * default_rate(job.recipe, job.encoder)
@@ -94,26 +102,24 @@ class Shallow:
             folds = make_folds(sample, share, count, job.rng())
         return Search(folds, job.options, min(SEARCH_BUDGET, rows * BUDGET_PER_ROW))
 
-    def _search(self, setup: Setup) -> Trial:
+    def _search(self, setup: Setup) -> Plan:
         job, options = self.job, self.job.options
         if not job.can_validate:
-            return Trial(setup, options.epochs or EPOCHS_WITHOUT_HOLD_OUT, np.nan, [])
+            return Plan(Trial(setup, options.epochs or EPOCHS_WITHOUT_HOLD_OUT, np.nan, [], np.zeros(0)))
         options.say("Choosing the settings on held-out rows...")
         search, rate = self._new_search(setup), ["rate"] * (options.learning_rate is None)
         if options.l2 is not None:
-            return search.descend(setup, rate)
+            return Plan(search.descend(setup, rate))
         budget, search.budget = search.budget, search.budget / 5
-        linear = search.descend(replace(setup, vector_shape=(0,)), ["linear_prior", *rate])
+        at_first_rate = search.descend(replace(setup, vector_shape=(0,)), ["linear_prior"]).setup
+        linear = search.descend(at_first_rate, [*rate, "linear_prior"])
         if setup.vector_shape == (0,):
-            return linear
+            return Plan(linear)
         search.budget += budget * 4 / 5
-        start = setup.with_penalty(linear_prior=linear.setup.objective.penalty.linear_prior)
-        best = search.descend(start, [*rate, "prior", "l2", "linear_prior"])
-        if setup.averages and not best.value < linear.value:  # a sample is too small to rule interactions out
-            return replace(
-                linear, setup=replace(linear.setup, vector_shape=setup.vector_shape).with_penalty(prior=NO_INTERACTIONS)
-            )
-        return best
+        full = search.descend(
+            replace(at_first_rate, vector_shape=setup.vector_shape), [*rate, "prior", "l2", "linear_prior"]
+        )
+        return Plan(full, linear, search.best_share(full, linear))
 
     def _train_large(self, setup: Setup) -> Result:
         job, penalty = self.job, setup.objective.penalty
@@ -124,25 +130,29 @@ class Shallow:
         job.announce(model)
         return job.fit(model, job.options.epochs)
 
-    def _train_members(self, trial: Trial) -> Result:
-        """The mean of several FMs is one FM: their vectors side by side, each divided by the root of their number."""
-        job, options, setup = self.job, self.job.options, trial.setup
-        k, interacts = setup.vector_shape[-1], setup.objective.penalty.prior != NO_INTERACTIONS
-        count = 1
-        if k and interacts and "factors" not in job.arguments():
+    def _train_members(self, plan: Plan) -> Result:
+        """A weighted mean of FMs is one FM: their vectors side by side, each times the root of its share."""
+        job, options, setup = self.job, self.job.options, plan.main.setup
+        k, count = setup.vector_shape[-1], 1
+        if k and plan.share and "factors" not in job.arguments():
             count = int(
                 np.clip(MOST_MEMBER_WEIGHTS // (job.encoder.n_features * np.prod(setup.vector_shape)), 1, MEMBERS)
             )
         model = job.build(job.arguments(k * count), setup.objective.penalty, setup.rate * RESUME_RATE)
         job.announce(model)
 
-        summary, examples = job.data.summary, self._prepared(job.data, None)
-        valid = job.valid and self._prepared(job.valid, None)
-        setup = setup if interacts else replace(setup, vector_shape=(0,))
-        members = [Learner(setup, examples, summary.counts, [options.seed, number]) for number in range(count)]
+        examples, valid = self._prepared(job.data, None), job.valid and self._prepared(job.valid, None)
+        trial = plan.main if plan.share or plan.linear is None else plan.linear
+        members = [Learner(trial.setup, examples, job.data.summary.counts, [options.seed, i]) for i in range(count)]
+        mixture = dict.fromkeys(members, (plan.share or 1) / count)
+        if plan.linear and 0 < plan.share < 1:
+            linear = Learner(plan.linear.setup, examples, job.data.summary.counts, [options.seed, 0])
+            for _ in range(plan.linear.epochs):
+                linear.epoch()
+            mixture[linear] = 1 - plan.share
 
-        def loss(rows: Examples, scores: list[np.ndarray]) -> float:
-            return mean_loss(job.target.logistic, rows.targets, np.mean(scores, axis=0), rows.weights) * self._unit**2
+        def loss(rows: Examples, scores: np.ndarray) -> float:
+            return mean_loss(job.target.logistic, rows.targets, scores, rows.weights) * self._unit**2
 
         seconds, train_losses = [], []
         valid_losses = [] if valid else [value * self._unit**2 for value in trial.losses]
@@ -151,36 +161,29 @@ class Shallow:
                 started = time.perf_counter()
                 scores = list(pool.map(Learner.epoch, members))
                 seconds.append(time.perf_counter() - started)
-                if not all(member.result.is_finite() for member in members):
+                if not all(member.result.is_finite() for member in mixture):
                     raise DivergenceError(f"Training diverged in epoch {epoch}. Lower the learning rate.")
-                train_losses.append(loss(examples, scores))
+                train_losses.append(loss(examples, np.mean(scores, axis=0)))
                 if valid:
-                    valid_losses.append(loss(valid, [member.scores(valid) for member in members]))
-        self._install(model, members)
-        return Result(
-            model,
-            epoch_table(seconds, train_losses, valid_losses),
-            trial.epochs,
-            setup.rate,
-            count,
-            bool(k) and interacts,
-        )
+                    valid_losses.append(
+                        loss(valid, np.sum([share * one.scores(valid) for one, share in mixture.items()], axis=0))
+                    )
+        self._install(model, mixture)
+        epochs = epoch_table(seconds, train_losses, valid_losses)
+        return Result(model, epochs, trial.epochs, trial.setup.rate, count, 1 - plan.share if k else 1.0)
 
-    def _install(self, model: FactorizationModel, members: list[Learner]) -> None:
+    def _install(self, model: FactorizationModel, mixture: dict[Learner, float]) -> None:
         summary, network = self.job.data.summary, model.network
         model.optimizer.build(model.trainable_variables)
         model.optimizer.iterations.assign(1)
         network.start_from(summary)
         network.count(summary)
         engine = CompiledEngine(model.optimizer, network, summary, threads=1)
-        for name in ("bias", "linear"):
-            getattr(engine.solver, name)[:] = np.mean([getattr(member.result, name) for member in members], axis=0)
-        for name in ("bias_accumulator", "linear_accumulator", "vector_accumulator"):
-            getattr(engine.solver, name)[:] = np.mean([getattr(member.latest, name) for member in members], axis=0)
-        vectors = np.concatenate([member.result.vectors for member in members], axis=-1) / np.sqrt(
-            len(members), dtype=np.float32
-        )
-        engine.solver.vectors[:] = vectors if vectors.size else 0
+        for name in ("bias", "linear", "bias_accumulator", "linear_accumulator", "vector_accumulator"):
+            getattr(engine.solver, name)[:] = sum(share * getattr(one.result, name) for one, share in mixture.items())
+        vectors = [one.result.vectors * share**0.5 for one, share in mixture.items() if one.result.vectors.size]
+        # Without interactions the vectors are made negligible, but not zero, so that later training can grow them.
+        engine.solver.vectors[:] = np.concatenate(vectors, axis=-1) if vectors else engine.solver.vectors * 1e-3
         engine.write_weights()
 
     def _prepared(self, data: Dataset, most_rows: int | None) -> Examples:

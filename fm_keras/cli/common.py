@@ -88,7 +88,7 @@ def load_model(path: Path, threads: int = 1) -> Any:
 
 
 def check_not_input(out: Path | None, *inputs: Path) -> None:
-    if out and out.is_file() and any(out.samefile(path) for path in inputs):
+    if out and out.is_file() and any(out.samefile(path) for path in inputs if path.exists()):
         raise InputError(f"{out} is an input too, and would be overwritten. Choose another output.")
 
 

@@ -114,7 +114,7 @@ class FMEstimator(BaseEstimator):
             raise InputError("There is nothing to train on: no rows, or every sample weight is zero.")
         (chunk,) = chunks_of(rows.iloc[kept] if isinstance(rows, pd.DataFrame) else rows[kept])
         if resumes:
-            models = [model.extended([chunk]) for model in getattr(self.model_, "members", [self.model_])]
+            models = [model.extended(chunk) for model in getattr(self.model_, "members", [self.model_])]
             encoder = models[0].encoder
         else:
             encoder = (self._table_encoder() if isinstance(rows, pd.DataFrame) else SparseEncoder()).fit_chunks([chunk])
@@ -175,7 +175,7 @@ class FMEstimator(BaseEstimator):
             raise InputError(f"Expected a table of rows and columns, got shape {rows.shape}. Reshape your data.")
         if Stamp.KEY in getattr(rows, "attrs", ()):
             raise InputError("This frame is already encoded. An estimator takes the raw rows, and encodes them itself.")
-        has_names = isinstance(X, pd.DataFrame | Mapping) or _is_records(X)
+        has_names = not scipy.sparse.issparse(X) and (isinstance(X, pd.DataFrame | Mapping) or _is_records(X))
         if reset:
             if not rows.shape[1]:
                 raise InputError(f"Found 0 feature(s) (shape={rows.shape}) while a minimum of 1 is required.")

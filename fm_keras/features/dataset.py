@@ -25,8 +25,9 @@ class Summary:
     moments: np.ndarray  # the number of such rows, and their sums of w, w * y and w * y^2
 
     @property
-    def mean_weight(self) -> float:
-        return float(self.moments[1] / self.moments[0])
+    def weight_scale(self) -> float:
+        """Weights count as repeats. Where they average less than 1, as when they sum to 1, this restores their size."""
+        return max(float(self.moments[0] / self.moments[1]), 1.0)
 
     @property
     def mean(self) -> float:

@@ -86,7 +86,13 @@ class Files:
         held: list[Chunk] = []
         size = rows = 0
         with tqdm(
-            desc="Reading", total=self._rows, unit=" rows", unit_scale=True, delay=2, leave=False, disable=not self.progress
+            desc="Reading",
+            total=self._rows,
+            unit=" rows",
+            unit_scale=True,
+            delay=2,
+            leave=False,
+            disable=not self.progress,
         ) as bar:
             for chunk in source:
                 size, rows = size + chunk.nbytes, rows + len(chunk)

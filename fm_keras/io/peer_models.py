@@ -53,7 +53,7 @@ def _read_xlearn(data: bytes) -> PeerModel:
     if kind == "ffm":
         vectors = _field_vectors(rest, n, n_fields, k, copies)
     else:
-        vectors = rest.reshape(n, copies, -(-k // LANES) * LANES if kind == "fm" else 0)[:, 0, :k]
+        vectors = _unpadded(rest.reshape(n, copies, -(-k // LANES) * LANES if kind == "fm" else 0)[:, 0], k)
     return PeerModel("xlearn", task, None if kind != "linear" else False, float(linear[n]), linear[:n], vectors)
 
 
@@ -67,4 +67,9 @@ def _read_libfm(text: str) -> PeerModel:
 def _field_vectors(floats: np.ndarray, n: int, n_fields: int, k: int, copies: int) -> np.ndarray:
     if min(n, n_fields, k) < 1:
         raise ValueError
-    return floats.reshape(n, n_fields, -(-k // LANES), copies, LANES)[:, :, :, 0].reshape(n, n_fields, -1)[:, :, :k]
+    return _unpadded(floats.reshape(n, n_fields, -(-k // LANES), copies, LANES)[:, :, :, 0].reshape(n, n_fields, -1), k)
+
+
+def _unpadded(vectors: np.ndarray, k: int) -> np.ndarray:
+    """xLearn's FTRL trains the padding too, and then it counts."""
+    return vectors if vectors[..., k:].any() else vectors[..., :k]

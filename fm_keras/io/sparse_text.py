@@ -17,7 +17,7 @@ BLOCK_BYTES = 16 << 20
 TAB, NEWLINE, RETURN, SPACE, HASH, PLUS, MINUS, POINT, ZERO, COLON = b"\t\n\r #+-.0:"
 QID = np.frombuffer(b"qid:", np.uint8)
 POWERS_OF_TEN = 10.0 ** np.arange(-300, 301)
-FLOAT32_MAX = float(np.finfo(np.float32).max)
+FLOAT32_MAX = 3.4028235e38  # which still rounds to a finite float32
 
 
 def read_sparse_text(path: Path, has_fields: bool, threads: int = 1) -> Iterator[SparseRows]:

@@ -23,6 +23,7 @@ from fm_keras.solver.objective import Penalty
 from fm_keras.training.network import Settings
 
 Builder = Callable[..., FactorizationModel]
+DEEP_PENALTY = Penalty(l2=2e-3, prior=30, linear_prior=5)  # batch normalisation undoes a weak one
 
 
 def builder(

@@ -2,11 +2,11 @@ from collections.abc import Sequence
 
 from fm_keras.layers import AnovaKernel
 from fm_keras.layers.base import Tensor
-from fm_keras.models.builder import builder
+from fm_keras.models.builder import DEEP_PENALTY, builder
 from fm_keras.models.graph import Graph
 
 
-@builder("deepfm")
+@builder("deepfm", penalty=DEEP_PENALTY)
 def DeepFM(
     graph: Graph, factors: int = 32, hidden: Sequence[int] = (256, 256), dropout: float = 0.2, batch_norm: bool = True
 ) -> list[Tensor]:

@@ -4,11 +4,11 @@ import keras
 
 from fm_keras.layers import BilinearProducts, SqueezeExcitation
 from fm_keras.layers.base import Tensor
-from fm_keras.models.builder import builder
+from fm_keras.models.builder import DEEP_PENALTY, builder
 from fm_keras.models.graph import Graph
 
 
-@builder("fibinet")
+@builder("fibinet", penalty=DEEP_PENALTY)
 def FiBiNET(
     graph: Graph,
     factors: int = 10,

@@ -6,7 +6,9 @@ from fm_keras.models.graph import Graph
 from fm_keras.solver.objective import Penalty
 
 
-@builder("ls-plm", learning_rate=lambda fields: min(0.4 / fields, 0.04), penalty=Penalty(linear_l2=1e-4, linear_prior=0.3))
+@builder(
+    "ls-plm", learning_rate=lambda fields: min(0.4 / fields, 0.04), penalty=Penalty(linear_l2=1e-4, linear_prior=0.3)
+)
 def LSPLM(graph: Graph, regions: int = 12) -> list[Tensor]:
     """Piece-wise linear model: p = sum_r softmax(u_r . x) sigmoid(w_r . x).
 

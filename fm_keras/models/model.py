@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import random
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,7 @@ from fm_keras.features.dataset import InMemory
 from fm_keras.features.sparse import MatrixEncoder
 from fm_keras.features.targets import Target
 from fm_keras.io.atomic import PathLike
+from fm_keras.io.files import chunks_of
 from fm_keras.layers.base import serializable
 from fm_keras.models.graph import Graph
 from fm_keras.models.recipe import Recipe, find_recipe
@@ -236,9 +237,9 @@ class FactorizationModel(keras.Model):
     def predict_on_batch(self, x: Any) -> np.ndarray:
         return self.predict(x)
 
-    def extended(self, chunks: Iterable[Any]) -> FactorizationModel:
-        """A model that also has vectors for the new values in `chunks`, with this one's weights and optimizer state."""
-        encoder, new_ids = self.encoder.extended(chunks)
+    def extended(self, rows: Any) -> FactorizationModel:
+        """A model that also has vectors for the new values in raw `rows`, with this one's weights and optimizer state."""
+        encoder, new_ids = self.encoder.extended(chunks_of(rows, keep=True))
         grown = self.assemble(self.recipe, encoder, self.arguments, self.settings)
         grown.threads, grown.team = self.threads, self.team
         grown.network.counts[new_ids] = self.network.counts

@@ -2,11 +2,11 @@ from collections.abc import Sequence
 
 from fm_keras.layers import BiInteraction
 from fm_keras.layers.base import Tensor
-from fm_keras.models.builder import builder
+from fm_keras.models.builder import DEEP_PENALTY, builder
 from fm_keras.models.graph import Graph
 
 
-@builder("nfm")
+@builder("nfm", penalty=DEEP_PENALTY)
 def NFM(graph: Graph, factors: int = 32, hidden: Sequence[int] = (128, 128), dropout: float = 0.2) -> list[Tensor]:
     """Neural FM: y = b + sum_i w_i x_i + MLP(sum_{i<j} x_i v_i * x_j v_j).
 

@@ -7,7 +7,12 @@ from fm_keras.solver.objective import Penalty
 from fm_keras.training.optimizers import RowAdagrad
 
 
-@builder("poly2", optimizer=RowAdagrad, learning_rate=lambda fields: min(5 / fields**2, 0.2), penalty=Penalty(l2=0.01, linear_prior=5))
+@builder(
+    "poly2",
+    optimizer=RowAdagrad,
+    learning_rate=lambda fields: min(60 / fields**3, 0.2),
+    penalty=Penalty(l2=0.01, linear_prior=5),
+)
 def Poly2(graph: Graph, buckets: int = 2**20) -> list[Tensor]:
     """Degree-2 polynomial: y = b + sum_i w_i x_i + sum_{i<j} w_{h(i,j)} x_i x_j.
 

@@ -2,11 +2,11 @@ from collections.abc import Sequence
 
 from fm_keras.layers import CompressedInteraction
 from fm_keras.layers.base import Tensor
-from fm_keras.models.builder import builder
+from fm_keras.models.builder import DEEP_PENALTY, builder
 from fm_keras.models.graph import Graph
 
 
-@builder("xdeepfm")
+@builder("xdeepfm", penalty=DEEP_PENALTY)
 def XDeepFM(
     graph: Graph,
     factors: int = 32,

@@ -46,7 +46,7 @@ class Sides:
             raise InputError(
                 f"pooling must be 'exact', or 'average' with an FM; not {pooling!r} with {model.recipe.name}."
             )
-        self.pooling, self.item_fields = pooling, list(item_fields)
+        self.pooling, self.item_fields, self._unit = pooling, list(item_fields), model.network.unit
         self.query_fields = [field for field in range(model.encoder.n_fields) if field not in self.item_fields]
         if not self.item_fields or not self.query_fields:
             raise InputError(
@@ -58,7 +58,7 @@ class Sides:
         return _in_batches(self._query, entries)
 
     def items(self, entries: Entries) -> np.ndarray:
-        bias = self._network.linear.bias.numpy() * self._network.unit
+        bias = self._network.linear.bias.numpy() * self._unit
         alone = (self._model.score_entries(entries) - bias) * (self.pooling == "exact")
         return np.column_stack([_in_batches(self._item, entries), alone]).astype(np.float32)
 
@@ -67,7 +67,7 @@ class Sides:
         return Query(self.query_fields, self._query_graph)
 
     def _query_graph(self, batch: dict[str, Tensor]) -> Tensor:
-        vectors = self._side(batch, is_item=False) * (self._network.unit if self.pooling == "exact" else 1)
+        vectors = self._side(batch, is_item=False) * (self._unit if self.pooling == "exact" else 1)
         return ops.concatenate([vectors, ops.ones_like(batch["values"][:, :1])], axis=1)
 
     def _item_graph(self, batch: dict[str, Tensor]) -> Tensor:

@@ -88,7 +88,7 @@ class TableGraph:
     def _expand(self, column: Column, raw: Tensor) -> list[tuple[Any, Any]]:
         if column.takes_numbers:
             is_finite = tf.math.is_nan(raw) | tf.math.is_finite(tf.cast(raw, tf.float32))
-            raw = _checked(raw, is_finite, f"Column {column.name!r} holds a number that is not finite.")
+            raw = _checked(raw, is_finite, f"Column {column.name} holds a number that is not finite.")
         match column:
             case Log():
                 x = _or_zero(raw)
@@ -178,7 +178,7 @@ def _bucket(buckets: Buckets, numbers: Tensor) -> Tensor:
 def _date_codes(column: Date, text: Tensor) -> Tensor:
     is_missing = text == ""
     is_good = is_missing | tf.strings.regex_full_match(text, ISO_DATE)
-    text = _checked(text, is_good, f"Column {column.name!r} takes dates as 2024-01-31 or 2024-01-31T09:30:00.")
+    text = _checked(text, is_good, f"Column {column.name} takes dates as 2024-01-31 or 2024-01-31T09:30:00.")
     text = tf.where(is_missing, "1970-01-01", text) + "T00"
     year, month, day, hour = (
         tf.strings.to_number(tf.strings.substr(text, start, length), tf.int64)

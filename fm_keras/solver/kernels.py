@@ -3,9 +3,9 @@
 With slope = weight * dLoss/dScore, one row changes each of its features like this:
 
     g = slope * dScore/dv          G += mean(g^2)          step = rate / sqrt(G)
-    v = (v - step * g) / (1 + step * weight * l2)
+    v = (v - step * g) / (1 + step * (weight * l2 + prior / n))
 
-A feature has one accumulator G for its vector and one for its linear weight. L2 divides
+n is how often the feature occurs. It has one accumulator G for its vector and one for its linear weight. L2 divides
 instead of joining the gradient, which is the same for small steps and stable for any.
 
 A row takes several short loops rather than one long one. That lets `plan_steps` take the square
@@ -130,12 +130,12 @@ def plan_steps(scratch: Scratch, count: int, rule: Rule, slope: f32, weight: f32
         gradient = slope * load(scratch.values, entry, LANES)
 
         linear_gain = gradient * gradient
-        l2 = weight * (rule.linear_l2 + rule.linear_prior * rarity)
+        l2 = weight * rule.linear_l2 + rule.linear_prior * rarity
         change = -rule.linear_rate * (gradient + l2 * linear) / (sqrt(linear_g + linear_gain) + rule.linear_rate * l2)
 
         vector_gain = linear_gain * per_weight * load(scratch.squares, entry, LANES)
         root = sqrt(vector_g + vector_gain)
-        scale = f32(1) / (root + rule.rate * weight * (rule.l2 + rule.prior * rarity))
+        scale = f32(1) / (root + rule.rate * (weight * rule.l2 + rule.prior * rarity))
 
         store(scratch.scalars, entry * 4, zip4(change, linear_gain, vector_gain, zeros(LANES)))
         store(scratch.keeps, entry, root * scale)

@@ -134,7 +134,7 @@ def _merged(batches: Iterator[tuple[Any, ...]]) -> Iterator[tuple[Any, ...]]:
 
 
 def _to_numpy(x: Any) -> Any:
-    if isinstance(x, Mapping):
+    if isinstance(x, Mapping) and not scipy.sparse.issparse(x):
         return {name: _to_numpy(column) for name, column in x.items()}
     if isinstance(x, tf.SparseTensor):
         return scipy.sparse.csr_array((x.values.numpy(), x.indices.numpy().T), tuple(x.dense_shape.numpy()))

@@ -79,7 +79,7 @@ class Network:
     def objective(self, summary: Summary) -> Objective:
         settings = self.settings
         switches = (settings.use_bias, settings.use_linear)
-        return Objective(self.logistic, settings.penalty, *switches, self.offset, 1 / summary.mean_weight)
+        return Objective(self.logistic, settings.penalty, *switches, self.offset, summary.weight_scale)
 
     def start_from(self, summary: Summary) -> None:
         """Let a model that has learnt nothing begin by predicting the mean."""

@@ -99,7 +99,7 @@ class Team:
 
     def _all_gather(self, words: tf.Tensor) -> tf.Tensor:
         assert self._strategy is not None
-        return self._strategy.run(lambda: tf.distribute.get_replica_context().all_gather(words, axis=0))
+        return self._strategy.run(lambda: tf.distribute.get_replica_context().all_gather(tf.identity(words), axis=0))
 
 
 def outside_scope(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:

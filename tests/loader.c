@@ -1,0 +1,48 @@
+/* Runs a SavedModel through the loader that TF Serving uses, with no Python.
+ *
+ *   loader FOLDER OUTPUT_OP OUTPUT_INDEX ROWS < inputs
+ *
+ * For each input, stdin has its op's name, "d" or "s", and ROWS numbers or strings as LENGTH:BYTES. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "tensorflow/c/c_api.h"
+
+static void check(TF_Status* status) {
+  if (TF_GetCode(status) == TF_OK) return;
+  fprintf(stderr, "%s\n", TF_Message(status));
+  exit(1);
+}
+
+int main(int argc, char** argv) {
+  TF_Status* status = TF_NewStatus();
+  TF_Graph* graph = TF_NewGraph();
+  const char* tag = "serve";
+  TF_Session* session = TF_LoadSessionFromSavedModel(TF_NewSessionOptions(), NULL, argv[1], &tag, 1, graph, NULL, status);
+  check(status);
+
+  int64_t rows = atoi(argv[4]);
+  TF_Output inputs[256], output = {TF_GraphOperationByName(graph, argv[2]), atoi(argv[3])};
+  TF_Tensor *tensors[256], *result;
+  char name[256], kind, text[4096];
+  int count = 0;
+  for (size_t length; count < 256 && scanf("%255s %c", name, &kind) == 2; count++) {
+    inputs[count] = (TF_Output){TF_GraphOperationByName(graph, name), 0};
+    size_t size = kind == 'd' ? sizeof(double) : sizeof(TF_TString);
+    tensors[count] = TF_AllocateTensor(kind == 'd' ? TF_DOUBLE : TF_STRING, &rows, 1, rows * size);
+    for (int row = 0; row < rows; row++) {
+      void* cell = (char*)TF_TensorData(tensors[count]) + row * size;
+      if (kind == 'd') {
+        if (scanf("%lf", (double*)cell) != 1) return 2;
+      } else {
+        if (scanf("%zu:", &length) != 1 || length > sizeof text || fread(text, 1, length, stdin) != length) return 2;
+        TF_StringInit(cell);
+        TF_StringCopy(cell, text, length);
+      }
+    }
+  }
+  TF_SessionRun(session, NULL, inputs, tensors, count, &output, &result, 1, NULL, 0, NULL, status);
+  check(status);
+  for (int64_t i = 0; i < TF_TensorElementCount(result); i++) printf("%.9g\n", ((float*)TF_TensorData(result))[i]);
+  return 0;
+}

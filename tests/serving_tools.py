@@ -1,0 +1,61 @@
+"""Calls an export as TF Serving would."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import tensorflow as tf
+from tensorflow.core.protobuf import saved_model_pb2
+
+
+def signatures(folder):
+    return saved_model_pb2.SavedModel.FromString((folder / "saved_model.pb").read_bytes()).meta_graphs[0].signature_def
+
+
+def request(folder, rows, signature="serving_default"):
+    """A frame as the signature's inputs: numbers with NaN, or text with "" for missing."""
+    specs, inputs = signatures(folder)[signature].inputs, {}
+    for column, name in json.loads((folder / "assets.extra/input_names.json").read_text()).items():
+        if name in specs and specs[name].dtype == tf.float64.as_datatype_enum:
+            inputs[name] = rows[column].to_numpy(float, na_value=np.nan)
+        elif name in specs:
+            cells = [
+                "|".join(cell) if isinstance(cell, list) else "" if pd.isna(cell) else str(cell)
+                for cell in rows[column]
+            ]
+            inputs[name] = np.array(cells, object)
+    return inputs
+
+
+def serve(folder, rows, signature="serving_default"):
+    loaded = tf.saved_model.load(str(folder))
+    (result,) = loaded.signatures[signature](
+        **{n: tf.constant(v) for n, v in request(folder, rows, signature).items()}
+    ).values()
+    return result.numpy()
+
+
+def build_loader(folder):
+    library = tf.sysconfig.get_lib()
+    links = [f"-L{library}", "-l:libtensorflow_cc.so.2", "-l:libtensorflow_framework.so.2", f"-Wl,-rpath,{library}"]
+    source = Path(__file__).with_name("loader.c")
+    subprocess.run(["cc", source, f"-I{tf.sysconfig.get_include()}", *links, "-o", folder / "loader"], check=True)
+    return folder / "loader"
+
+
+def serve_in_c(loader, folder, inputs, signature="serving_default", output="prediction"):
+    definition, text = signatures(folder)[signature], b""
+    for name, values in inputs.items():
+        text += definition.inputs[name].name.removesuffix(":0").encode()
+        if definition.inputs[name].dtype == tf.float64.as_datatype_enum:
+            text += b" d " + " ".join(map(str, values)).encode()
+        else:
+            cells = [value if isinstance(value, bytes) else value.encode() for value in values]
+            text += b" s " + b" ".join(b"%d:%s" % (len(cell), cell) for cell in cells)
+        text += b"\n"
+    command = [loader, folder, *definition.outputs[output].name.split(":"), str(len(values))]
+    done = subprocess.run(command, input=text, capture_output=True)
+    assert done.returncode == 0, done.stderr.decode()
+    return np.array(done.stdout.split(), float)

@@ -1,0 +1,167 @@
+import io
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from conftest import python
+from serving_tools import serve
+from sklearn.metrics import log_loss, roc_auc_score
+
+import fm_keras as fk
+
+QUICK = ("--epochs", 3, "--l2", 0.01)
+
+
+@pytest.fixture
+def files(cli, ads):
+    ads[:2000].to_csv("train.csv.gz", index=False)
+    ads[2000:].to_parquet("test.parquet")
+    return ads[2000:]
+
+
+def predictions(text):
+    return pd.read_csv(io.StringIO(text))["prediction"].to_numpy()
+
+
+def test_the_main_job(cli, files):
+    report = json.loads(cli("train", "train.csv.gz", "--label", "click", "--model", "ffm", "--json"))
+    assert {tuple(epoch) for epoch in report["epochs"]} == {("seconds", "train_loss", "valid_loss")}
+    scores = predictions(cli("predict", "model.keras", "test.parquet"))
+    expected = {
+        "rows": 1000,
+        "log_loss": log_loss(files["click"], scores),
+        "auc": roc_auc_score(files["click"], scores),
+    }
+    assert json.loads(cli("evaluate", "model.keras", "test.parquet", "--json")) == pytest.approx(expected)
+    assert expected["auc"] > 0.68
+    Path("serving/7").mkdir(parents=True)
+    assert cli("export", "model.keras", "serving", "--item-columns", "ad,tags") == "serving/8\n"
+    np.testing.assert_allclose(serve(Path("serving/8"), files), scores, atol=1e-5)
+    assert sorted(path.name for path in Path().iterdir()) == ["model.keras", "serving", "test.parquet", "train.csv.gz"]
+
+
+@pytest.mark.parametrize("model", ["fm", "fwfm"])
+def test_the_best_epoch_is_the_one_saved(cli, files, model):
+    report = json.loads(
+        cli("train", "train.csv.gz", "--model", model, "--valid", "test.parquet", "--l2", 0.001, "--json")
+    )
+    loss = json.loads(cli("evaluate", "model.keras", "test.parquet", "--json"))["log_loss"]
+    assert loss == pytest.approx(report["valid_loss"], abs=1e-5)
+    assert loss == pytest.approx(min(epoch["valid_loss"] for epoch in report["epochs"]), abs=2e-3)
+
+
+def test_help_needs_no_tensorflow():
+    code = "import sys\nfrom fm_keras.cli import main\ntry: main()\nfinally: print('tensorflow' in sys.modules)"
+    assert (shown := python(code, "train", "--help")).endswith("False\n") and "--label" in shown
+
+
+def test_a_normal_run_has_no_log_noise(files, monkeypatch):
+    monkeypatch.delenv("TF_CPP_MIN_LOG_LEVEL")
+    for command in (
+        ["train", "train.csv.gz", *map(str, QUICK), "--model", "deepfm"],
+        ["export", "model.keras", "serving"],
+    ):
+        done = subprocess.run([sys.executable, "-m", "fm_keras", *command], capture_output=True, text=True, check=True)
+        lines = [line for line in done.stderr.splitlines() if line.strip()]
+        assert all(line.startswith(("Label", "Columns", "deepfm:", "Epoch", "Reading", "Fitting")) for line in lines), (
+            done.stderr
+        )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("train nothing.csv", "No file matches nothing.csv"),
+        ("train train.csv.gz --label clik", "no column 'clik'"),
+        ("train train.csv.gz --label country", "more than two classes"),
+        ("train train.csv.gz --label price --task binary", "more than two classes"),
+        ("train train.csv.gz --model svm", "no model 'svm'"),
+        ("train train.csv.gz --dense day", "line 2, column 'day'"),
+        ("train train.csv.gz --out model.h5", "must end in .keras"),
+        ("train train.csv.gz --out train.csv.gz/m.keras", "cannot be written"),
+        ("train train.csv.gz --epochs 0", "epochs must be"),
+        ("train train.csv.gz --l2 -1", "l2 must be"),
+        ('train train.csv.gz --model-options {"depth":2}', "no option 'depth'"),
+        ("predict train.csv.gz test.parquet", "cannot be loaded"),
+        ("predict model.keras test.parquet --out test.parquet", "would be overwritten"),
+    ],
+)
+def test_a_mistake_is_one_message(cli, files, arguments, message):
+    errors = [line for line in cli(*arguments.split(), status=2).splitlines() if line.startswith("Error")]
+    assert len(errors) == 1 and message in errors[0]
+    assert len(list(Path().iterdir())) == 2
+
+
+def test_a_spreadsheets_copy_gives_the_same_model(cli, files):
+    files.to_csv("clean.csv", index=False)
+    untidy = files.assign(click=files["click"].map({0: "No", 1: "YES"})).rename(
+        columns=lambda name: name.upper().replace("_", " ")
+    )
+    Path("untidy.csv").write_text(
+        "Ad report\n\n" + untidy.to_csv(sep=";", decimal=",", index=False) + ";;\n", "utf-8-sig", newline="\r\n"
+    )
+    results = set()
+    for name in ("clean.csv", "untidy.csv"):
+        cli("train", name, "--label", "click", *QUICK)
+        results |= {
+            cli(command, "model.keras", file)
+            for command in ("predict", "evaluate")
+            for file in ("clean.csv", "untidy.csv")
+        }
+    assert len(results) == 2
+
+
+def test_named_classes_ratings_and_impressions(cli, files):
+    files.assign(click=files["click"].map({0: "ham", 1: "spam"})).to_csv("named.csv", index=False)
+    cli("train", "named.csv", *QUICK)
+    assert json.loads(cli("evaluate", "model.keras", "named.csv", "--json"))["auc"] > 0.7
+    fk.datasets.load_ratings().to_csv("ratings.csv", index=False)
+    cli("train", "ratings.csv")
+    assert json.loads(cli("evaluate", "model.keras", "ratings.csv", "--json"))["rmse"] < 1.2
+    Path("counts.csv").write_text("ad,clicks,shown\na,3,100\nb,200,1000\n")
+    cli("train", "counts.csv", "--label", "clicks", "--impressions", "shown", "--l2", 0)
+    assert predictions(cli("predict", "model.keras", "counts.csv")) == pytest.approx([0.03, 0.2], abs=0.015)
+
+
+def test_resume_takes_new_ids(cli, files):
+    cli("train", "train.csv.gz", *QUICK)
+    files.replace({"country": {"USA": "Peru"}}).to_csv("day2.csv", index=False)
+    cli("train", "day2.csv", "--resume", "model.keras", "--out", "day2.keras")
+    before, after = (fk.embeddings(fk.load(name), "country") for name in ("model.keras", "day2.keras"))
+    assert "Peru" in after.index and after.loc["USA"].equals(before.loc["USA"])
+    assert "has fm" in cli("train", "day2.csv", "--resume", "model.keras", "--model", "ffm", status=2)
+
+
+@pytest.mark.parametrize("ending", ["ffm", "svm"])
+def test_converted_text_holds_the_encoders_entries(cli, files, ads, ending):
+    cli("convert", "train.csv.gz", f"train.{ending}")
+    cli("convert", "test.parquet", f"test.{ending}", "--like", "train.csv.gz")
+    encoder, (rows, labels) = fk.FeatureEncoder(ignore=["click"]).fit(ads[:2000]), fk.read_sparse(f"test.{ending}")
+    read = fk.MatrixEncoder(encoder.n_features, encoder.n_fields if ending == "ffm" else None).entries(rows)
+    assert (read.to_matrix(encoder.n_features) != encoder.entries(files).to_matrix(encoder.n_features)).nnz == 0
+    assert labels.tolist() == files["click"].tolist()
+    cli("train", f"train.{ending}", "--model", "ffm", *QUICK, "--threads", 2)
+    Path(f"test.{ending}").rename("test.txt")
+    assert json.loads(cli("evaluate", "model.keras", "test.txt", "--format", ending, "--json"))["auc"] > 0.65
+
+
+def test_recommend_from_files(cli, files):
+    cli("train", "train.csv.gz", *QUICK)
+    items = files[["ad", "ad_type", "tags", "price"]].drop_duplicates("ad")
+    items.assign(name="=" + items["ad"]).to_csv("items.csv", index=False)
+    files[["user", "country", "day"]][:3].to_csv("users.csv", index=False)
+    options = ("recommend", "model.keras", "--users", "users.csv", "--items", "items.csv", "-k", 2, "--item-id")
+    cli(*options, "ad", "--exclude", "test.parquet", "--user-id", "user", "--out", "top.csv")
+    expected = fk.Retriever(fk.load("model.keras"), items, "ad").recommend(files[:3], 2, files, "user")
+    pd.testing.assert_frame_equal(pd.read_csv("top.csv"), expected, check_dtype=False)
+    assert "0,'=ad" in cli(*options, "name")
+
+
+def test_compare(cli, files):
+    report = json.loads(cli("compare", "train.csv.gz", "--models", "fm", "--json", "--plot", "models.png"))
+    assert {row["model"] for row in report["models"]} == {"lr", "fm"} and "LR" in report["verdict"]
+    assert Path("models.png").read_bytes().startswith(b"\x89PNG")

@@ -1,0 +1,46 @@
+"""These need FM_KERAS_DATA, a folder laid out as benchmarks/README.md says."""
+
+import json
+from pathlib import Path
+
+import keras
+import numpy as np
+import pandas as pd
+import pytest
+from serving_tools import serve
+from sklearn.model_selection import train_test_split
+
+import fm_keras as fk
+from fm_keras.io.sparse_rows import split_keys
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_keras_flow_on_criteo(real_data, seed):
+    data = pd.read_csv(real_data / "criteo/article_train.csv")
+    feats = fk.process_feat(data, [f"I{i}" for i in range(1, 14)], [f"C{i}" for i in range(1, 27)])
+    x_trn, x_tst, y_trn, y_tst = train_test_split(feats, data["Label"], test_size=0.2, random_state=2020)
+    model = fk.FM(feats, seed=seed)
+    model.fit(
+        x_trn, y_trn, epochs=100, validation_data=(x_tst, y_tst), callbacks=[keras.callbacks.EarlyStopping()], verbose=0
+    )
+    assert model.evaluate(x_tst, y_tst, verbose=0)[0] <= 0.435
+
+
+def test_the_command_line_on_criteo(real_data, cli):
+    test = real_data / "criteo/test.csv.gz"
+    cli("train", real_data / "criteo/train.csv.gz", "--label", "Label", "--model", "ffm")
+    assert json.loads(cli("evaluate", "model.keras", test, "--json"))["log_loss"] <= 0.485
+    cli("export", "model.keras", "serving")
+    rows = pd.read_csv(test, dtype={f"C{i}": str for i in range(1, 27)})
+    np.testing.assert_allclose(serve(Path("serving/1"), rows), fk.load("model.keras").predict(test)[:, 0], atol=1e-5)
+
+
+def test_published_sparse_files(real_data):
+    for path in sorted((real_data / "formats").iterdir()):
+        lines, (rows, labels) = [line.split() for line in path.read_text().splitlines()], fk.read_sparse(path)
+        words = np.array([word.split(":") for line in lines for word in line[1:]], float)
+        assert labels.tolist() == [float(line[0]) for line in lines] and np.diff(rows.indptr).tolist() == [
+            len(line) - 1 for line in lines
+        ]
+        read = [*split_keys(rows.keys[rows.index]), np.ones(len(words)) if rows.values is None else rows.values]
+        np.testing.assert_allclose(np.column_stack(read[-words.shape[1] :]), words, rtol=1e-7)

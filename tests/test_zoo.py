@@ -1,0 +1,117 @@
+"""The contract that every model in the registry keeps."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from conftest import planted
+from serving_tools import serve
+from sklearn.pipeline import make_pipeline
+
+import fm_keras as fk
+from fm_keras.models.builder import build
+from fm_keras.models.recipe import RECIPES
+
+TABLE, Y = planted(1200)
+FEATS = fk.process_feat(TABLE, [], ["a", "b"], ["tags"])
+fk.FM  # noqa: B018 (fills the registry)
+
+
+def trained(name, y=Y, epochs=6, **options):
+    model = build(RECIPES[name], FEATS, seed=1, **options)
+    model.fit(FEATS[:1000], y[:1000], batch_size=32, epochs=epochs, verbose=0)
+    return model
+
+
+@pytest.fixture(scope="module", params=list(RECIPES))
+def model(request):
+    return trained(request.param)
+
+
+def test_the_registry_has_every_public_name():
+    assert set(RECIPES) == set(
+        "lr poly2 fm ffm bilinear-ffm fwfm fmfm hofm nfm afm deepfm xdeepfm fibinet ls-plm".split()
+    )
+
+
+def test_learns_a_planted_interaction(model):
+    auc = model.evaluate(FEATS[1000:], Y[1000:], verbose=0)[1]
+    assert auc < 0.65 if model.recipe.name == "lr" else auc > 0.97
+
+
+def test_the_same_seed_gives_the_same_model(model):
+    np.testing.assert_array_equal(trained(model.recipe.name).predict(FEATS), model.predict(FEATS))
+
+
+def test_regression_on_a_multi_valued_field(model):
+    y = np.array([500.0 + 100 * ("x" in tags) for tags in TABLE["tags"]])
+    assert (
+        trained(model.recipe.name, y, task="regression").evaluate(FEATS[1000:], y[1000:], verbose=0)[1] < 0.4 * y.std()
+    )
+
+
+def test_save_load_export_and_growth_keep_the_scores(model, tmp_path):
+    rows = pd.concat([TABLE[:20], pd.DataFrame({"a": ["new", None], "b": "b1", "tags": [["x", "w"], []]})])
+    expected = model.predict(rows)
+    model.save(tmp_path / "model.keras")
+    loaded = fk.load(tmp_path / "model.keras")
+    np.testing.assert_array_equal(loaded.predict(rows), expected)
+    loaded.export(tmp_path / "1")
+    np.testing.assert_allclose(serve(tmp_path / "1", rows), expected[:, 0], atol=1e-5)
+    np.testing.assert_allclose(loaded.extended(rows).predict(rows[:20]), expected[:20], atol=1e-6)
+
+
+def test_tables_get_sparse_updates(model):
+    grown = model.extended(TABLE)
+    grown.fit(FEATS[TABLE["a"] != "a0"], Y[TABLE["a"] != "a0"], verbose=0)
+    unused = model.encoder.features().query("value == 'a0'").index
+    for before, after in zip(model.get_weights(), grown.get_weights(), strict=True):
+        if before.ndim and len(before) == model.encoder.n_features:
+            np.testing.assert_array_equal(before[unused], after[unused])
+
+
+def test_works_as_an_estimator_and_a_command(model, cli, tmp_path):
+    name, rows = model.recipe.name, TABLE[:200].assign(y=Y[:200])
+    assert fk.FMRegressor(name, random_state=0).fit(TABLE[:200], Y[:200] + 3.0).predict(TABLE).mean() == pytest.approx(
+        3.5, abs=0.3
+    )
+    rows.to_csv("rows.csv", index=False)
+    assert f"model: {name}\n" in cli("train", "rows.csv", "--model", name, "--epochs", 1, "--l2", 0.01)
+
+
+def test_field_groups_shrink_ffm_and_stay_on_the_solver():
+    model = trained("ffm", field_groups={"left": ["a", "tags"]})
+    assert model.engine == "compiled" and model.get_layer("cross").kernel.shape[1] == 2
+    assert model.evaluate(FEATS[1000:], Y[1000:], verbose=0)[1] > 0.97
+    with pytest.raises(fk.InputError, match="'c'"):
+        fk.FFM(FEATS, field_groups={"left": ["c"]})
+
+
+def test_fm_on_user_and_item_is_matrix_factorization():
+    ratings = fk.datasets.load_ratings()
+    model = fk.FM(
+        fk.process_feat(ratings, [], ["user", "item"]),
+        task="regression",
+        use_bias=False,
+        use_linear=False,
+        l2=0.01,
+        seed=0,
+    )
+    model.fit(ratings, ratings["rating"], epochs=100, verbose=0)
+    products = (fk.embeddings(model, "user") @ fk.embeddings(model, "item").T).stack() * model.network.unit
+    np.testing.assert_allclose(
+        model.predict(ratings)[:, 0], products[list(zip(ratings["user"], ratings["item"], strict=True))], atol=1e-4
+    )
+
+
+def test_tree_leaves_let_lr_learn_a_cross():
+    pipeline = make_pipeline(fk.GBDTLeaves(random_state=0), fk.FMClassifier("lr", random_state=0))
+    assert pipeline.fit(TABLE[:1000], Y[:1000]).score(TABLE[1000:], Y[1000:]) > 0.97
+
+
+def test_compare_names_the_winners_or_says_that_there_are_none(capsys):
+    table = fk.compare(TABLE.assign(y=Y), "y", ["fm"])
+    assert table.index.tolist() == ["fm", "lr"] and table["beats_lr"].tolist() == [True, False]
+    assert list(table) == ["log_loss", "auc", "calibration", "parameters", "seconds", "beats_lr"]
+    assert fk.plots.comparison(table).get_title() == "Better than LR: fm."
+    fk.compare(TABLE, np.random.default_rng(0).random(len(Y)) < 0.3, ["fm"])
+    assert "Nothing beats LR" in capsys.readouterr().out

@@ -83,6 +83,9 @@ class Entries:
         values = None if self.values is None else self.values[keep]
         return Entries(offsets(keep)[self.indptr], self.fields[keep], self.ids[keep], values)
 
+    def with_ids(self, ids: np.ndarray) -> Entries:
+        return Entries(self.indptr, self.fields, ids, self.values)
+
     def with_fields(self, new_fields: np.ndarray) -> Entries:
         """The same entries, with field f renamed to `new_fields[f]`."""
         return Entries(self.indptr, new_fields.astype(np.int16)[self.fields], self.ids, self.values)
@@ -150,6 +153,12 @@ class Examples:
 
     def take(self, rows: np.ndarray) -> Examples:
         return Examples(self.entries.take(rows), self.targets[rows], self.weights[rows])
+
+    def without(self, ids: Sequence[int]) -> Examples:
+        """The same rows, less the entries of these features."""
+        if not len(ids):
+            return self
+        return Examples(self.entries.where(~np.isin(self.entries.ids, ids, kind="table")), self.targets, self.weights)
 
     @staticmethod
     def stack(parts: Sequence[Examples]) -> Examples:

@@ -52,7 +52,8 @@ import json, keras, tensorflow as tf, fm_keras as fk
 strategy = tf.distribute.MultiWorkerMirroredStrategy()
 index, ads = strategy.cluster_resolver.task_id, fk.datasets.load_ads()[:1001]
 results = {}
-shards = {"same": (ads, 50), "uneven": (ads[:901] if index else ads[901:], 1000), "short": (ads[:901] if index else ads[901:], 100)}
+own = ads[:901] if index else ads[901:]
+shards = {"same": (ads, 50), "uneven": (own, 1000), "short": (own, 100)}
 for name, (rows, batch_size) in shards.items():
     with strategy.scope():
         model = fk.FwFM(fk.FeatureEncoder(ignore=["click"]).fit(ads), factors=4, seed=index)

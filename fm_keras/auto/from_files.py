@@ -28,7 +28,7 @@ def train_on_files(
     team = team or Team()
     model = start.extended(files) if isinstance(start, FactorizationModel) else None
     encoder = model.encoder if model else start
-    held_out = valid and encode_files(valid, encoder, target, class_weight)
+    held_out = encode_files(valid, encoder, target, class_weight) if valid else None
     data = encode_files(files, encoder, target, class_weight, folder and folder / f"worker-{team.index}")
     job = Job(encoder, target, data, held_out, options, folder, team)
     return resume(job, model) if model else train(job)

@@ -12,7 +12,7 @@ from fm_keras.auto.options import Options
 from fm_keras.features.base import Encoder
 from fm_keras.features.dataset import Dataset
 from fm_keras.features.targets import Target
-from fm_keras.models.builder import build
+from fm_keras.models.builder import INIT_STDDEV, build
 from fm_keras.models.graph import COPIES_IN_TRAINING
 from fm_keras.models.model import FactorizationModel
 from fm_keras.models.recipe import Recipe, find_recipe
@@ -38,6 +38,7 @@ class Result:
     def chosen(self) -> dict[str, Any]:
         """The settings that the model was trained with."""
         own = {"epochs": self.best_epoch, "learning_rate": self.learning_rate, "members": self.members}
+        own["init_stddev"] = self.model.settings.init_stddev
         return self.model.arguments | vars(self.model.settings.penalty) | own | {"linear_share": self.linear_share}
 
 
@@ -68,9 +69,13 @@ class Job:
         given = {"factors": factors} if factors and "factors" in self.recipe.defaults else {}
         return given | dict(self.options.model_options or {})
 
-    def build(self, arguments: dict[str, Any], l2: float | Penalty | None, rate: float | None) -> FactorizationModel:
-        names = ("use_bias", "use_linear", "init_stddev", "negative_rate", "seed", "threads")
-        shared = {name: getattr(self.options, name) for name in names}
+    def build(
+        self, arguments: dict[str, Any], l2: float | Penalty | None, rate: float | None, spread: float = INIT_STDDEV
+    ) -> FactorizationModel:
+        names = ("use_bias", "use_linear", "negative_rate", "seed", "threads")
+        shared: dict[str, Any] = {name: getattr(self.options, name) for name in names} | {
+            "init_stddev": self.options.init_stddev or spread
+        }
         model = build(self.recipe, self.encoder, task=self.target, l2=l2, learning_rate=rate, **shared, **arguments)
         model.team = self.team
         return model
@@ -102,7 +107,7 @@ class Job:
             averages = not model.recipe.is_compiled
         callbacks += [WeightAverage()] * averages + ([stopper] if stopper else [])
         epochs = epochs or (MOST_EPOCHS if stopper else EPOCHS_WITHOUT_HOLD_OUT)
-        settings = {"validation_data": valid, "shuffle": options.shuffle, "checkpoint": self.checkpoint}
+        settings: dict[str, Any] = {"validation_data": valid, "shuffle": options.shuffle, "checkpoint": self.checkpoint}
         history = model.fit(data, None, batch_size, epochs, 0, callbacks, **settings).history
 
         # Keras divides a weighted loss by the number of rows; these are weighted means.

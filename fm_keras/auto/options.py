@@ -32,7 +32,7 @@ class Options:
     shuffle: bool = True
     use_bias: bool = True
     use_linear: bool = True
-    init_stddev: float = 0.02
+    init_stddev: float | None = None
     negative_rate: float = 1.0
     model_options: Mapping[str, Any] | None = None
     seed: int = 0
@@ -47,8 +47,9 @@ class Options:
                 )
         if self.validation_fraction is not None:
             check_number("validation_fraction", self.validation_fraction, 1e-6, 0.9)
-        if self.learning_rate is not None:
-            check_number("learning_rate", self.learning_rate, 1e-12)
+        for name in ("learning_rate", "init_stddev"):
+            if getattr(self, name) is not None:
+                check_number(name, getattr(self, name), 1e-9)
         check_number("negative_rate", self.negative_rate, 1e-9, 1)
         check_number("seed", self.seed, 0, whole=True)
         check_number("t0", self.t0, 1e-9)

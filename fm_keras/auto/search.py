@@ -4,11 +4,12 @@ import math
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from fm_keras.auto.options import Options
-from fm_keras.entries import Entries, Examples
+from fm_keras.entries import Examples
 from fm_keras.features.dataset import InMemory
 from fm_keras.metrics import mean_loss
 from fm_keras.solver.learner import Learner, Setup
@@ -18,9 +19,16 @@ PATIENCE = 3
 LEAST_GAIN = 1e-4  # as a share of the loss
 STRIDES = (3.0, 3.0, 1.7)  # of the passes over the knobs
 SHARES = (0.0, 0.25, 0.5, 0.75, 1.0)
-LIMITS = {"rate": (0.004, 0.7), "prior": (0.03, 3000), "l2": (3e-5, 0.3), "linear_prior": (0.1, 3000)}
+LIMITS = {
+    "rate": (0.004, 0.7),
+    "init_stddev": (0.005, 0.2),
+    "prior": (0.03, 3000),
+    "l2": (3e-5, 0.3),
+    "linear_prior": (0.1, 3000),
+}
 
 Fold = tuple[Examples, Examples]
+PreparedFold = tuple[Examples, Examples, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -44,9 +52,8 @@ class Search:
 
     def __init__(self, folds: Sequence[Fold], options: Options, budget: float) -> None:
         self._options, self.budget = options, budget
-        used = np.unique(np.concatenate([np.unique(part.entries.ids) for fold in folds for part in fold]))
-        self._folds = [(_renumbered(train, used), _renumbered(held, used)) for train, held in folds]
-        self._counts = [InMemory(train, max(len(used), 1)).summary.counts for train, _ in self._folds]
+        self._folds = folds
+        self._prepared: dict[tuple[int, ...], list[PreparedFold]] = {}
         self._targets, self._weights = (
             np.concatenate([getattr(held, name) for _, held in folds]) for name in ("targets", "weights")
         )
@@ -75,7 +82,7 @@ class Search:
         )
 
     def run(self, setup: Setup) -> Trial:
-        key = (setup.vector_shape, *(round(math.log(_knob(setup, knob) + 1e-12), 3) for knob in LIMITS))
+        key = (setup.vector_shape, setup.muted, *(round(math.log(_knob(setup, knob) + 1e-12), 3) for knob in LIMITS))
         if key not in self._trials:
             self._trials[key] = self._train(setup)
         return self._trials[key]
@@ -83,22 +90,22 @@ class Search:
     def _train(self, setup: Setup) -> Trial:
         options, logistic = self._options, setup.objective.logistic
         criterion = options.criterion(logistic)
-        learners = [
-            Learner(setup, train, counts, [options.seed, number])
-            for number, ((train, _), counts) in enumerate(zip(self._folds, self._counts, strict=True))
-        ]
+        if setup.muted not in self._prepared:
+            self._prepared[setup.muted] = [_prepare(fold, setup.muted) for fold in self._folds]
+        trains, helds, counts = zip(*self._prepared[setup.muted], strict=True)
+        learners = [Learner(setup, trains[i], counts[i], [options.seed, i]) for i in range(len(trains))]
 
-        def advance(learner: Learner, fold: Fold) -> np.ndarray:
+        def advance(learner: Learner, held: Examples) -> np.ndarray:
             learner.epoch()
-            return learner.scores(fold[1])
+            return learner.scores(held)
 
-        entries = sum(len(train.entries.ids) + len(held.entries.ids) // 2 for train, held in self._folds)
+        entries = sum(len(part.entries.ids) for part in trains) + sum(len(part.entries.ids) for part in helds) // 2
         best_epoch, best_value, best_scores, losses = 1, math.inf, np.zeros(len(self._targets)), []
         with ThreadPoolExecutor(options.threads) as pool:
             run_all = pool.map if options.threads > 1 else map
             for epoch in range(1, (options.epochs or MOST_EPOCHS) + 1):
-                scores = np.concatenate(list(run_all(advance, learners, self._folds)))
-                self.budget -= setup.epoch_cost(entries, sum(map(len, self._counts)))
+                scores = np.concatenate(list(run_all(advance, learners, helds)))
+                self.budget -= setup.epoch_cost(entries, sum(map(len, counts)))
                 if not np.isfinite(scores).all():
                     break
                 losses.append(mean_loss(logistic, self._targets, scores, self._weights))
@@ -111,18 +118,21 @@ class Search:
 
 
 def _knob(setup: Setup, knob: str) -> float:
-    return setup.rate if knob == "rate" else getattr(setup.objective.penalty, knob)
+    return getattr(setup if hasattr(setup, knob) else setup.objective.penalty, knob)
 
 
 def _turned(setup: Setup, knob: str, factor: float) -> Setup | None:
     value, (low, high) = _knob(setup, knob) * factor, LIMITS[knob]
     if not low <= value <= high:
         return None
-    return replace(setup, rate=value) if knob == "rate" else setup.with_penalty(**{knob: value})
+    change: dict[str, Any] = {knob: value}
+    return replace(setup, **change) if hasattr(setup, knob) else setup.with_penalty(**change)
 
 
-def _renumbered(examples: Examples, used: np.ndarray) -> Examples:
+def _prepare(fold: Fold, muted: Sequence[int]) -> PreparedFold:
     """With ids that count only the features in use, so that a sample of a huge log needs a small table."""
-    entries, numbers = examples.entries, np.zeros(int(used.max(initial=0)) + 1, np.int32)
-    numbers[used] = np.arange(len(used))
-    return replace(examples, entries=Entries(entries.indptr, entries.fields, numbers[entries.ids], entries.values))
+    parts = [part.without(muted) for part in fold]
+    is_used = np.bincount(np.concatenate([[0], *(part.entries.ids for part in parts)])) > 0
+    numbers = np.cumsum(is_used, dtype=np.int32) - 1
+    train, held = (replace(part, entries=part.entries.with_ids(numbers[part.entries.ids])) for part in parts)
+    return train, held, InMemory(train, int(is_used.sum())).summary.counts

@@ -12,7 +12,7 @@ from fm_keras.entries import Examples
 from fm_keras.errors import DivergenceError
 from fm_keras.features.dataset import Dataset, InMemory
 from fm_keras.metrics import mean_loss
-from fm_keras.models.builder import as_penalty, default_penalty, default_rate
+from fm_keras.models.builder import INIT_STDDEV, as_penalty, default_penalty, default_rate
 from fm_keras.models.ffm import group_numbers
 from fm_keras.models.graph import check_memory
 from fm_keras.models.model import FactorizationModel
@@ -40,7 +40,7 @@ class Plan:
 
 @dataclass
 class Shallow:
-    """Small data: search, then average a few members trained on all rows. Large data: search on a sample, then `fit`."""
+    """Small data: search, then average a few members trained on all rows. Large: search on a sample, then `fit`."""
 
     job: Job
 
@@ -73,9 +73,8 @@ class Shallow:
         )
         bias = (mean_score(job.target.logistic, summary) / self._unit - offset) * options.use_bias
         rate = options.learning_rate or 2 * default_rate(job.recipe, job.encoder)
-        setup = Setup(
-            (0,), objective, rate, bias, options.init_stddev, options.rate_factor, options.shuffle, averages=True
-        )
+        spread = options.init_stddev or INIT_STDDEV
+        setup = Setup((0,), objective, rate, bias, spread, options.rate_factor, options.shuffle, averages=True)
         if job.recipe.name not in ("fm", "ffm"):
             return setup
         fields = () if self._groups is None else (int(self._groups.max()) + 1,)
@@ -116,17 +115,20 @@ class Shallow:
         if setup.vector_shape == (0,):
             return Plan(linear)
         search.budget += budget * 4 / 5
-        full = search.descend(
-            replace(at_first_rate, vector_shape=setup.vector_shape), [*rate, "prior", "l2", "linear_prior"]
-        )
+        start = replace(at_first_rate, vector_shape=setup.vector_shape)
+        if setup.averages:  # an id's order may be mere noise
+            muted = replace(start, muted=tuple(job.encoder.optional_ids(job.data.summary.counts)))
+            start = min(start, muted, key=lambda candidate: search.run(candidate).value)
+        knobs = [*rate, "prior", "l2", *["init_stddev"] * (options.init_stddev is None), "linear_prior"]
+        full = search.descend(start, knobs)
         return Plan(full, linear, search.best_share(full, linear))
 
     def _train_large(self, setup: Setup) -> Result:
         job, penalty = self.job, setup.objective.penalty
         if job.options.l2 is None:  # a prior suits any number of rows, but the best L2 for each row falls as they grow
             penalty = replace(penalty, l2=penalty.l2 * min(QUICK_EPOCH / self._cost(setup), 1) ** 0.5)
-        numbers, rate = job.team.share([vars(penalty), setup.rate])[0]
-        model = job.build(job.arguments(setup.vector_shape[-1]), Penalty(**numbers), rate)
+        numbers, rate, spread = job.team.share([vars(penalty), setup.rate, setup.init_stddev])[0]
+        model = job.build(job.arguments(setup.vector_shape[-1]), Penalty(**numbers), rate, spread)
         job.announce(model)
         return job.fit(model, job.options.epochs)
 
@@ -138,12 +140,15 @@ class Shallow:
             count = int(
                 np.clip(MOST_MEMBER_WEIGHTS // (job.encoder.n_features * np.prod(setup.vector_shape)), 1, MEMBERS)
             )
-        model = job.build(job.arguments(k * count), setup.objective.penalty, setup.rate * RESUME_RATE)
+        model = job.build(
+            job.arguments(k * count), setup.objective.penalty, setup.rate * RESUME_RATE, setup.init_stddev
+        )
         job.announce(model)
 
         examples, valid = self._prepared(job.data, None), job.valid and self._prepared(job.valid, None)
         trial = plan.main if plan.share or plan.linear is None else plan.linear
-        members = [Learner(trial.setup, examples, job.data.summary.counts, [options.seed, i]) for i in range(count)]
+        heard = InMemory(examples.without(trial.setup.muted), job.encoder.n_features)
+        members = [Learner(trial.setup, heard.examples, heard.summary.counts, [options.seed, i]) for i in range(count)]
         mixture = dict.fromkeys(members, (plan.share or 1) / count)
         if plan.linear and 0 < plan.share < 1:
             linear = Learner(plan.linear.setup, examples, job.data.summary.counts, [options.seed, 0])

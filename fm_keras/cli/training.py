@@ -69,16 +69,13 @@ def train(
     check_model_path(out)
     if team.is_chief:
         check_writable(out)
-    settings = {
-        "factors": factors,
-        "epochs": epochs,
-        "l2": l2,
-        "learning_rate": learning_rate,
-        "batch_size": batch_size,
-    }
     options = Options(
         find_recipe(model or "fm").name,
-        **settings,
+        factors=factors,
+        epochs=epochs,
+        l2=l2,
+        learning_rate=learning_rate,
+        batch_size=batch_size,
         monitor=monitor,
         negative_rate=1.0 if negative_rate is None else negative_rate,
         model_options=own_options,
@@ -87,6 +84,7 @@ def train(
         verbose=team.is_chief,
     )
     target = Target(task or "binary", label=label, weight=weight, impressions=impressions)
+    start: Any
     if resume:
         start = c.load_model(resume)
         _check_unchanged(start, model and options.model, task, factors, negative_rate)
@@ -153,7 +151,7 @@ def compare(
     encoder = c.table_encoder(dense, sparse, multi, ignore, min_count, hash_buckets)
     chosen = list(RECIPES) if models == "all" else c.split(models)
     print(f"Training {', '.join(dict.fromkeys(['lr', *chosen]))}...", file=sys.stderr)
-    options = {"factors": factors, "epochs": epochs, "threads": threads, "seed": seed}
+    options: dict[str, Any] = {"factors": factors, "epochs": epochs, "threads": threads, "seed": seed}
     table = comparison.compare(data, label, chosen, task, encoder=encoder, verbose=False, **options)
     if as_json:
         c.print_result({"models": json.loads(table.reset_index().to_json(orient="records")), **table.attrs}, as_json)
@@ -178,7 +176,7 @@ def _check_unchanged(
 ) -> None:
     """Refuse options that contradict the model to be resumed."""
     c.check_single(model)
-    fixed = {"model": (name, model.recipe.name), "task": (task, model.settings.target.task)}
+    fixed: dict[str, Any] = {"model": (name, model.recipe.name), "task": (task, model.settings.target.task)}
     fixed["factors"] = (factors, model.arguments.get("factors"))
     for option, (given, saved) in fixed.items():
         if given not in (None, saved):

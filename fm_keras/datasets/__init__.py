@@ -16,7 +16,7 @@ ML_100K_GENRES = (
 
 
 def load_ads() -> pd.DataFrame:
-    """A synthetic log of 12,000 ad impressions, with the label `click`. `data/README.md` says what was planted in it."""
+    """A synthetic log of 12,000 ad impressions, with the label `click`. `data/README.md` describes it."""
     return _bundled("ads.csv")
 
 

@@ -93,14 +93,14 @@ class FMEstimator(BaseEstimator):
         shuffle: bool = True,
         use_bias: bool = True,
         use_linear: bool = True,
-        init_stddev: float = 0.02,
+        init_stddev: float | None = None,
         class_weight: Any = None,
         negative_rate: float = 1.0,
         threads: int = 1,
         random_state: Any = None,
         verbose: bool = False,
     ) -> None:
-        vars(self).update({name: value for name, value in locals().items() if name != "self"})
+        self.__dict__.update({name: value for name, value in locals().items() if name != "self"})
 
     def _train(
         self, X: Any, problems: Problems, target: Target, valid: tuple[Any, Problems] | None, resumes: bool
@@ -119,13 +119,13 @@ class FMEstimator(BaseEstimator):
         else:
             encoder = (self._table_encoder() if isinstance(rows, pd.DataFrame) else SparseEncoder()).fit_chunks([chunk])
         entries, options = encoder.entries(chunk), self._options()
-        valid_entries = valid and encoder.entries(self._chunk(valid[0], encoder))
+        valid_entries = encoder.entries(self._chunk(valid[0], encoder)) if valid else entries
         self._describe(encoder, options)
 
         results = []
         for number, (targets, weights) in enumerate(problems):
             data = InMemory(Examples(entries, targets[kept], weights[kept]), encoder.n_features)
-            held_out = valid and InMemory(Examples(valid_entries, *valid[1][number]), encoder.n_features)
+            held_out = InMemory(Examples(valid_entries, *valid[1][number]), encoder.n_features) if valid else None
             job = Job(encoder, target, data, held_out, options)
             results.append(resume(job, models[number]) if resumes else train(job))
         return self._keep(results)
@@ -180,7 +180,7 @@ class FMEstimator(BaseEstimator):
             if not rows.shape[1]:
                 raise InputError(f"Found 0 feature(s) (shape={rows.shape}) while a minimum of 1 is required.")
             self.n_features_in_ = rows.shape[1]
-            vars(self).pop("feature_names_in_", None)
+            self.__dict__.pop("feature_names_in_", None)
             if has_names:
                 self.feature_names_in_ = np.array([str(name) for name in rows.columns], dtype=object)
         elif not has_names and hasattr(self, "n_features_in_"):

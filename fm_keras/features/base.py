@@ -57,6 +57,10 @@ class Encoder(ABC):
         """Features that training may never see. Their vectors start at zero, so they add no noise."""
         return []
 
+    def optional_ids(self, counts: np.ndarray) -> list[int]:
+        """Features that others may make redundant, given how often each occurs. Held-out rows can tell."""
+        return []
+
     def to_json(self) -> str:
         return json.dumps({"kind": self.kind, **self._state()}, default=lambda scalar: scalar.item())
 

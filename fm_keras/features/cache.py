@@ -25,8 +25,8 @@ from fm_keras.io.files import Files
 MEMORY_BYTES = 400 << 20  # encoded rows beyond this go to disk
 BLOCK_BYTES = 96 << 20
 RUN_ROWS = 1024
-BY_ROW = {"lengths": np.int32, "targets": np.float32, "weights": np.float32}
-BY_ENTRY = {"fields": np.int16, "ids": np.int32, "values": np.float32}
+BY_ROW: dict[str, type] = {"lengths": np.int32, "targets": np.float32, "weights": np.float32}
+BY_ENTRY: dict[str, type] = {"fields": np.int16, "ids": np.int32, "values": np.float32}
 
 
 def encode_files(
@@ -161,5 +161,5 @@ def _write_rows(parts: Iterable[Examples], folder: Path) -> None:
             append("values", entries.all_values())
         first_rows = np.arange(0, len(part), RUN_ROWS)
         bounds.append(end + np.column_stack([first_rows, entries.indptr[first_rows]]))
-        end = end + [len(part), len(entries.ids)]
+        end += (len(part), len(entries.ids))
     np.save(folder / "bounds.npy", np.vstack([*bounds, end]))

@@ -179,12 +179,12 @@ class Integer(Category):
         return self.buckets.size if self.buckets else 0
 
     @property
-    def _first_own(self) -> int:
+    def first_own(self) -> int:
         return self.n_buckets + 1 if self.buckets else 0
 
     @property
     def size(self) -> int:
-        return self._first_own + self.vocabulary.size
+        return self.first_own + self.vocabulary.size
 
     @property
     def n_codes(self) -> int:
@@ -205,13 +205,13 @@ class Integer(Category):
         own, bucket = codes // self.n_buckets, codes % self.n_buckets
         is_present = (bucket + self.n_buckets - 1) // self.n_buckets
         rank = is_present * (4 * bucket - 2 * self.n_buckets) / self.n_buckets  # from -2 to 2
-        return [(bucket, None), (self.n_buckets, rank), (self._first_own + own, None)]
+        return [(bucket, None), (self.n_buckets, rank), (self.first_own + own, None)]
 
     def labels(self) -> list[str]:
         return ([*self.buckets.labels(), "<rank>"] if self.buckets else []) + self.vocabulary.labels()
 
     def reserved(self) -> list[int]:
-        return [MISSING, self._first_own + MISSING, self._first_own + RARE]
+        return [MISSING, self.first_own + MISSING, self.first_own + RARE]
 
 
 @dataclass(frozen=True)

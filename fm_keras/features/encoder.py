@@ -19,8 +19,8 @@ from fm_keras.entries import Entries, offsets
 from fm_keras.errors import InputError, check_number
 from fm_keras.features.base import Encoder
 from fm_keras.features.codes import Stamp, assemble, holds_codes, read_codes
-from fm_keras.features.coding import Buckets, Vocabulary
-from fm_keras.features.columns import ROLES, Category, Column
+from fm_keras.features.coding import RARE, Buckets, Vocabulary
+from fm_keras.features.columns import ROLES, Category, Column, Integer
 from fm_keras.features.survey import Limits, Survey
 from fm_keras.io.files import as_frame, chunks_of
 from fm_keras.io.sparse_rows import SparseRows
@@ -143,6 +143,15 @@ class FeatureEncoder(Encoder, TransformerMixin, BaseEstimator):
         return [
             first + i for first, column in zip(self.offsets_, self.columns_, strict=False) for i in column.reserved()
         ]
+
+    def optional_ids(self, counts: np.ndarray) -> list[int]:
+        """Buckets and ranks of integer columns in which nearly every row's value has a feature of its own."""
+        ids: list[int] = []
+        for first, column in zip(self.offsets_.tolist(), self.columns_, strict=False):
+            if isinstance(column, Integer):
+                own = counts[first + column.first_own : first + column.size]
+                ids += range(first, first + column.first_own) if own[RARE] < 0.02 * own.sum() else ()
+        return ids
 
     def extended(self, chunks: Iterable[Any]) -> tuple[Self, np.ndarray]:
         surveys = self._survey(chunks, {column.name: column.role for column in self.columns_})

@@ -43,7 +43,8 @@ class SparseEncoder(Encoder):
         return self.fit_chunks(chunks_of(X, keep=True))
 
     def fit_chunks(self, chunks: Iterable[Any]) -> Self:
-        keys, scales = [], []
+        keys: list[np.ndarray] = []
+        scales: list[np.ndarray] = []
         for chunk in chunks:
             rows = sparse_rows(chunk)
             if not keys:

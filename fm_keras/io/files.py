@@ -122,12 +122,12 @@ class Files:
 
 
 def read_table(pattern: PathLike | Sequence[PathLike], **options: Any) -> pd.DataFrame:
-    """CSV, TSV or Parquet files as one frame, read as the command line reads them. Text files give text cells."""
+    """CSV, TSV or Parquet files as one frame, read as the command line reads them."""
     return Files(pattern, **options).to_frame()
 
 
 def read_sparse(pattern: PathLike | Sequence[PathLike], **options: Any) -> tuple[SparseRows, np.ndarray]:
-    """libsvm, libFM or libffm files as rows that any model or `SparseEncoder` takes, and their labels (NaN if absent)."""
+    """libsvm, libFM or libffm files as rows for a model or a `SparseEncoder`, and their labels (NaN if absent)."""
     files = Files(pattern, **options)
     if not files.is_sparse:
         raise InputError(f"{files.name} does not end in .svm, .libsvm, .libfm or .ffm. Name its format.")

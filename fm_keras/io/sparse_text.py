@@ -26,7 +26,7 @@ def read_sparse_text(path: Path, has_fields: bool, threads: int = 1) -> Iterator
         pending: deque[Future[SparseRows]] = deque()
         first_line = 1
         for text in _blocks(path):
-            newlines = np.count_nonzero(text == NEWLINE)
+            newlines = int(np.count_nonzero(text == NEWLINE))
             pending.append(pool.submit(_parse_block, text, newlines, has_fields, path, first_line))
             first_line += newlines
             if len(pending) >= threads and len(rows := pending.popleft().result()):

@@ -23,6 +23,7 @@ from fm_keras.solver.objective import Penalty
 from fm_keras.training.network import Settings
 
 Builder = Callable[..., FactorizationModel]
+INIT_STDDEV = 0.02
 DEEP_PENALTY = Penalty(l2=2e-3, prior=30, linear_prior=5)  # batch normalisation undoes a weak one
 
 
@@ -74,7 +75,7 @@ def build(
     learning_rate: Any = None,
     use_bias: bool = True,
     use_linear: bool = True,
-    init_stddev: float = 0.02,
+    init_stddev: float = INIT_STDDEV,
     negative_rate: float = 1.0,
     seed: int | None = None,
     threads: int = 1,

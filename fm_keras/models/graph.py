@@ -106,9 +106,10 @@ def check_memory(*shape: int, beside: int = 0) -> None:
     needed, memory = 4 * (math.prod(shape) + beside) * COPIES_IN_TRAINING, machine_memory()
     if needed > memory:
         raise InputError(
-            f"A table of {' x '.join(f'{size:,}' for size in shape)} weights takes {4 * math.prod(shape) / 1e9:.1f} GB, "
-            f"and training about {needed / 1e9:.1f} GB, but this machine has {memory / 1e9:.1f} GB of memory. Shrink it "
-            "with fewer factors, a higher min_count, hash_buckets, or FFM's field_groups."
+            f"A table of {' x '.join(f'{size:,}' for size in shape)} weights takes "
+            f"{4 * math.prod(shape) / 1e9:.1f} GB, and training about {needed / 1e9:.1f} GB, but this machine has "
+            f"{memory / 1e9:.1f} GB of memory. Shrink it with fewer factors, a higher min_count, hash_buckets, "
+            "or FFM's field_groups."
         )
 
 

@@ -1,6 +1,7 @@
 """Models trained by libffm, xLearn or libFM, as Keras models."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -32,7 +33,7 @@ def import_model(path: PathLike, task: str | None = None, normalize: bool = True
         scaling = "xlearn-fm"
         linear, vectors = np.concatenate([linear, 0 * linear]), np.concatenate([0 * vectors, vectors])
     encoder = MatrixEncoder(len(peer.linear), int(vectors.shape[1]) if name == "ffm" else None, scaling)
-    factors = {} if name == "lr" else {"factors": int(vectors.shape[-1])}
+    factors: dict[str, Any] = {} if name == "lr" else {"factors": int(vectors.shape[-1])}
     model = build(find_recipe(name), encoder, task=peer.task or str(task), l2=2e-5, seed=0, **factors)
     model.network.linear.kernel.assign(linear[:, None])
     model.network.linear.bias.assign([peer.bias])

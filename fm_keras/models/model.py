@@ -238,7 +238,7 @@ class FactorizationModel(keras.Model):
         return self.predict(x)
 
     def extended(self, rows: Any) -> FactorizationModel:
-        """A model that also has vectors for the new values in raw `rows`, with this one's weights and optimizer state."""
+        """A copy, optimizer state included, that also has vectors for the new values in raw `rows`."""
         encoder, new_ids = self.encoder.extended(chunks_of(rows, keep=True))
         grown = self.assemble(self.recipe, encoder, self.arguments, self.settings)
         grown.threads, grown.team = self.threads, self.team
@@ -255,7 +255,7 @@ class FactorizationModel(keras.Model):
 
     @outside_scope
     def save(self, filepath: PathLike, overwrite: bool = True) -> None:
-        """Write one `.keras` file with the encoder, weights and optimizer state. Of several workers, the chief writes."""
+        """Write one `.keras` file with the encoder, weights and optimizer state. In a team, the chief writes."""
         if self.team.is_chief:
             save(self, filepath, overwrite)
 

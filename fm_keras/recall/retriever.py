@@ -87,7 +87,7 @@ class Retriever:
         return self._sides.queries(self._query_entries(_table(users)))
 
     def similar(self, items: Any, k: int = 10) -> pd.DataFrame:
-        """For each of these ids, the other items whose vectors point most nearly the same way. `score` is the cosine."""
+        """For each of these ids, the other items whose vectors point most nearly its way. `score` is the cosine."""
         check_number("k", k, 1, whole=True)
         wanted = id_tokens(Cells.of(self.item_id, pd.Series(items, dtype=object)))
         positions = self._tokens.get_indexer(wanted)

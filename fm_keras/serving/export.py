@@ -87,7 +87,7 @@ def next_version(folder: PathLike) -> Path:
 
 
 def input_names(columns: Iterable[str]) -> dict[str, str]:
-    """The request's name for each column. A tensor cannot be named `User ID` or `价格`: those become `User_ID` and `column_3`."""
+    """Each column's name in a request. Tensors need ASCII words: `User ID` is `User_ID`, and `价格` is `column_3`."""
     names: dict[str, str] = {}
     for position, column in enumerate(columns):
         name = re.sub(r"[^A-Za-z0-9_]+", "_", column).strip("_")

@@ -22,6 +22,7 @@ class Setup:
     rate_factor: Callable[[int], float]  # of the epoch
     shuffle: bool
     averages: bool
+    muted: tuple[int, ...] = ()  # features that the caller takes out of the rows
 
     def with_penalty(self, **changes: float) -> "Setup":
         return replace(self, objective=replace(self.objective, penalty=replace(self.objective.penalty, **changes)))

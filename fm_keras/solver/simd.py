@@ -6,7 +6,7 @@ Nothing here checks bounds: `Solver` does, before it calls a kernel.
 """
 
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from llvmlite import ir
@@ -43,7 +43,7 @@ def _widen(context: Any, builder: Any, value: Any, value_type: Any, width: int) 
         return value
     empty = ir.Constant(ir.VectorType(FLOAT, width), None)
     first = builder.insert_element(empty, context.cast(builder, value, value_type, types.float32), INT(0))
-    return _shuffle(builder, first, empty, [0] * width)
+    return _shuffle(builder, (first, empty), [0] * width)
 
 
 @intrinsic(prefer_literal=True)
@@ -96,9 +96,9 @@ def sqrt(_: Any, vector: Any) -> Any:
     return vector(vector), emit
 
 
-def _shuffle(builder: Any, left: Any, right: Any, lanes: Iterable[int]) -> Any:
+def _shuffle(builder: Any, pair: Sequence[Any], lanes: Iterable[int]) -> Any:
     picks = list(lanes)
-    return builder.shuffle_vector(left, right, ir.Constant(ir.VectorType(INT, len(picks)), picks))
+    return builder.shuffle_vector(*pair, ir.Constant(ir.VectorType(INT, len(picks)), picks))
 
 
 @intrinsic
@@ -107,7 +107,7 @@ def unzip(_: Any, vector: Any) -> Any:
     result = types.UniTuple(Vector(vector.width // 4), 4)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        columns = [_shuffle(builder, args[0], args[0], range(first, vector.width, 4)) for first in range(4)]
+        columns = [_shuffle(builder, (args[0], args[0]), range(first, vector.width, 4)) for first in range(4)]
         return context.make_tuple(builder, result, columns)
 
     return result(vector), emit
@@ -118,8 +118,8 @@ def zip4(_: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
     """The inverse of `unzip`."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        halves = [_shuffle(builder, *args[at : at + 2], range(2 * a.width)) for at in (0, 2)]
-        return _shuffle(builder, *halves, (column * a.width + lane for lane in range(a.width) for column in range(4)))
+        halves = [_shuffle(builder, args[at : at + 2], range(2 * a.width)) for at in (0, 2)]
+        return _shuffle(builder, halves, (column * a.width + lane for lane in range(a.width) for column in range(4)))
 
     return Vector(4 * a.width)(a, b, c, d), emit
 
@@ -131,7 +131,7 @@ def transpose(_: Any, top: Any, bottom: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         lanes = [*range(half), *range(top.width, top.width + half)]
-        columns = [_shuffle(builder, *args, (first + lane for lane in lanes)) for first in (0, half)]
+        columns = [_shuffle(builder, args, (first + lane for lane in lanes)) for first in (0, half)]
         return context.make_tuple(builder, result, columns)
 
     return result(top, bottom), emit

@@ -86,7 +86,7 @@ def compiled_scores(network: Network, entries: Entries, threads: int) -> np.ndar
     if len(entries.ids) >= network.encoder.n_features:
         return CompiledScorer(network, threads).scores(entries)
     ids, positions = np.unique(entries.ids, return_inverse=True)
-    return CompiledScorer(network, 1, ids).scores(Entries(entries.indptr, entries.fields, positions, entries.values))
+    return CompiledScorer(network, 1, ids).scores(entries.with_ids(positions))
 
 
 class CompiledEngine(CompiledScorer):

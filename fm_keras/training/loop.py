@@ -12,6 +12,7 @@ from typing import Any
 
 import keras
 import numpy as np
+from keras.callbacks import Callback
 
 from fm_keras.entries import Entries, Examples
 from fm_keras.errors import DivergenceError, InputError
@@ -24,7 +25,6 @@ from fm_keras.training.network import Network
 from fm_keras.training.team import Team
 
 Batch = tuple[Examples, np.ndarray]
-Callback = keras.callbacks.Callback
 WRITERS = (keras.callbacks.ModelCheckpoint, keras.callbacks.CSVLogger, keras.callbacks.TensorBoard)
 
 
@@ -215,7 +215,7 @@ class Run:
         position = Position(**team.share(vars(position))[0])
         team.copy_from_chief(model.weights + model.optimizer.variables)
         for callback, state in zip(callbacks, position.callbacks, strict=False):
-            vars(callback).update(state)
+            callback.__dict__.update(state)
         model.history.history = position.history
         model.history.epoch = list(range(self._schedule.initial_epoch, position.epoch))
         model.epoch_seconds = [math.nan] * len(model.history.epoch)

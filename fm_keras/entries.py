@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -128,6 +128,16 @@ class Entries:
     @staticmethod
     def join(parts: Sequence[Entries]) -> Entries:
         """Side by side: row `r` holds the entries of row `r` of every part."""
+        if all(part.width for part in parts):  # the usual case, and several times faster
+
+            def beside(arrays: Iterable[np.ndarray]) -> np.ndarray:
+                return np.hstack([array.reshape(len(parts[0]), -1) for array in arrays]).ravel()
+
+            values = (
+                beside(part.all_values() for part in parts) if any(part.values is not None for part in parts) else None
+            )
+            indptr = np.sum([part.indptr for part in parts], axis=0)
+            return Entries(indptr, beside(part.fields for part in parts), beside(part.ids for part in parts), values)
         rows = np.arange(len(parts[0]) * len(parts)).reshape(len(parts), -1).T.ravel()
         woven = Entries.stack(parts).take(rows)
         return Entries(woven.indptr[:: len(parts)], woven.fields, woven.ids, woven.values)

@@ -15,6 +15,7 @@ from fm_keras.metrics import mean_loss
 from fm_keras.solver.learner import Learner, Setup
 
 MOST_EPOCHS = 60
+FEWEST_TRIALS = 20  # a trial is cut short so that the budget pays for this many
 PATIENCE = 3
 LEAST_GAIN = 1e-4  # as a share of the loss
 STRIDES = (3.0, 3.0, 1.7)  # of the passes over the knobs
@@ -52,6 +53,7 @@ class Search:
 
     def __init__(self, folds: Sequence[Fold], options: Options, budget: float) -> None:
         self._options, self.budget = options, budget
+        self._most_for_a_trial = budget / FEWEST_TRIALS
         self._folds = folds
         self._prepared: dict[tuple[int, ...], list[PreparedFold]] = {}
         self._targets, self._weights = (
@@ -84,10 +86,15 @@ class Search:
     def run(self, setup: Setup) -> Trial:
         key = (setup.vector_shape, setup.muted, *(round(math.log(_knob(setup, knob) + 1e-12), 3) for knob in LIMITS))
         if key not in self._trials:
-            self._trials[key] = self._train(setup)
+            self._trials[key] = self._train(setup, self._most_for_a_trial)
         return self._trials[key]
 
-    def _train(self, setup: Setup) -> Trial:
+    def finished(self, trial: Trial) -> Trial:
+        """The trial with more time, if it was cut short while it still improved."""
+        is_cut = len(trial.losses) - trial.epochs < PATIENCE and len(trial.losses) < MOST_EPOCHS
+        return self._train(trial.setup, 2.5 * self._most_for_a_trial) if is_cut and not self._options.epochs else trial
+
+    def _train(self, setup: Setup, allowance: float) -> Trial:
         options, logistic = self._options, setup.objective.logistic
         criterion = options.criterion(logistic)
         if setup.muted not in self._prepared:
@@ -100,12 +107,13 @@ class Search:
             return learner.scores(held)
 
         entries = sum(len(part.entries.ids) for part in trains) + sum(len(part.entries.ids) for part in helds) // 2
+        cost = setup.epoch_cost(entries, sum(map(len, counts)))
         best_epoch, best_value, best_scores, losses = 1, math.inf, np.zeros(len(self._targets)), []
         with ThreadPoolExecutor(options.threads) as pool:
             run_all = pool.map if options.threads > 1 else map
-            for epoch in range(1, (options.epochs or MOST_EPOCHS) + 1):
+            for epoch in range(1, (options.epochs or int(np.clip(allowance / cost, 8, MOST_EPOCHS))) + 1):
                 scores = np.concatenate(list(run_all(advance, learners, helds)))
-                self.budget -= setup.epoch_cost(entries, sum(map(len, counts)))
+                self.budget -= cost
                 if not np.isfinite(scores).all():
                     break
                 losses.append(mean_loss(logistic, self._targets, scores, self._weights))

@@ -99,7 +99,7 @@ class Shallow:
             share = job.options.held_out_share(len(sample))
             count = int(np.clip(8000 / (share * len(sample)), 1, 3))  # few held-out rows are a noisy judge
             folds = make_folds(sample, share, count, job.rng())
-        return Search(folds, job.options, min(SEARCH_BUDGET, rows * BUDGET_PER_ROW))
+        return Search(folds, job.options, min(SEARCH_BUDGET, 0.15 + rows * BUDGET_PER_ROW))
 
     def _search(self, setup: Setup) -> Plan:
         job, options = self.job, self.job.options
@@ -108,10 +108,10 @@ class Shallow:
         options.say("Choosing the settings on held-out rows...")
         search, rate = self._new_search(setup), ["rate"] * (options.learning_rate is None)
         if options.l2 is not None:
-            return Plan(search.descend(setup, rate))
+            return Plan(search.finished(search.descend(setup, rate)))
         budget, search.budget = search.budget, search.budget / 5
         at_first_rate = search.descend(replace(setup, vector_shape=(0,)), ["linear_prior"]).setup
-        linear = search.descend(at_first_rate, [*rate, "linear_prior"])
+        linear = search.finished(search.descend(at_first_rate, [*rate, "linear_prior"]))
         if setup.vector_shape == (0,):
             return Plan(linear)
         search.budget += budget * 4 / 5
@@ -120,7 +120,7 @@ class Shallow:
             muted = replace(start, muted=tuple(job.encoder.optional_ids(job.data.summary.counts)))
             start = min(start, muted, key=lambda candidate: search.run(candidate).value)
         knobs = [*rate, "prior", "l2", *["init_stddev"] * (options.init_stddev is None), "linear_prior"]
-        full = search.descend(start, knobs)
+        full = search.finished(search.descend(start, knobs))
         return Plan(full, linear, search.best_share(full, linear))
 
     def _train_large(self, setup: Setup) -> Result:

@@ -74,7 +74,7 @@ def fit_positives(
     user_id: str,
     item_id: str,
     model: str = "fm",
-    negatives: int = 8,
+    negatives: int = 16,
     epochs: int = 20,
     verbose: Any = 0,
     **options: Any,
@@ -97,9 +97,9 @@ def fit_positives(
     every_row = np.append(np.arange(len(positives)), np.arange(len(items)) % len(positives))
     table = _side_by_side(positives, items, every_row, np.append(sampler.items, np.arange(len(items))))
     encoder = FeatureEncoder(sparse=[user_id, item_id], min_count=1, verbose=bool(verbose)).fit(table)
-    usual: dict[str, Any] = {"factors": 64 if recipe.name == "fm" else 16} if "factors" in recipe.defaults else {}
+    usual: dict[str, Any] = {"factors": 128 if recipe.name == "fm" else 16} if "factors" in recipe.defaults else {}
     if recipe.is_compiled:
-        usual |= {"l2": Penalty(l2=0.01, prior=0.3, linear_prior=1), "learning_rate": 0.4 / encoder.n_fields}
+        usual |= {"l2": Penalty(l2=0.005, prior=0.5, linear_l2=0.03, linear_prior=1), "learning_rate": 0.2 / encoder.n_fields}
     trained = build(recipe, encoder, **usual | options)
     data = _Resampled(sampler, encoder, Table.from_frame(positives), Table.from_frame(items), negatives)
     trained.fit(data, epochs=epochs, batch_size=1024, verbose=verbose, callbacks=[WeightAverage()])

@@ -2,6 +2,7 @@
 
 import json
 import keyword
+import logging
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -63,10 +64,14 @@ def export(model: keras.Model, path: PathLike, query: Query | None = None) -> No
         _add_signature(archive, "query", part, names, lambda raw: {"query": query.vector(part.entries(raw))})
 
     with atomic(target) as draft:
+        logger, level = tf.get_logger(), tf.get_logger().level
+        logger.setLevel(max(level, logging.WARNING))  # or it announces the hidden folder
         try:
             archive.write_out(str(draft), verbose=False)
         except tf.errors.ResourceExhaustedError as error:
             raise OSError(f"The disk is full: no room to write {target}. Existing files are unchanged") from error
+        finally:
+            logger.setLevel(level)
         _name_methods(draft)
         inputs, rows = graph.probe()
         tensors = {names[column]: tf.constant(values, graph.inputs[column].dtype) for column, values in inputs.items()}

@@ -1,0 +1,70 @@
+"""A wheel and a git install run the main job from elsewhere, without the extras."""
+
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+from importlib.metadata import distribution
+from pathlib import Path
+
+import pytest
+from conftest import ROOT
+from packaging.requirements import Requirement
+
+JOB = """
+import fm_keras as fk
+assert "site-packages" in fk.__file__
+ads = fk.datasets.load_ads()[:1000]
+ads.to_csv("ads.csv", index=False)
+model = fk.FMClassifier("lr", epochs=1, l2=0.01).fit("ads.csv", "click").model_
+model.save("model.keras")
+model.export("serving/1")
+for needs_extra in (lambda: fk.Retriever(model, ads[["ad"]][:1], "ad"), lambda: fk.plots.prediction(model, ads)):
+    try:
+        needs_extra()
+    except ImportError as error:
+        print(error)
+"""
+
+
+def run(*command, cwd=None):
+    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def link_dependencies(name, target, linked):
+    """Lend the new environment the declared dependencies, and nothing else, instead of downloading them again."""
+    for requirement in map(Requirement, distribution(name).requires or ()):
+        if requirement.name not in linked and (not requirement.marker or requirement.marker.evaluate({"extra": ""})):
+            linked.add(requirement.name)
+            for top in {file.parts[0] for file in distribution(requirement.name).files} - {"..", "__pycache__"}:
+                if not (target / top).exists():
+                    (target / top).symlink_to(Path(sysconfig.get_path("purelib"), top))
+            link_dependencies(requirement.name, target, linked)
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_installed_copy_runs_the_main_job(source, tmp_path):
+    clone, env, elsewhere = tmp_path / "clone", tmp_path / "env", tmp_path / "elsewhere"
+    shutil.copytree(
+        ROOT, clone, symlinks=True, ignore=shutil.ignore_patterns(".*", "build", "__pycache__", "*.egg-info")
+    )
+    if source == "wheel":
+        run(sys.executable, "-m", "pip", "wheel", "--no-deps", "-w", tmp_path, clone)
+        (package,) = tmp_path.glob("*.whl")
+    else:
+        for command in (
+            ["init"],
+            ["add", "."],
+            ["-c", "user.name=test", "-c", "user.email=test@example.invalid", "commit", "-m", "All"],
+        ):
+            run("git", *command, cwd=clone)
+        package = f"git+{clone.as_uri()}"
+    run(sys.executable, "-m", "venv", "--without-pip", env)
+    run(sys.executable, "-m", "pip", "--python", env / "bin/python", "install", "--no-deps", package)
+    link_dependencies("fm_keras", next(env.glob("lib/*/site-packages")), set())
+    elsewhere.mkdir()
+    assert re.findall(r"the '(\w+)' extra", run(env / "bin/python", "-c", JOB, cwd=elsewhere)) == ["recall", "plot"]
+    assert "rows: 1000" in run(env / "bin/fm-keras", "evaluate", "model.keras", "ads.csv", cwd=elsewhere)

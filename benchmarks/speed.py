@@ -12,11 +12,11 @@ import pandas as pd
 from common import FM_KERAS, need, run, show
 
 EPOCHS = 4
-L2 = {"ffm": 2e-5, "fm": 2e-5}  # the default of both peers
+L2 = {"ffm": ["--l2", 2e-5], "fm": []}  # FFM with the peers' default penalty, and FM with the one that it chooses
 
 
 def ours(clicks: Path, ending: str, model: str, k: int, threads: int, folder: Path) -> dict[str, float]:
-    options = ["--model", model, "--factors", k, "--epochs", EPOCHS, "--l2", L2[model], "--threads", threads, "--json"]
+    options = ["--model", model, "--factors", k, "--epochs", EPOCHS, *L2[model], "--threads", threads, "--json"]
     done = run(
         *FM_KERAS, "train", clicks / f"train.{ending}", "--valid", clicks / f"valid.{ending}", *options, cwd=folder
     )

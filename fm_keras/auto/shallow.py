@@ -24,6 +24,7 @@ from fm_keras.training.compiled_engine import CompiledEngine
 QUICK_EPOCH = 0.4  # up to this, the search uses all rows
 SEARCH_BUDGET = 22.0
 BUDGET_PER_ROW = 2e-3
+CLEAR_GAIN = 0.005
 MEMBERS = 4
 MOST_MEMBER_WEIGHTS = 16_000_000
 RESUME_RATE = 1 / 3  # later training is not averaged, so it takes shorter steps
@@ -121,6 +122,10 @@ class Shallow:
             start = min(start, muted, key=lambda candidate: search.run(candidate).value)
         knobs = [*rate, "prior", "l2", *["init_stddev"] * (options.init_stddev is None), "linear_prior"]
         full = search.finished(search.descend(start, knobs))
+        if not setup.averages and full.value > linear.value * (1 - CLEAR_GAIN):
+            # The sample is too small to show interactions, so the search has only learnt to mute them.
+            usual = options.learning_rate or default_rate(job.recipe, job.encoder)
+            return Plan(replace(full, setup=replace(start, rate=usual)))
         return Plan(full, linear, search.best_share(full, linear))
 
     def _train_large(self, setup: Setup) -> Result:

@@ -21,9 +21,10 @@ from fm_keras.features.dataset import Dataset, InMemory
 from fm_keras.features.targets import Target, weigh_classes
 from fm_keras.io.atomic import atomic, naming_full_disk
 from fm_keras.io.files import Files
+from fm_keras.memory import release_freed_memory
 
-MEMORY_BYTES = 400 << 20  # encoded rows beyond this go to disk
-BLOCK_BYTES = 96 << 20
+MEMORY_BYTES = 320 << 20  # encoded rows beyond this go to disk
+BLOCK_BYTES = 64 << 20
 RUN_ROWS = 1024
 BY_ROW: dict[str, type] = {"lengths": np.int32, "targets": np.float32, "weights": np.float32}
 BY_ENTRY: dict[str, type] = {"fields": np.int16, "ids": np.int32, "values": np.float32}
@@ -54,15 +55,20 @@ def encode_files(
     if folder and (folder / name).is_dir():
         return OnDisk(folder / name, encoder.n_features)
 
+    release_freed_memory()
+    dataset = _collect(encoded(), encoder.n_features, folder, name)
+    release_freed_memory()
+    return dataset
+
+
+def _collect(parts: Iterator[Examples], n_features: int, folder: Path | None, name: str) -> Dataset:
     held: list[Examples] = []
-    rest = encoded()
-    for examples in rest:
+    for examples in parts:
         held.append(examples)
         if sum(part.entries.nbytes for part in held) > MEMORY_BYTES:
-            break
-    else:
-        return InMemory(Examples.stack(held), encoder.n_features)
-    return OnDisk.write(chain((held.pop(0) for _ in range(len(held))), rest), encoder.n_features, folder, name)
+            return OnDisk.write(chain((held.pop(0) for _ in range(len(held))), parts), n_features, folder, name)
+    release_freed_memory()
+    return InMemory(Examples.stack(held), n_features)
 
 
 class OnDisk(Dataset):

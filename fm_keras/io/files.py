@@ -28,7 +28,7 @@ Chunk = Table | SparseRows
 FORMATS = {"csv": "csv", "tsv": "csv", "parquet": "parquet", "pq": "parquet", "ffm": "ffm", "libffm": "ffm"}
 FORMATS |= dict.fromkeys(("svm", "libsvm", "libfm"), "svm")
 COMPRESSIONS = (".gz", ".bz2", ".zst")
-KEPT_BYTES = 320 << 20  # files whose chunks are smaller than this are read only once
+KEPT_BYTES = 256 << 20  # files whose chunks are smaller than this are read only once
 
 
 class Files:

@@ -13,7 +13,7 @@ from fm_keras.entries import MAX_FIELDS
 from fm_keras.errors import InputError
 from fm_keras.io.sparse_rows import ID_BITS, SparseRows
 
-BLOCK_BYTES = 16 << 20
+BLOCK_BYTES = 8 << 20
 TAB, NEWLINE, RETURN, SPACE, HASH, PLUS, MINUS, POINT, ZERO, COLON = b"\t\n\r #+-.0:"
 QID = np.frombuffer(b"qid:", np.uint8)
 POWERS_OF_TEN = 10.0 ** np.arange(-300, 301)

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import keras
-import psutil
 
 from fm_keras.errors import InputError, check_number
 from fm_keras.features.base import Encoder
 from fm_keras.layers.base import Tensor
 from fm_keras.layers.scale import Scale
 from fm_keras.layers.tables import FeatureTable, FieldEmbedding, Linear, lookup
+from fm_keras.memory import machine_memory, release_freed_memory
 from fm_keras.solver.solver import MAX_FACTORS
 from fm_keras.training.network import BATCH, Network, Settings
 
@@ -92,6 +91,8 @@ class Graph:
         for layer in scorer.layers:
             if isinstance(layer, FeatureTable) and layer is not self._linear and (ids := self.encoder.reserved_ids()):
                 layer.kernel.value.scatter_nd_update([[i] for i in ids], 0 * lookup(layer.kernel, ids))
+        if self._floats > 10**7:
+            release_freed_memory()
         layers = [next(layer for layer in scorer.layers if layer.output is term) for term in terms]
         network = Network(self.encoder, self.settings, scorer, layers, self._linear, scale)
         return network, keras.layers.Activation("sigmoid", name="probability")(score) if logistic else score
@@ -111,10 +112,3 @@ def check_memory(*shape: int, beside: int = 0) -> None:
             f"{memory / 1e9:.1f} GB of memory. Shrink it with fewer factors, a higher min_count, hash_buckets, "
             "or FFM's field_groups."
         )
-
-
-def machine_memory() -> int:
-    """Bytes of memory, or a container's lower limit."""
-    limit = Path("/sys/fs/cgroup/memory.max")
-    text = limit.read_text().strip() if limit.exists() else ""
-    return min(psutil.virtual_memory().total, int(text) if text.isdigit() else 1 << 62)

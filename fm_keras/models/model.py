@@ -47,7 +47,7 @@ class FactorizationModel(keras.Model):
 
     Attributes:
         threads: Threads for the compiled solver.
-        epoch_seconds: The time of each training pass in the last `fit`, without validation.
+        epoch_seconds: The time of each training pass in the last `fit`, without metrics and validation.
     """
 
     network: Network

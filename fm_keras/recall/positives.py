@@ -99,7 +99,10 @@ def fit_positives(
     encoder = FeatureEncoder(sparse=[user_id, item_id], min_count=1, verbose=bool(verbose)).fit(table)
     usual: dict[str, Any] = {"factors": 128 if recipe.name == "fm" else 16} if "factors" in recipe.defaults else {}
     if recipe.is_compiled:
-        usual |= {"l2": Penalty(l2=0.005, prior=0.5, linear_l2=0.03, linear_prior=1), "learning_rate": 0.2 / encoder.n_fields}
+        usual |= {
+            "l2": Penalty(l2=0.005, prior=0.5, linear_l2=0.03, linear_prior=1),
+            "learning_rate": 0.2 / encoder.n_fields,
+        }
     trained = build(recipe, encoder, **usual | options)
     data = _Resampled(sampler, encoder, Table.from_frame(positives), Table.from_frame(items), negatives)
     trained.fit(data, epochs=epochs, batch_size=1024, verbose=verbose, callbacks=[WeightAverage()])

@@ -199,5 +199,13 @@ def _probe_values(column: Column) -> list[Any]:
         return [f"{np.datetime64(int(day), 'D')}T{3 * i % 24:02}:30:00" for i, day in enumerate([*edges, 20000])] + [""]
     if column.takes_numbers:
         whole = [float(token) for token in known if token.lstrip("-").isdigit() and len(token) < 16]
-        return [*whole, *(float(str(np.float32(edge))) for edge in edges[len(edges) // 2 :: 3]), 1.0, 0.5, -3.0, 987654.0, np.nan]
+        return [
+            *whole,
+            *(float(str(np.float32(edge))) for edge in edges[len(edges) // 2 :: 3]),
+            1.0,
+            0.5,
+            -3.0,
+            987654.0,
+            np.nan,
+        ]
     return [*(["|".join(known[:3])] if isinstance(column, Tags) else []), *known, "unseen value", ""]

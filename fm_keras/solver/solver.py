@@ -15,7 +15,8 @@ from fm_keras.solver.objective import Objective
 
 MAX_FACTORS = 1024
 HOT_FEATURES = 4096
-ROWS_BETWEEN_MERGES = 8192
+ROWS_BETWEEN_MERGES = 16384
+FEWEST_FOR_THREADS = 8192
 
 
 class Solver:
@@ -91,7 +92,7 @@ class Solver:
             raise InputError(f"The order names a row outside 0 to {len(examples) - 1}.")
         rule, scratch = self._rule(objective, rate, learns=True), self._scratch(examples.entries)
         scores = np.empty(len(order), np.float32)
-        if self.threads == 1 or len(order) < ROWS_BETWEEN_MERGES:
+        if self.threads == 1 or len(order) < FEWEST_FOR_THREADS:
             self._run(rows, order, [self._slots], rule, scratch, scores)
             return scores
 

@@ -48,7 +48,9 @@ class Checkpoint:
             {name: np.asarray(getattr(callback, name)).item() for name in CALLBACK_STATE if hasattr(callback, name)}
             for callback in self._callbacks
         ]
-        arrays: dict[str, Any] = {f"variable/{i}": variable.numpy() for i, variable in enumerate(self._variables)}
+        arrays: dict[str, Any] = {
+            f"variable/{i}": np.asarray(variable.value.value()) for i, variable in enumerate(self._variables)
+        }
         for number, callback in enumerate(self._callbacks):
             arrays |= {
                 f"best{number}/{i}": array for i, array in enumerate(getattr(callback, "best_weights", None) or ())

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import keras
 import numpy as np
+import tensorflow as tf
 
 from fm_keras.entries import Entries, Examples
 from fm_keras.features.dataset import Summary
@@ -14,6 +15,7 @@ from fm_keras.solver.solver import Solver
 from fm_keras.training.network import Network
 from fm_keras.training.optimizers import RowAdagrad
 
+FLOATS_PER_COPY = 1 << 20
 OPTIMIZER_EXTRAS = (
     "weight_decay",
     "clipnorm",
@@ -57,14 +59,15 @@ class CompiledScorer:
     def read_weights(self) -> None:
         self._unit = self.network.unit
         for view, variable in self._weights():
-            is_whole = self._ids is None or variable is self.network.linear.bias
-            view[...] = np.asarray(variable.value.value() if is_whole else lookup(variable, self._ids)).reshape(
-                view.shape
-            )
+            for part, rows in _slices(view):
+                wanted = rows if self._ids is None or variable is self.network.linear.bias else self._ids[rows]
+                part[...] = np.asarray(lookup(variable, wanted)).reshape(part.shape)
 
     def write_weights(self) -> None:
         for view, variable in self._weights():
-            variable.assign(view.reshape(variable.shape))
+            for part, rows in _slices(view):
+                values = tf.constant(part.reshape(-1, *variable.shape[1:]))
+                variable.value.scatter_update(tf.IndexedSlices(values, tf.constant(rows)))
 
     def scores(self, entries: Entries) -> np.ndarray:
         return self.solver.scores(self.grouped(entries)) * np.float32(self._unit)
@@ -79,6 +82,13 @@ class CompiledScorer:
         yield self.solver.linear, self.network.linear.kernel
         if self._cross:
             yield self.solver.vectors, self._cross.kernel
+
+
+def _slices(view: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Pieces of a table with their row numbers. Copying piece by piece never holds the table twice."""
+    step = max(FLOATS_PER_COPY // max(view[:1].size, 1), 1)
+    for start in range(0, len(view), step):
+        yield view[start : start + step], np.arange(start, min(start + step, len(view)))
 
 
 def compiled_scores(network: Network, entries: Entries, threads: int) -> np.ndarray:

@@ -116,9 +116,8 @@ class Run:
         self._callbacks.on_epoch_begin(epoch)
         if self._shows_weights:
             engine.read_weights()
-        started = time.perf_counter()
-        logs = self._train(position)
-        model.epoch_seconds.append(time.perf_counter() - started)
+        logs, seconds = self._train(position)
+        model.epoch_seconds.append(seconds)
         if self._shows_weights and engine.is_finite():
             engine.write_weights()
         self._team.copy_from_chief(model.non_trainable_weights)
@@ -138,11 +137,13 @@ class Run:
         model.stop_training = any(self._team.share(bool(model.stop_training)))
         return logs
 
-    def _train(self, position: Position) -> dict[str, float]:
+    def _train(self, position: Position) -> tuple[dict[str, float], float]:
+        """The logs, and the seconds spent on reading, shuffling and learning."""
         engine, batch_size, done = self._engine, self._schedule.batch_size, 0
         if position.shuffle is None:
             position.shuffle = int(self._model.optimizer.iterations)
         self._meter.reset()
+        seconds, started = 0.0, time.perf_counter()
         for block, rows in self._batches([position.seed, position.shuffle]):
             first, done = done, done + len(rows)
             if first < position.rows and self._team.size == 1:
@@ -150,7 +151,9 @@ class Run:
             self._callbacks.on_train_batch_begin(first // batch_size)
             if self._shows_batches:
                 engine.read_weights()
-            self._meter.add(block.targets[rows], engine.train(block, rows, batch_size), block.weights[rows])
+            scores = engine.train(block, rows, batch_size)
+            seconds += time.perf_counter() - started
+            self._meter.add(block.targets[rows], scores, block.weights[rows])
             logs = self._meter.logs()
             if self._team.size == 1 and not math.isfinite(logs["loss"]):
                 break
@@ -161,7 +164,8 @@ class Run:
                 if self._model.stop_training:
                     break
                 self._save_if_due(replace(position, rows=first + len(rows)) if done < self._summary.rows else None)
-        return self._meter.logs()
+            started = time.perf_counter()
+        return self._meter.logs(), seconds
 
     def _batches(self, seed: list[int]) -> Iterator[Batch]:
         """One epoch's rows, in as large portions as nobody would notice."""

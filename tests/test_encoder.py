@@ -73,6 +73,8 @@ def test_case_6_tags_in_every_spelling():
         ([True, False], "category"),
         ([None, None], "category"),
         (["1.2.3", "1.2.10"], "category"),
+        (pd.cut([1, 5, None], 2), "category"),
+        (pd.to_timedelta([1.5, 2], "s"), "number"),
         (["a|b", "c"], "tags"),
         ([[1, 2], []], "tags"),
         (["2024-01-31", None], "date"),
@@ -143,3 +145,14 @@ def test_frames_that_would_be_misread_are_refused(ads, feats):
         model.encoder.transform(feats)
     with pytest.raises(fk.InputError, match=r"FM\(feats\)"):
         fk.FM(feats.shape[1]).fit(feats, ads["click"])
+
+
+def test_a_dict_of_raw_ids_is_not_taken_for_codes():
+    raw = pd.DataFrame({"user": [3, 2, 2], "movie": [1, 1, 2]})
+    feats = fk.process_feat(raw)
+    encoder = fk.LR(feats).encoder
+    ids = [
+        encoder.entries(rows).ids.tolist()
+        for rows in (raw, feats, raw.to_dict("list"), dict(feats), raw.astype("int32"))
+    ]
+    assert ids == [ids[0]] * 5

@@ -63,6 +63,7 @@ def test_a_file_cannot_name_a_function_to_import(saved):
     rewrite_config(saved[1], lambda config: config["compile_config"].update(loss=foreign))
     with pytest.raises(fk.InputError, match=r"refers to math\.sqrt"):
         fk.load(saved[1])
+    assert fk.load(saved[1], compile=False).count_params() == saved[0].count_params()
 
 
 def test_a_full_disk_leaves_the_old_file(saved, monkeypatch):

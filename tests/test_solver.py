@@ -92,7 +92,7 @@ def test_steps_equal_plain_numpy(shape, seed, logistic):
 def test_scores_equal_the_keras_layers(build, feats):
     model = randomize(build(feats))
     for rows in (feats[:2], feats):  # few rows copy only a part of the table
-        np.testing.assert_allclose(model.predict(rows), model(model.encoder.entries(rows).padded()), atol=1e-5)
+        np.testing.assert_allclose(model.predict(rows), model(rows), atol=1e-5)
     assert model.predict(feats[:2]).tolist() == model.predict(feats)[:2].tolist()
 
 

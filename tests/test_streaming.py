@@ -112,7 +112,7 @@ def test_counting_is_bounded_and_keeps_the_frequent():
 @pytest.mark.parametrize("stop_at", [3, 8, 12, 30])
 def test_a_stopped_run_resumes_to_the_same_model(stop_at, tmp_path, monkeypatch):
     monkeypatch.setattr(checkpoint.Checkpoint, "is_due", lambda self, ends_epoch: True)
-    monkeypatch.setattr(compiled_engine.CompiledEngine, "rows_per_call", 512)
+    monkeypatch.setattr(compiled_engine, "WORK_PER_CALL", 512 * 48)
     encoder, train, calls = (
         fk.FeatureEncoder(ignore=["click"]).fit(ADS[:3000]),
         compiled_engine.CompiledEngine.train,

@@ -1,6 +1,7 @@
 """`predict`, `evaluate`, `export` and `import`."""
 
 import csv
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -25,9 +26,9 @@ def predict(
     loaded = c.load_model(model, threads)
     header = [f"prediction_{name}" for name in loaded.class_names] if len(loaded.class_names) > 2 else ["prediction"]
     with c.output(out) as file:
-        for number, chunk in enumerate(data.chunks()):
-            predictions = loaded.predict(chunk).astype("float32").astype(str)
-            csv.writer(file, lineterminator="\n").writerows([header] * (number == 0) + predictions.tolist())
+        for number, predictions in enumerate(loaded.predict_chunks(data)):
+            rows = predictions.astype("float32").astype(str).tolist()
+            csv.writer(file, lineterminator="\n").writerows([header, *rows] if number == 0 else rows)
 
 
 def evaluate(
@@ -46,20 +47,15 @@ def evaluate(
     data = c.open_files(files, format, names, encoding, threads)
     loaded = c.load_model(model, threads)
     c.check_single(loaded)
-    from dataclasses import replace
-
     import numpy as np
 
     from fm_keras import metrics
 
-    target, parts = loaded.settings.target, []
+    target, score, parts = loaded.settings.target, loaded.scorer(), []
+    target = replace(target, label=label or target.label)
     for chunk in data.chunks():
-        if data.is_sparse:
-            target = replace(target, weight=None)
-        else:
-            target = replace(target, label=label or target.label, weight=target.weight and chunk.find(target.weight))
-        scores = loaded.score_entries(loaded.encoder.entries(chunk))
-        parts.append(np.array([*target.read(chunk), scores], np.float32))
+        columns = replace(target.found_in(chunk), weight=target.weight and chunk.find(target.weight))
+        parts.append(np.array([*columns.read(chunk), score(loaded.encoder.entries(chunk))], np.float32))
     targets, weights, scores = np.concatenate(parts, axis=1)
     if not weights.any():
         raise InputError(f"Every row of {data.name} has weight zero.")

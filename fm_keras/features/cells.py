@@ -44,8 +44,6 @@ def tokens(values: pa.Array) -> pa.Array:
         return number_tokens(values.to_numpy(zero_copy_only=False), otherwise=values.cast(pa.string()))
     if pa.types.is_timestamp(values.type):
         values = pc.local_timestamp(values).cast(pa.timestamp("s"), safe=False)
-    if pa.types.is_duration(values.type):
-        values = values.cast(pa.duration("s"), safe=False)
     text = pc.ascii_trim(values.cast(pa.string()), WHITESPACE)
     if matches(text, NEEDS_REWRITE).any():
         for pattern, replacement in TOKEN_REWRITES:

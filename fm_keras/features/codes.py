@@ -17,6 +17,8 @@ from fm_keras.features.columns import Category, Column, Number, Tags
 from fm_keras.io.files import as_frame
 from fm_keras.io.table import Table
 
+CODE_TYPE = np.uint32  # rare in raw data, so it also tells codes from raw ids
+
 
 class Stamp(str):
     """An encoded frame's mark in `attrs`: the fingerprint of its encoder, and the encoder itself."""
@@ -35,11 +37,13 @@ class Stamp(str):
 
 
 def holds_codes(rows: Any, columns: Sequence[Column], fingerprint: str) -> bool:
-    """Whether `rows` is encoded: a frame with this encoder's stamp, an array, or a dict of columns."""
+    """Whether `rows` is encoded. An array is, a frame says so by its stamp, and a dict of columns by its values."""
     if isinstance(rows, list | tuple) and rows and isinstance(rows[0], Mapping):
         return False
+    if isinstance(rows, Mapping):  # what `tf.data` makes of a frame
+        return all(column.n_codes is None for column in columns) or _looks_encoded(as_frame(rows), columns)
     if not isinstance(rows, pd.DataFrame):
-        return not isinstance(rows, Mapping) or as_frame(rows).select_dtypes(["number"]).shape[1] == len(rows)
+        return True
     if (stamp := rows.attrs.get(Stamp.KEY)) is not None and stamp != fingerprint:
         raise InputError(
             "This frame was made by another encoder, so its codes mean other things. "
@@ -122,7 +126,6 @@ def _looks_encoded(frame: pd.DataFrame, columns: Sequence[Column]) -> bool:
         values = frame[column.name]
         if values.ndim > 1 or values.dtype.kind not in "iu" or not values.between(0, column.n_codes - 1).all():
             return False
-        if type(column) is Category:
-            known = column.vocabulary.tokens[:100]
-            suspect |= values.dtype == np.int32 or (bool(known) and not any(token.isdigit() for token in known))
+        known = column.vocabulary.tokens[:100] if type(column) is Category else []
+        suspect |= values.dtype == CODE_TYPE or (bool(known) and not any(token.isdigit() for token in known))
     return suspect and len(frame) > 0

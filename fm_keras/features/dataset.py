@@ -23,6 +23,7 @@ class Summary:
     entries: int
     counts: np.ndarray  # of each feature, in rows whose weight is not 0
     moments: np.ndarray  # the number of such rows, and their sums of w, w * y and w * y^2
+    checksums: np.ndarray  # of the rows as a set, and as a sequence
 
     @property
     def weight_scale(self) -> float:
@@ -38,7 +39,8 @@ class Summary:
         return float(max(self.moments[3] / self.moments[1] - self.mean**2, 0) ** 0.5)
 
     def digest(self) -> str:
-        return hashlib.sha256(self.counts.tobytes() + self.moments.astype(np.float32).tobytes()).hexdigest()
+        """The same for the same rows in any order."""
+        return hashlib.sha256(self.counts.tobytes() + self.checksums[:1].tobytes()).hexdigest()
 
 
 class Dataset(ABC):
@@ -52,7 +54,9 @@ class Dataset(ABC):
     def batches(self, size: int, rng: np.random.Generator | None) -> Iterator[tuple[Examples, np.ndarray]]:
         """Blocks with the numbers of up to `size` of their rows, shuffled if there is an `rng`."""
         for block in self.blocks(rng):
-            order = np.arange(len(block)) if rng is None else rng.permutation(len(block))
+            order = np.arange(len(block), dtype=np.int32)
+            if rng is not None:
+                rng.shuffle(order)
             for start in range(0, len(order), size):
                 yield block, order[start : start + size]
 
@@ -68,10 +72,12 @@ class Dataset(ABC):
     @cached_property
     def summary(self) -> Summary:
         rows, entries, counts, moments = 0, 0, np.zeros(self.n_features, np.int64), np.zeros(4)
+        checksums = np.zeros(2, np.int64)
         for block in self.blocks():
             if block.entries.id_bound > self.n_features:
                 raise InputError(f"Feature id {block.entries.id_bound - 1} is outside the model's {self.n_features}.")
-            _count(block.entries.indptr, block.entries.ids, block.weights, counts)
+            bits = block.targets.view(np.uint32), block.weights.view(np.uint32)
+            _count(block.entries.indptr, block.entries.ids, *bits, counts, checksums)
             weights, targets = block.weights.astype(np.float64), block.targets.astype(np.float64)
             moments += [
                 np.count_nonzero(weights),
@@ -80,7 +86,7 @@ class Dataset(ABC):
                 (weights * targets**2).sum(),
             ]
             rows, entries = rows + len(block), entries + len(block.entries.ids)
-        return Summary(rows, entries, counts, moments)
+        return Summary(rows, entries, counts, moments, checksums)
 
 
 class InMemory(Dataset):
@@ -104,8 +110,16 @@ class InMemory(Dataset):
 
 
 @njit(cache=True, nogil=True)
-def _count(indptr: np.ndarray, ids: np.ndarray, weights: np.ndarray, counts: np.ndarray) -> None:
+def _count(
+    indptr: np.ndarray, ids: np.ndarray, targets: np.ndarray, weights: np.ndarray, counts: np.ndarray, sums: np.ndarray
+) -> None:
+    """Targets and weights come as their bits. The checksums wrap around."""
     for row in range(len(weights)):
         if weights[row] != 0:
+            mixed = np.int64(targets[row]) * 31 + np.int64(weights[row])
             for feature in ids[indptr[row] : indptr[row + 1]]:
                 counts[feature] += 1
+                mixed = mixed * 1_000_003 + feature
+            mixed *= mixed >> 17 | 1
+            sums[0] += mixed
+            sums[1] = sums[1] * 1_000_003 + mixed

@@ -18,7 +18,7 @@ from tqdm import tqdm
 from fm_keras.entries import Entries, offsets
 from fm_keras.errors import InputError, check_number
 from fm_keras.features.base import Encoder
-from fm_keras.features.codes import Stamp, assemble, holds_codes, read_codes
+from fm_keras.features.codes import CODE_TYPE, Stamp, assemble, holds_codes, read_codes
 from fm_keras.features.coding import RARE, Buckets, Vocabulary
 from fm_keras.features.columns import ROLES, Category, Column, Integer
 from fm_keras.features.survey import Limits, Survey
@@ -90,7 +90,11 @@ class FeatureEncoder(Encoder, TransformerMixin, BaseEstimator):
         encoded = {}
         for column in self._progress(self.columns_, "Encoding"):
             codes = column.encode(table.cells(column.name))
-            encoded[labels.get(column.name, column.name)] = codes.to_pylist() if isinstance(codes, pa.Array) else codes
+            if isinstance(codes, pa.Array):
+                codes = pd.Series(codes.to_pylist(), dtype=object).to_numpy()
+            elif column.n_codes is not None and column.n_codes <= np.iinfo(CODE_TYPE).max:
+                codes = codes.astype(CODE_TYPE)
+            encoded[labels.get(column.name, column.name)] = codes
         result = pd.DataFrame(encoded, index=frame.index)
         result.attrs[Stamp.KEY] = Stamp.of(self._fingerprint, copy.copy(self))
         return result

@@ -18,6 +18,7 @@ from fm_keras.io.sparse_rows import SparseRows
 from fm_keras.io.table import Cells
 
 TASKS = ("binary", "regression")
+USUAL_LABELS = ("label", "click", "clicked", "target", "rating", "y")
 YES, NO = ("true", "yes", "y", "t", "是"), ("false", "no", "n", "f", "否", "-1")
 
 
@@ -48,6 +49,11 @@ class Target:
         names = ("label", "weight", "impressions")
         return replace(self, **{name: getattr(other, name) or getattr(self, name) for name in names})
 
+    def found_in(self, chunk: Chunk) -> Target:
+        """Without a label column, the one that has a usual name for it."""
+        found = [] if isinstance(chunk, SparseRows) else [name for name in map(chunk.find, USUAL_LABELS) if name]
+        return replace(self, label=found[0]) if self.label is None and len(found) == 1 else self
+
     def inferred(self, labels: pa.Array, task: str | None) -> Target:
         """With the task and classes that suit these distinct label tokens."""
         if task == "regression" or self.impressions:
@@ -57,6 +63,8 @@ class Target:
         name = f"Column {self.label!r}" if self.label else "The label"
         if len(distinct) == 1 or len(set(values)) == 1 and values[0] in (0, 1):
             raise InputError(f"{name} has only one class, {distinct[0]}, so there is nothing to learn.")
+        if task is None and {"-1", "0", "1"} <= set(distinct.to_pylist()):
+            return replace(self, task="regression")
         if np.isin(values, (0, 1)).all() or (task == "binary" and ((values >= 0) & (values <= 1)).all()):
             return replace(self, task="binary")
         if len(distinct) == 2:

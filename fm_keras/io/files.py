@@ -156,11 +156,11 @@ def chunks_of(data: Any, keep: bool = False) -> Iterator[Chunk]:
 
 
 def as_frame(data: Any) -> pd.DataFrame:
-    """A frame from a frame, a dict of columns, a list of dicts or a two-dimensional array."""
+    """A frame from a frame, a dict of columns, one dict, a list of dicts or a two-dimensional array."""
     if isinstance(data, pd.DataFrame):
         return data
     if isinstance(data, Mapping):
-        return pd.DataFrame(data)
+        return pd.DataFrame(data if all(map(pd.api.types.is_list_like, data.values())) else [data])
     if isinstance(data, list | tuple) and data and isinstance(data[0], Mapping):
         return pd.DataFrame(data, dtype=object)  # so that a gap does not turn large ids into floats
     array = np.asarray(data, dtype=object if isinstance(data, list | tuple) else None)

@@ -50,6 +50,8 @@ class Cells:
             array = pc.binary_join(_as_text_lists(array), TAG_SEPARATOR)
         if pa.types.is_dictionary(array.type) and array.null_count:
             array = array.dictionary_decode()
+        if pa.types.is_duration(array.type):
+            array = pa.array(array.to_pandas().dt.total_seconds(), from_pandas=True)
         if pa.types.is_null(array.type):
             array = array.cast(pa.string())
         if pa.types.is_nested(array.type):
@@ -124,6 +126,9 @@ def _to_arrow(name: str, values: Any) -> pa.Array:
         series = values if isinstance(values, pd.Series) else pd.Series(values)
         if series.dtype.kind == "c":
             raise InputError(f"Complex data not supported, in column {name!r}.")
+        values_type = series.cat.categories.dtype if isinstance(series.dtype, pd.CategoricalDtype) else series.dtype
+        if isinstance(values_type, pd.IntervalDtype | pd.PeriodDtype):
+            series = series.astype("str")
         kind = pd.api.types.infer_dtype(series) if series.dtype == object else ""
         if kind.startswith("mixed") or kind in ("integer", "unknown-array"):  # Arrow would round or refuse these
             is_list = series.map(lambda value: isinstance(value, list | tuple | set | frozenset | np.ndarray))

@@ -56,7 +56,10 @@ class Graph:
     def field_vectors(self, factors: int) -> Tensor:
         """One vector for each field: `(batch, fields, factors)`."""
         if self.encoder.n_fields < 2:
-            raise InputError("This model crosses fields, but the data has only one. Use FM, or add a column.")
+            raise InputError(
+                "This model crosses fields, but the data has only one. Use FM, add a column, "
+                "or give a wide matrix its fields with fk.MatrixEncoder(width, fields)."
+            )
         return self._vectors(self.encoder.n_fields, factors)
 
     def entry_vectors(self, factors: int) -> Tensor:

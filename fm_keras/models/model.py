@@ -5,13 +5,14 @@ from __future__ import annotations
 import json
 import random
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
+import pandas as pd
 
 from fm_keras import metrics
 from fm_keras.entries import Entries
@@ -112,6 +113,12 @@ class FactorizationModel(keras.Model):
             "compiled" if compiled_engine.can_train(self, self.network) and not self.team.has_strategy else "tensorflow"
         )
 
+    def __call__(self, x: Any, *args: Any, **kwargs: Any) -> Any:
+        """Takes a frame or an array as `predict` does, besides the graph's own input."""
+        if isinstance(x, pd.DataFrame) or (isinstance(x, np.ndarray) and isinstance(self.input, dict)):
+            x = self.network.feed(self.encoder.entries(x).padded())
+        return super().__call__(x, *args, **kwargs)
+
     def compile(self, *args: Any, **kwargs: Any) -> None:
         """As in Keras. Tables get sparse updates with Keras's optimizers too."""
         if Team.current().has_strategy:  # objects made in the scope hold mirrored variables: make them again
@@ -160,9 +167,10 @@ class FactorizationModel(keras.Model):
         data = feeds.dataset_of((x, y, sample_weight), self.encoder, target, class_weight, steps_per_epoch, cache)
         valid = None
         if validation_data is not None:
-            parts = validation_data if isinstance(validation_data, tuple | list) else (validation_data, None)
-            label = y if parts[1] is None and isinstance(y, str) else parts[1]
-            valid = feeds.dataset_of((parts[0], label, (*parts, None)[2]), self.encoder, target, steps=validation_steps)
+            parts = validation_data if isinstance(validation_data, tuple | list) else [validation_data]
+            rows, labels, weights = (*parts, None, None)[:3]
+            labels = y if labels is None and isinstance(y, str) else labels
+            valid = feeds.dataset_of((rows, labels, weights), self.encoder, target, steps=validation_steps)
         elif validation_split and isinstance(data, InMemory):  # the last rows, as in Keras
             data, valid = data.divide(np.arange(len(data.examples)), validation_split)
         elif validation_split:
@@ -190,7 +198,7 @@ class FactorizationModel(keras.Model):
         listeners = keras.callbacks.CallbackList(
             callbacks, False, verbose != 0, self, verbose=verbose, epochs=1, steps=None
         )
-        logs = loop.evaluate(Meter.of(self), self.score_entries, data, listeners)
+        logs = loop.evaluate(Meter.of(self), self.scorer(), data, listeners)
         return logs if return_dict else list(logs.values()) if len(logs) > 1 else logs["loss"]
 
     def predict(
@@ -204,21 +212,23 @@ class FactorizationModel(keras.Model):
         """Probabilities or values, of shape `(rows, 1)`."""
         listeners = keras.callbacks.CallbackList(callbacks, model=self)
         listeners.on_predict_begin()
-        parts = [np.zeros(0, np.float32), *self.predict_chunks(x, steps)]
+        parts = [np.zeros((0, 1), np.float32), *self.predict_chunks(x, steps)]
         listeners.on_predict_end()
-        return np.concatenate(parts)[:, None]
+        return np.concatenate(parts)
 
     def predict_chunks(self, x: Any, steps: int | None = None) -> Iterator[np.ndarray]:
         """Predictions a chunk at a time, for files whose predictions should not be held in memory."""
-        for entries in feeds.entries_of(x, self.encoder, steps):
-            yield metrics.predictions(self.network.logistic, self.score_entries(entries))
+        for scores in map(self.scorer(), feeds.entries_of(x, self.encoder, steps)):
+            yield metrics.predictions(self.network.logistic, scores)[:, None]
 
-    @outside_scope
-    def score_entries(self, entries: Entries) -> np.ndarray:
-        """The model's equation, before any sigmoid."""
+    def scorer(self) -> Callable[[Entries], np.ndarray]:
+        """A function from entries to the model's equation, before any sigmoid. It serves until the weights change."""
         if compiled_engine.has_kernel(self.network):
-            return compiled_engine.compiled_scores(self.network, entries, self.threads)
-        return self.network.graph_scores(entries)
+            return outside_scope(compiled_engine.compiled_scorer(self.network, self.threads))
+        return outside_scope(self.network.graph_scores)
+
+    def score_entries(self, entries: Entries) -> np.ndarray:
+        return self.scorer()(entries)
 
     def serve(self, entries: dict[str, Any]) -> Any:
         """Predictions for padded entries, as graph ops."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import keras
@@ -39,11 +39,12 @@ class OneVsRest(keras.Model):
 
     def predict(self, x: Any, batch_size: int | None = None, verbose: Any = "auto") -> np.ndarray:
         """Probabilities, of shape `(rows, classes)`."""
-        scores = [
-            np.column_stack([member.score_entries(rows) for member in self.members])
-            for rows in entries_of(x, self.encoder)
-        ]
-        return softmax(log_expit(np.concatenate(scores).astype(np.float64)), axis=1)
+        return np.concatenate(list(self.predict_chunks(x)))
+
+    def predict_chunks(self, x: Any) -> Iterator[np.ndarray]:
+        scorers = [member.scorer() for member in self.members]
+        for entries in entries_of(x, self.encoder):
+            yield softmax(log_expit(np.column_stack([score(entries) for score in scorers]).astype(np.float64)), axis=1)
 
     def save(self, filepath: PathLike, overwrite: bool = True) -> None:
         save(self, filepath, overwrite)

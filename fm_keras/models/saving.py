@@ -15,6 +15,7 @@ from fm_keras.io.atomic import PathLike, atomic
 from fm_keras.training.team import outside_scope
 
 FORMAT_VERSION = 1
+PLAIN_DATA = ("__tuple__", "__numpy__", "__tensor__")
 TRUSTED_MODULES = ("keras.optimizers", "keras.losses", "keras.metrics", "keras.src.losses", "keras.src.metrics")
 
 
@@ -30,8 +31,11 @@ def save(model: keras.Model, path: PathLike, overwrite: bool = True) -> None:
         keras.saving.save_model(model, draft)
 
 
-def load(path: PathLike) -> Any:
-    """Open a model that `model.save` or `fm-keras train` wrote. Nothing in the file is run as code."""
+def load(path: PathLike, compile: bool = True) -> Any:
+    """Open a model that `model.save` or `fm-keras train` wrote. Nothing in the file is run as code.
+
+    With `compile=False`, the saved optimizer, loss and metrics are left out.
+    """
     if not Path(path).is_file():
         raise InputError(f"There is no model file {path}")
     try:
@@ -39,11 +43,13 @@ def load(path: PathLike) -> Any:
             config = json.loads(archive.read("config.json"))
         if not str(config["registered_name"]).startswith("fm_keras>"):
             raise InputError("it is a Keras model that no fm_keras builder made. Use keras.saving.load_model.")
-        if untrusted := next(_untrusted(config), None):
-            raise InputError(f"it refers to {untrusted}. If that is your own, register it with Keras before loading.")
+        if untrusted := next(_untrusted(config if compile else config | {"compile_config": None}), None):
+            raise InputError(
+                f"it refers to {untrusted}. If that is your own, register it with Keras first, or pass compile=False."
+            )
         with warnings.catch_warnings():
             warnings.filterwarnings("error", "Skipping variable loading")
-            return outside_scope(keras.saving.load_model)(path, safe_mode=True)
+            return outside_scope(keras.saving.load_model)(path, compile=compile, safe_mode=True)
     except InputError as error:
         raise InputError(f"{path} cannot be loaded: {error}") from None
     except (zipfile.BadZipFile, KeyError, ValueError, TypeError, OSError, EOFError, UserWarning) as error:
@@ -67,7 +73,7 @@ def check_version(config: dict[str, Any]) -> None:
 
 def _untrusted(config: Any) -> Iterator[str]:
     """The objects in a config that are neither registered here nor Keras's optimizers, losses and metrics."""
-    if isinstance(config, dict) and "class_name" in config and config["class_name"] != "__tuple__":
+    if isinstance(config, dict) and "class_name" in config and config["class_name"] not in PLAIN_DATA:
         name = config.get("config") if config["class_name"] == "function" else config.get("registered_name")
         is_registered = isinstance(name, str) and keras.saving.get_registered_object(name) is not None
         if not is_registered and not str(config.get("module")).startswith(TRUSTED_MODULES):

@@ -149,10 +149,10 @@ class Retriever:
 
     def _attach(self, model: FactorizationModel, item_id: str, fields: list[int], pooling: str) -> None:
         self.model, self.item_id, self._sides = model, item_id, Sides(model, fields, pooling)
-        self._steps = int(model.optimizer.iterations)
+        self._steps = _steps_taken(model)
 
     def _check_model_unchanged(self) -> None:
-        if int(self.model.optimizer.iterations) != self._steps:
+        if _steps_taken(self.model) != self._steps:
             raise InputError("The model was trained after this index was built. Build a new Retriever.")
 
     def _encode_items(self, table: Table) -> tuple[pd.Index, pd.Index, np.ndarray]:
@@ -188,6 +188,10 @@ def _table(rows: Any) -> Table:
     if isinstance(rows, Table):
         return rows
     return Table.from_frame(files.to_frame() if (files := as_files(rows)) else as_frame(rows))
+
+
+def _steps_taken(model: FactorizationModel) -> int:
+    return int(model.optimizer.iterations) if model.compiled else 0
 
 
 def _fingerprint(model: FactorizationModel) -> str:

@@ -88,13 +88,16 @@ class Rule(NamedTuple):
 def look_ahead(rows: Rows, order: np.ndarray, position: int, tables: Tables, slots: np.ndarray, stride: int) -> None:
     """Find the slots of the row at `position`, and prefetch what it and later rows will need."""
     last = len(order) - 1
-    far, near, row = order[min(position + 6, last)], order[min(position + 3, last)], order[min(position, last)]
+    row, soon = order[min(position, last)], order[min(position + 1, last)]
+    near, far = order[min(position + 3, last)], order[min(position + 6, last)]
     prefetch(rows.indptr, far)
     prefetch(rows.targets, far)
     prefetch(rows.weights, far)
     for entry in range(rows.indptr[near], rows.indptr[near + 1] + LINE - 1, LINE):
         prefetch(rows.ids, entry)
         prefetch(rows.values, entry * rows.value_step)
+    for entry in range(rows.indptr[soon], rows.indptr[soon + 1]):
+        prefetch(tables.slots, rows.ids[u64(entry)])
     start = rows.indptr[row]
     for entry in range(rows.indptr[row + 1] - start):
         slot = tables.slots[u64(rows.ids[u64(start + entry)])]

@@ -96,18 +96,21 @@ class Solver:
             self._run(rows, order, [self._slots], rule, scratch, scores)
             return scores
 
-        hot = [table[self._hot] for table in (self._vectors, self._scalars)]
+        tables = (self._vectors, self._scalars)
         copies = [
-            table[self._first_copy : self._first_spare].reshape(self.threads, self._copies, -1)[:, : len(self._hot)]
-            for table in (self._vectors, self._scalars)
+            table[self._first_copy : self._first_spare].reshape(self.threads, self._copies, -1) for table in tables
         ]
+        for table, private in zip(tables, copies, strict=True):
+            private[:, : len(self._hot)] = table[self._hot]
         for start in range(0, len(order), ROWS_BETWEEN_MERGES * self.threads):
             part = slice(start, start + ROWS_BETWEEN_MERGES * self.threads)
-            for merged, private in zip(hot, copies, strict=True):
-                private[:] = merged
             self._run(rows, order[part], list(self._thread_slots), rule, scratch, scores[part])
-            hot = [private.mean(axis=0) for private in copies]
-        self._vectors[self._hot], self._scalars[self._hot] = hot
+            for private in copies:
+                for thread in range(1, self.threads):  # a running mean, in the first thread's copy
+                    kernels.blend(private[0].ravel(), private[thread].ravel(), np.float32(1 / (thread + 1)))
+                private[1:] = private[0]
+        for table, private in zip(tables, copies, strict=True):
+            table[self._hot] = private[0, : len(self._hot)]
         return scores
 
     def _run(

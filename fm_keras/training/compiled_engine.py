@@ -1,6 +1,7 @@
 """Trains and scores a Keras model's own weights with the compiled solver."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache
 
 import keras
 import numpy as np
@@ -15,6 +16,7 @@ from fm_keras.solver.solver import Solver
 from fm_keras.training.network import Network
 from fm_keras.training.optimizers import RowAdagrad
 
+WORK_PER_CALL = 1 << 25  # a few tenths of a second, so that the progress bar and Ctrl-C respond
 FLOATS_PER_COPY = 1 << 20
 OPTIMIZER_EXTRAS = (
     "weight_decay",
@@ -91,23 +93,27 @@ def _slices(view: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         yield view[start : start + step], np.arange(start, min(start + step, len(view)))
 
 
-def compiled_scores(network: Network, entries: Entries, threads: int) -> np.ndarray:
-    """Scores from the kernels. A small batch copies only the rows of the table that it uses."""
-    if len(entries.ids) >= network.encoder.n_features:
-        return CompiledScorer(network, threads).scores(entries)
-    ids, positions = np.unique(entries.ids, return_inverse=True)
-    return CompiledScorer(network, 1, ids).scores(entries.with_ids(positions))
+def compiled_scorer(network: Network, threads: int) -> Callable[[Entries], np.ndarray]:
+    """Scores from the kernels. A small batch copies only the table's rows that it uses; large ones share a copy."""
+    whole = cache(lambda: CompiledScorer(network, threads))
+
+    def scores(entries: Entries) -> np.ndarray:
+        if len(entries.ids) >= network.encoder.n_features:
+            return whole().scores(entries)
+        ids, positions = np.unique(entries.ids, return_inverse=True)
+        return CompiledScorer(network, 1, ids).scores(entries.with_ids(positions))
+
+    return scores
 
 
 class CompiledEngine(CompiledScorer):
     """Per-row AdaGrad. The model sees the result when `write_weights` is called."""
 
-    rows_per_call = 1 << 17
-
     def __init__(self, optimizer: RowAdagrad, network: Network, summary: Summary, threads: int) -> None:
         self._optimizer = optimizer
         super().__init__(network, threads)
         self.solver.set_counts(network.counts)
+        self.rows_per_call = WORK_PER_CALL // (32 + self.solver.vectors[0].size)
         self._objective = network.objective(summary)
         self._prepared: tuple[Examples, Examples] | None = None
 

@@ -191,13 +191,13 @@ class Run:
             yield from ahead + [nothing] * (steps - len(ahead))
 
     def _share_data(self) -> Summary:
-        """The summary of all workers' rows. Workers that hold the same rows split every batch."""
+        """The summary of all workers' rows. Workers that hold the same sequence of rows split every batch."""
         own, team = self._data.summary, self._team
         self._sharers, self._rows_per_worker = 1, own.rows
         if team.size == 1:
             return own
         encoders, digests, rows = zip(
-            *team.share([self._network.encoder.fingerprint(), own.digest(), own.rows]), strict=True
+            *team.share([self._network.encoder.fingerprint(), int(own.checksums[1]), own.rows]), strict=True
         )
         if len(set(encoders)) > 1:
             raise InputError("The workers' encoders differ. Fit the encoder on the same rows in every worker.")

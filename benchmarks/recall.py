@@ -94,7 +94,7 @@ def million() -> None:
     brute, brute_encoded = (median_seconds(lambda rows=rows: model.predict(rows)) for rows in (everything, encoded))
     print(f"Scoring every item: {brute * 1e3:.0f} ms from raw rows, {brute_encoded * 1e3:.0f} ms from encoded rows")
     rows = []
-    for index in ("exact", "ivf", "hnsw"):
+    for index in ("exact", "ivf"):
         started = time.perf_counter()
         retriever = fk.Retriever(model, items, "item", index)
         built = time.perf_counter() - started

@@ -73,7 +73,7 @@ def test_case_6_tags_in_every_spelling():
         ([True, False], "category"),
         ([None, None], "category"),
         (["1.2.3", "1.2.10"], "category"),
-        (pd.cut([1, 5, None], 2), "category"),
+        (pd.cut([1, 5, np.nan], 2), "category"),
         (pd.to_timedelta([1.5, 2], "s"), "number"),
         (["a|b", "c"], "tags"),
         ([[1, 2], []], "tags"),
@@ -109,7 +109,9 @@ def test_date_spellings(spelling):
     [
         (["2024-01-31"], ["01/02/2024"], "day or the month"),
         (["2024-01-31"], ["soon"], "not a date"),
-        ([0.5], ["1,234"], "decimal comma or a thousands"),
+        ([0.5], ["1,234"], "decimal mark or a thousands"),
+        ([0.5], ["1.020", "950", "1.100", "12.345"], "decimal mark or a thousands"),
+        (["about 3", *(f"{i}.5" for i in range(9))], None, "not a number"),
         ([0.5], ["cheap"], "not a number"),
     ],
 )

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from scipy.special import expit
 
 import fm_keras as fk
-from fm_keras.io import sparse_text
+from fm_keras.io import delimited, sparse_text
 from fm_keras.io.sparse_rows import split_keys
 
 CLEAN = "id,city,price,y\n007,Köln,1.5,1\nNA,,2,0\n"
@@ -57,6 +57,7 @@ def test_compression_parquet_encodings_and_headerless_files(write, tmp_path):
         ("a,b,c,d\n1,2\n" + "1,2,3,4\n" * 5, "line 2: 2 cells"),
         (CLEAN + "1,2,3,4,5\n", "line 4: 5 cells"),
         (CLEAN + '1,"2,3,4\n1,2,3,4\n', "line 4"),
+        (CLEAN + "Total,,3.5,1\n", "line 4 holds totals"),
         ("a,a\n1,2\n", "two columns named 'a'"),
         ("", "empty"),
         ("a,b\n", "no data rows"),
@@ -167,3 +168,10 @@ def test_case_9_missing_labels_and_unknown_ids_change_nothing(make, write):
 def test_fields_are_recovered_from_one_hot_blocks(write):
     encoder = fk.SparseEncoder().fit(write("1 0:1 3:1 5:1\n0 2:1 3:1\n0 1:1 4:1 5:1\n", "a.libfm"))
     assert encoder.fields_of(np.arange(6)).tolist() == [0, 0, 0, 1, 1, 2]
+
+
+def test_an_untidy_line_deep_in_a_file_loses_no_row(write, monkeypatch):
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", 64)
+    rows = [f"{i},x\n" for i in range(900)]
+    path = write("".join(["n,c\n", *rows[:300], ",\n", *rows[300:700], " \n", *rows[700:]]))
+    assert fk.read_table(path)["n"].astype(int).tolist() == list(range(900))

@@ -10,6 +10,7 @@ from fm_keras.models.builder import as_penalty, default_penalty, with_defaults
 from fm_keras.models.model import FactorizationModel
 
 LADDER_ROWS = 50_000  # up to this, a TensorFlow model is trained with several penalties
+LADDER_PAIRS = 10**7  # and up to this many rows times the square of the fields
 LADDER_STEP = 8.0
 
 
@@ -61,7 +62,7 @@ def _train_deep(job: Job) -> Result:
         return options.criterion(job.target.logistic)(rows.targets, scores, rows.weights), result
 
     rows = job.data.summary.rows
-    if not searches or not 1000 <= rows <= LADDER_ROWS:
+    if not searches or not 1000 <= rows <= min(LADDER_ROWS, LADDER_PAIRS / job.encoder.n_fields**2):
         return attempt(1, job)[1]
     data, valid = (job.data, job.valid) if job.valid else job.data.split(options.held_out_share(rows), job.rng())
     trial = replace(job, data=data, valid=valid, checkpoint=None)

@@ -18,11 +18,12 @@ TAG_BREAK = r"""^\s*\[\s*['"]?|['"]?\s*\]\s*$|['"]?\s*[|,;]\s*['"]?"""
 
 MAX_EXACT = 2**53  # whole numbers below this survive as float64
 ID_LIKE = r"(?i)^0\d+$|^\d+e\d+$"  # 007 and 1e5 are ids, although they read as numbers
-NO_NUMBER = r"(?i)^(na|n/a|#n/a|nan|null|none|-|\?|\\n)$"
+NO_NUMBER = r"(?i)^(na|n/a|#(n/a|div/0!|value!|ref!|num!)|nan|null|none|-|\?|\\n)$"
 PLAIN_NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
 DECIMAL_COMMA = r"(?i)^[-+]?(\d+|[1-9]\d{0,2}(\.\d{3})+)(,\d+)?(e[-+]\d+)?$"
 THOUSANDS_COMMA = r"^[-+]?(\d+|[1-9]\d{0,2}(,\d{3})+)(\.\d+)?$"
 DECORATION = r"^[$€£¥]\s?|[\s\x{a0}]?[$€£¥]$|^\+"
+PLAIN_ADVICE = "Save numbers without thousands marks, and with a decimal point."
 SPACED_THOUSANDS = r"^-?[1-9]\d{0,2}([ '’\x{a0}\x{202f}]\d{3})+([.,]\d+)?$"
 
 
@@ -79,6 +80,8 @@ def read_numbers(values: pa.Array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     if not (readable | missing).all():
         text, ambiguous = _without_local_marks(text)
         readable = matches(text, PLAIN_NUMBER)
+    elif (dotted := matches(text, r"\.")).sum() > 2 and matches(text, r"^[1-9]\d\d$").any():
+        ambiguous = dotted & matches(text, r"^[1-9]\d?\d?\.\d{3}$|^\d{1,3}$")[readable].all()  # 950, 1.020, 1.100
     parsed = pc.if_else(readable, pc.ascii_ltrim(text, "+"), None).cast(pa.float64())
     return parsed.to_numpy(zero_copy_only=False), ~(readable | missing), ambiguous
 
@@ -86,7 +89,7 @@ def read_numbers(values: pa.Array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 def numbers(cells: Cells, allow_text: bool = False) -> np.ndarray:
     """A column's distinct values as finite numbers, or NaN. Anything else is an error that names its row."""
     parsed, unreadable, ambiguous = read_numbers(cells.distinct)
-    cells.refuse(ambiguous, "could have a decimal comma or a thousands comma. Save the numbers as 1234 or 1.234.")
+    cells.refuse(ambiguous, f"could have a decimal mark or a thousands mark. {PLAIN_ADVICE}")
     if allow_text and unreadable.any():
         unreadable = unreadable & matches(tokens(cells.distinct), r"^[^\pL]*\d[,.%][^\pL]*$")
     cells.refuse(unreadable, "is not a number. If the column holds categories, declare it as sparse.")
@@ -95,7 +98,8 @@ def numbers(cells: Cells, allow_text: bool = False) -> np.ndarray:
 
 
 def _without_local_marks(text: pa.Array) -> tuple[pa.Array, np.ndarray]:
-    text = pc.replace_substring_regex(pc.replace_substring(text, "\u2212", "-"), DECORATION, "")
+    text = pc.replace_substring(pc.utf8_normalize(text, "NFKC"), "\u2212", "-")
+    text = pc.replace_substring_regex(text, DECORATION, "")
     text = pc.if_else(matches(text, SPACED_THOUSANDS), pc.replace_substring_regex(text, r"[^\d.,-]", ""), text)
     has_comma, has_digit = matches(text, r"\d,\d"), matches(text, r"\d")
     as_decimal, as_thousands = (
@@ -104,6 +108,6 @@ def _without_local_marks(text: pa.Array) -> tuple[pa.Array, np.ndarray]:
     )
     if has_comma.any() and as_thousands:
         text = pc.replace_substring(text, ",", "")
-    elif has_comma.any() and as_decimal:
+    elif as_decimal and matches(text, r"\d,\d|\.\d+\.").any():
         text = pc.replace_substring(pc.replace_substring(text, ".", ""), ",", ".")
     return text, has_comma & (as_decimal and as_thousands)

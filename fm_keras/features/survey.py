@@ -123,7 +123,12 @@ def _infer_role(seen: pa.Array) -> str:
     head = seen[:200].filter(~matches(seen[:200], NO_NUMBER))
     if not len(head):
         return "category"
-    if not read_numbers(head)[1].any():
+    values = read_numbers(head)[0]
+    if (
+        np.nan_to_num(values, posinf=0, neginf=0) % 1 > 0
+    ).mean() > 0.8:  # so that a stray word is an error, not a category
+        return "number"
+    if not np.isnan(values).any():
         values, unreadable, _ = read_numbers(seen)
         if not unreadable.any() and not matches(seen, rf"{ID_LIKE}|^\d{{20,}}$").any():
             finite = values[np.isfinite(values)]

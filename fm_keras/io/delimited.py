@@ -2,8 +2,10 @@
 
 import csv
 import io
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -21,6 +23,7 @@ SEPARATORS = (",", "\t", ";", "|")
 SAMPLE_LINES = 200
 BLOCK_BYTES = 4 << 20  # Arrow reads 32 blocks ahead
 CHUNK_ROWS = 100_000
+TOTAL = r"(?i)((grand )?totals?|sum|summe|合计|总计):?"
 
 
 @dataclass(frozen=True)
@@ -31,49 +34,39 @@ class Layout:
     names: Sequence[str]
     lines_to_skip: int
 
-    def records(self) -> Iterator[tuple[int, list[str]]]:
-        """The data rows with their line numbers. This is slow, and only serves to place an error."""
-        reader = csv.reader(
-            islice(_lines(self.path, self.encoding), self.lines_to_skip, None), delimiter=self.separator
-        )
-        line = 0
-        try:
-            for record in reader:
-                if _filled(record):
-                    yield self.lines_to_skip + line + 1, record
-                line = reader.line_num
-        except csv.Error:
-            raise InputError(f"{self.path}, line {self.lines_to_skip + line + 1}: a quote is never closed.") from None
+    def records(self, skip: int) -> Iterator[tuple[int, list[str]]]:
+        """The data rows after the first `skip`, each with its line number. This is slow."""
+        return islice(self._records(), skip, None)
 
     def locate(self, rows_before: int, row: int) -> str:
-        line, _ = next(islice(self.records(), rows_before + row, None))
-        return f"{self.path}, line {line}"
+        return f"{self.path}, line {next(self.records(rows_before + row))[0]}"
 
-    def raise_first_fault(self) -> None:
-        for line, record in self.records():
-            if len(record) != len(self.names):
-                raise InputError(
-                    f"{self.path}, line {line}: {len(record)} cells separated by {self.separator!r}, "
-                    f"but there are {len(self.names)} columns."
-                )
+    def _records(self) -> Iterator[tuple[int, list[str]]]:
+        lines = islice(_lines(self.path, self.encoding), self.lines_to_skip, None)
+        reader, line = csv.reader(lines, delimiter=self.separator), self.lines_to_skip + 1
+        try:
+            for record in reader:
+                if _filled(record) and len(record) != len(self.names):
+                    raise InputError(
+                        f"{self.path}, line {line}: {len(record)} cells separated by {self.separator!r}, "
+                        f"but there are {len(self.names)} columns."
+                    )
+                if _filled(record):
+                    yield line, record
+                line = self.lines_to_skip + reader.line_num + 1
+        except csv.Error:
+            raise InputError(f"{self.path}, line {line}: a cell is too long, or a quote is never closed.") from None
 
 
 def read_delimited(path: Path, encoding: str, names: Sequence[str] | None) -> Iterator[Table]:
     """The file in chunks. `names` are the columns of a file that has no header."""
-    layout = find_layout(path, encoding, names)
-    done = 0
-    try:
-        for chunk in _chunks(layout):
-            columns = {name: _coded(chunk.column(i)) for i, name in enumerate(layout.names) if name}
-            if (blank := _blank_rows(columns.values(), chunk.num_rows)).any():
-                columns = {name: column.filter(pa.array(~blank)) for name, column in columns.items()}
-            if rows := int((~blank).sum()):
-                yield Table(columns, rows, str(path), partial(layout.locate, done))
-            done += rows
-    except (pa.ArrowInvalid, UnicodeError) as error:
-        layout.raise_first_fault()
-        if "Empty CSV" not in str(error):
-            raise InputError(f"{path} cannot be read: {error}") from None
+    layout, done, last_row = find_layout(path, encoding, names), 0, []
+    for arrays in _chunks(layout):
+        columns = {name: array for name, array in zip(layout.names, arrays, strict=True) if name}
+        yield Table(columns, len(arrays[0]), str(path), partial(layout.locate, done))
+        done, last_row = done + len(arrays[0]), [array[-1].as_py().strip() for array in arrays]
+    if "" in last_row and re.fullmatch(TOTAL, next(filter(None, last_row))):
+        raise InputError(f"{layout.locate(done, -1)} holds totals, not a row of data. Remove it.")
 
 
 def find_layout(path: Path, encoding: str, names: Sequence[str] | None) -> Layout:
@@ -104,16 +97,31 @@ def find_layout(path: Path, encoding: str, names: Sequence[str] | None) -> Layou
     raise InputError(f"{path} has no header line. Give the column names with --names.")
 
 
-def _chunks(layout: Layout) -> Iterator[pa.Table]:
+def _chunks(layout: Layout) -> Iterator[list[pa.DictionaryArray]]:
+    """The rows that are not blank. Arrow reads as far as the file is tidy UTF-8, and Python reads the rest.
+
+    Arrow could call Python to skip a line or to decode, but from threads that abort the process if it exits early.
+    """
+    done = 0
+    with suppress(pa.ArrowInvalid):
+        if layout.encoding.lower() in ("utf-8", "utf8", "utf-8-sig"):
+            for chunk in _arrow_chunks(layout):
+                arrays = [pc.dictionary_encode(column.combine_chunks()) for column in chunk.columns]
+                if (blank := _blank_rows(arrays, len(chunk))).any():
+                    arrays = [array.filter(pa.array(~blank)) for array in arrays]
+                if len(arrays[0]):
+                    yield arrays
+                done += len(arrays[0])
+            return
+    rest = (record for _, record in layout.records(done))
+    while records := list(islice(rest, CHUNK_ROWS // 5)):
+        yield [pc.dictionary_encode(pa.array(cells, pa.string())) for cells in zip(*records, strict=True)]
+
+
+def _arrow_chunks(layout: Layout) -> Iterator[pa.Table]:
     numbered = [str(i) for i in range(len(layout.names))]
-    reading = pa.csv.ReadOptions(
-        column_names=numbered, skip_rows=layout.lines_to_skip, encoding=layout.encoding, block_size=BLOCK_BYTES
-    )
-    parsing = pa.csv.ParseOptions(
-        delimiter=layout.separator,
-        newlines_in_values=True,
-        invalid_row_handler=lambda row: "error" if row.text.replace(layout.separator, "").strip() else "skip",
-    )
+    reading = pa.csv.ReadOptions(column_names=numbered, skip_rows=layout.lines_to_skip, block_size=BLOCK_BYTES)
+    parsing = pa.csv.ParseOptions(delimiter=layout.separator, newlines_in_values=True)
     as_text = pa.csv.ConvertOptions(column_types=dict.fromkeys(numbered, pa.string()))
     batches: list[pa.RecordBatch] = []
     with pa.csv.open_csv(layout.path, reading, parsing, as_text) as reader:
@@ -124,10 +132,6 @@ def _chunks(layout: Layout) -> Iterator[pa.Table]:
                 batches = []
     if batches:
         yield pa.Table.from_batches(batches)
-
-
-def _coded(column: pa.ChunkedArray) -> pa.DictionaryArray:
-    return pc.dictionary_encode(column.combine_chunks())
 
 
 def _blank_rows(columns: Iterable[pa.DictionaryArray], rows: int) -> np.ndarray:

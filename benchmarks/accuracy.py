@@ -1,8 +1,8 @@
 """Test scores of the estimators with default settings.
 
-python accuracy.py defaults     the mean of three seeds on five data sets
-python accuracy.py zoo [NAMES]  every model on frappe and criteo, one seed
-python accuracy.py libfm        the time of an ml-1m fit beside libFM's MCMC
+python accuracy.py defaults [SETS]  the mean of three seeds on five data sets
+python accuracy.py zoo [NAMES]      every model on frappe and criteo, one seed
+python accuracy.py libfm            the time of an ml-1m fit beside libFM's MCMC
 """
 
 import sys
@@ -60,7 +60,9 @@ def libfm() -> None:
             "groups",
         ]
         theirs = run("libFM", "-train", "train", "-test", "test", *options, cwd=Path(folder))
-    ours = np.median([measure("ml-1m", "fm", seed)["seconds"] for seed in range(3)])
+    table = pd.DataFrame([measure("ml-1m", "fm", seed) for seed in range(3)])
+    show(table)
+    ours = table["seconds"].median()
     print(f"libFM {theirs.seconds:.0f} s, {theirs.text.split()[-1]}; ours {ours:.0f} s: {ours / theirs.seconds:.2f}x")
 
 
@@ -70,7 +72,9 @@ def main(what: str, *names: str) -> None:
     elif what == "zoo":
         show([measure(data, model, 0) for model in names or ZOO.split() for data in ("frappe", "criteo")])
     else:
-        table = pd.DataFrame([measure(data, model, seed) for data, model in DEFAULTS for seed in range(3)])
+        table = pd.DataFrame(
+            [measure(data, model, seed) for data, model in DEFAULTS if data in (names or LABELS) for seed in range(3)]
+        )
         show(table.groupby(["data", "model"], sort=False).mean().reset_index())
 
 

@@ -104,6 +104,15 @@ def test_checkpoints_and_learning_rate_callbacks(make, data, tmp_path):
     assert abs(model.predict(data[0]) - make().predict(data[0])).max() > 0.01
 
 
+def test_weights_that_a_callback_sets_last_are_kept(make, data):
+    model = make()
+    start = model.get_weights()
+    model.fit(
+        *data, verbose=0, callbacks=[keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: model.set_weights(start))]
+    )
+    assert same_weights(model.get_weights(), start)
+
+
 def test_a_schedule_is_followed_batch_by_batch(data):
     scheduled = fk.FM(
         data[0], l2=0, seed=0, learning_rate=keras.optimizers.schedules.PiecewiseConstantDecay([1], [0.1, 0.0])

@@ -107,7 +107,7 @@ class Search:
             return learner.scores(held)
 
         entries = sum(len(part.entries.ids) for part in trains) + sum(len(part.entries.ids) for part in helds) // 2
-        cost = setup.epoch_cost(entries, sum(map(len, counts)))
+        cost = setup.epoch_cost(sum(map(len, trains)), entries, sum(map(len, counts)))
         best_epoch, best_value, best_scores, losses = 1, math.inf, np.zeros(len(self._targets)), []
         with ThreadPoolExecutor(options.threads) as pool:
             run_all = pool.map if options.threads > 1 else map

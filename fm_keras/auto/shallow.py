@@ -88,11 +88,12 @@ class Shallow:
         return setup
 
     def _cost(self, setup: Setup) -> float:
-        return setup.epoch_cost(self.job.data.summary.entries, self.job.encoder.n_features)
+        summary = self.job.data.summary
+        return setup.epoch_cost(summary.rows, summary.entries, self.job.encoder.n_features)
 
     def _new_search(self, setup: Setup) -> Search:
         job, rows = self.job, self.job.data.summary.rows
-        wanted = max(int(rows * QUICK_EPOCH / setup.epoch_cost(job.data.summary.entries, 0)), 1000)
+        wanted = max(int(rows * QUICK_EPOCH / setup.epoch_cost(rows, job.data.summary.entries, 0)), 1000)
         sample = self._prepared(job.data, wanted)
         if job.valid is not None:
             folds = [(sample, self._prepared(job.valid, max(wanted // 2, 20_000)))]
@@ -194,7 +195,7 @@ class Shallow:
         vectors = [one.result.vectors * share**0.5 for one, share in mixture.items() if one.result.vectors.size]
         # Without interactions the vectors are made negligible, but not zero, so that later training can grow them.
         engine.solver.vectors[:] = np.concatenate(vectors, axis=-1) if vectors else engine.solver.vectors * 1e-3
-        engine.write_weights()
+        engine.overwrite_weights()
 
     def _prepared(self, data: Dataset, most_rows: int | None) -> Examples:
         """Rows as the solver takes them."""

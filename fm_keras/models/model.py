@@ -18,7 +18,6 @@ from fm_keras import metrics
 from fm_keras.entries import Entries
 from fm_keras.errors import InputError, check_number
 from fm_keras.features.base import Encoder
-from fm_keras.features.dataset import InMemory
 from fm_keras.features.sparse import MatrixEncoder
 from fm_keras.features.targets import Target
 from fm_keras.io.atomic import PathLike
@@ -171,13 +170,14 @@ class FactorizationModel(keras.Model):
             rows, labels, weights = (*parts, None, None)[:3]
             labels = y if labels is None and isinstance(y, str) else labels
             valid = feeds.dataset_of((rows, labels, weights), self.encoder, target, steps=validation_steps)
-        elif validation_split and isinstance(data, InMemory):  # the last rows, as in Keras
-            data, valid = data.divide(np.arange(len(data.examples)), validation_split)
         elif validation_split:
-            data, valid = data.split(validation_split, np.random.default_rng(self.settings.seed))
+            data, valid = feeds.hold_out(data, validation_split, self.settings.seed)
+            if class_weight:  # which does not apply to validation
+                unweighted = feeds.dataset_of((x, y, sample_weight), self.encoder, target)
+                valid = feeds.hold_out(unweighted, validation_split, self.settings.seed)[1]
         batch_size = getattr(data, "batch_size", batch_size or DEFAULT_BATCH_SIZE)
         schedule = loop.Schedule(epochs, batch_size, bool(shuffle), initial_epoch, steps_per_epoch, validation_freq)
-        run = outside_scope(loop.Run)(self, data, schedule, self.team, self.threads)
+        run = outside_scope(loop.Run)(self, data, schedule)
         return outside_scope(run.fit)(valid, keras.tree.flatten(callbacks) if callbacks else [], verbose, folder)
 
     @outside_scope

@@ -27,10 +27,10 @@ class Setup:
     def with_penalty(self, **changes: float) -> "Setup":
         return replace(self, objective=replace(self.objective, penalty=replace(self.objective.penalty, **changes)))
 
-    def epoch_cost(self, entries: int, n_features: int) -> float:
+    def epoch_cost(self, rows: int, entries: int, n_features: int) -> float:
         """Rough seconds for an epoch. Budgets use this and not the clock, so that results can be repeated."""
         floats = int(np.prod(self.vector_shape))
-        return 2e-4 + 1e-9 * (entries * (10 + 0.35 * floats) + 0.5 * n_features * floats)
+        return 2e-4 + 1e-9 * (max(150 * rows, entries * (10 + 0.35 * floats)) + 0.5 * n_features * floats)
 
 
 def average_share(count: int) -> float:

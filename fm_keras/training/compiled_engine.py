@@ -65,7 +65,7 @@ class CompiledScorer:
                 wanted = rows if self._ids is None or variable is self.network.linear.bias else self._ids[rows]
                 part[...] = np.asarray(lookup(variable, wanted)).reshape(part.shape)
 
-    def write_weights(self) -> None:
+    def overwrite_weights(self) -> None:
         for view, variable in self._weights():
             for part, rows in _slices(view):
                 values = tf.constant(part.reshape(-1, *variable.shape[1:]))
@@ -115,15 +115,23 @@ class CompiledEngine(CompiledScorer):
         self.solver.set_counts(network.counts)
         self.rows_per_call = WORK_PER_CALL // (32 + self.solver.vectors[0].size)
         self._objective = network.objective(summary)
+        self._is_ahead = False
         self._prepared: tuple[Examples, Examples] | None = None
 
     def train(self, block: Examples, rows: np.ndarray, batch_size: int) -> np.ndarray:
         """Learn from the given rows, and return their scores from before."""
         if self._prepared is None or self._prepared[0] is not block:
             self._prepared = block, Examples(self.grouped(block.entries), block.targets / self._unit, block.weights)
+        self._is_ahead = True
         scores = self.solver.train(self._prepared[1], rows, self._objective, float(self._optimizer.learning_rate))
         self._optimizer.iterations.assign_add(-(-len(rows) // batch_size))
         return scores * np.float32(self._unit)
+
+    def write_weights(self) -> None:
+        """Only if something was learnt since the last time, since a callback may have set the model's weights."""
+        if self._is_ahead:
+            self.overwrite_weights()
+        self._is_ahead = False
 
     def is_finite(self) -> bool:
         return self.solver.is_finite()

@@ -65,6 +65,13 @@ def dataset_of(
     return InMemory(_examples(encoder, target, class_weight, _to_numpy(x), y, weights), encoder.n_features)
 
 
+def hold_out(data: Dataset, share: float, seed: int) -> tuple[Dataset, Dataset]:
+    """`validation_split`: the last rows, as in Keras, or for rows on disk an even sample."""
+    if isinstance(data, InMemory):
+        return data.divide(np.arange(len(data.examples)), share)
+    return data.split(share, np.random.default_rng(seed))
+
+
 class Stream(Dataset):
     """Batches from `tf.data`, a `PyDataset` or a generator, in their own order."""
 

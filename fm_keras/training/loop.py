@@ -22,7 +22,6 @@ from fm_keras.training.checkpoint import Checkpoint, Position
 from fm_keras.training.graph_engine import GraphEngine
 from fm_keras.training.meter import Meter
 from fm_keras.training.network import Network
-from fm_keras.training.team import Team
 
 Batch = tuple[Examples, np.ndarray]
 WRITERS = (keras.callbacks.ModelCheckpoint, keras.callbacks.CSVLogger, keras.callbacks.TensorBoard)
@@ -62,8 +61,8 @@ def evaluate(meter: Meter, score: Callable[[Entries], np.ndarray], data: Dataset
 class Run:
     """One call of `fit`."""
 
-    def __init__(self, model: keras.Model, data: Dataset, schedule: Schedule, team: Team, threads: int) -> None:
-        self._model, self._data, self._schedule, self._team = model, data, schedule, team
+    def __init__(self, model: keras.Model, data: Dataset, schedule: Schedule) -> None:
+        self._model, self._data, self._schedule, self._team = model, data, schedule, model.team
         self._network: Network = model.network
         self._summary = self._share_data()
         if not self._summary.moments[0]:
@@ -74,10 +73,10 @@ class Run:
             self._network.start_from(self._summary)
         self._network.count(self._summary)
         self._engine: compiled_engine.CompiledEngine | GraphEngine
-        if compiled_engine.can_train(model, self._network) and not team.has_strategy:
-            self._engine = compiled_engine.CompiledEngine(model.optimizer, self._network, self._summary, threads)
+        if model.engine == "compiled":
+            self._engine = compiled_engine.CompiledEngine(model.optimizer, self._network, self._summary, model.threads)
         else:
-            self._engine = GraphEngine.of(model, team)
+            self._engine = GraphEngine.of(model, self._team)
         self._meter = Meter.of(model)
         self._endless: Iterator[Batch] | None = None
         self._checkpoint: Checkpoint | None = None
@@ -212,7 +211,8 @@ class Run:
 
     def _resume(self, folder: Path | None, callbacks: list[Callback]) -> Position:
         model, team = self._model, self._team
-        position = Position(self._network.settings.seed, self._schedule.initial_epoch)
+        first_epoch = model._initial_epoch or self._schedule.initial_epoch  # BackupAndRestore sets the former
+        position = Position(self._network.settings.seed, first_epoch)
         if folder and team.is_chief:
             self._checkpoint = Checkpoint(folder, self._key(), model, callbacks)
             position = self._checkpoint.restore() or position
@@ -221,9 +221,9 @@ class Run:
         for callback, state in zip(callbacks, position.callbacks, strict=False):
             callback.__dict__.update(state)
         model.history.history = position.history
-        model.history.epoch = list(range(self._schedule.initial_epoch, position.epoch))
+        model.history.epoch = list(range(first_epoch, position.epoch))
         model.epoch_seconds = [math.nan] * len(model.history.epoch)
-        if position.callbacks or position.epoch > self._schedule.initial_epoch or position.rows:
+        if position.callbacks or position.epoch > first_epoch or position.rows:
             self._engine.read_weights()
         return position
 

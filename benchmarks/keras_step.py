@@ -4,6 +4,7 @@ DeepCTR asks the network for its version on import, so run this under `unshare -
 """
 
 import importlib.util
+import os
 import sys
 from pathlib import Path
 
@@ -65,7 +66,8 @@ def main(clicks: str) -> None:
             }
         )
     show(rows)
-    if importlib.util.find_spec("deepctr"):  # in a process of its own, since it may need the older Keras
+    if importlib.util.find_spec("deepctr"):  # in a process of its own, since it needs the older Keras
+        os.environ["TF_USE_LEGACY_KERAS"] = "1"
         theirs = float(run(sys.executable, Path(__file__), clicks, "deepctr").text.split()[-1])
         print(f"DeepFM rows a second: ours {BATCH / small:,.0f}, DeepCTR {BATCH / theirs:,.0f}, {theirs / small:.1f}x")
 

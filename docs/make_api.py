@@ -41,14 +41,14 @@ def sections() -> dict[str, list[object]]:
 
 def signature(thing: object) -> str:
     """Names and defaults, without annotations."""
-    try:
-        parameters = inspect.signature(thing.__init__ if inspect.isclass(thing) else thing).parameters.values()
-    except ValueError:
+    function = thing.__init__ if inspect.isclass(thing) else thing
+    if not getattr(function, "__module__", "").startswith("fm_keras"):
         return ""
+    parameters = inspect.signature(function).parameters.values()
     text = str(
         inspect.Signature([p.replace(annotation=p.empty) for p in parameters if p.name not in ("self", "recipe")])
     )
-    return text if thing is Graph else text.replace("(graph", "(features").replace("(/, *args, **kwargs)", "")
+    return text if thing is Graph else text.replace("(graph", "(features")
 
 
 def markdown(doc: str) -> str:
@@ -71,7 +71,8 @@ def entry(thing: object, name: str, level: int) -> str:
 
 
 def reference() -> str:
-    text = "# API reference\n\nWritten from the docstrings by `make_api.py`. Every builder also takes the arguments of `build`.\n\n"
+    text = "# API reference\n\nWritten from the docstrings by `make_api.py`. "
+    text += "Every builder also takes the arguments of `build`.\n\n"
     for title, things in sections().items():
         text += f"## {title}\n\n" + "".join(entry(thing, thing.__name__, 3) for thing in things)
     return text.rstrip() + "\n"

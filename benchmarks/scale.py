@@ -25,7 +25,7 @@ def growth(folder: Path, *sizes: Path) -> None:
     rows = []
     for clicks in sizes:
         command = [*FM_KERAS, "train", clicks / "train.csv", "--hash-buckets", 10_000, "--threads", 2, *FIXED]
-        runs = [run(*command, cwd=folder) for _ in range(3)]
+        runs = [run(*command, cwd=folder) for _ in range(int(os.environ.get("REPEATS", 3)))]
         epoch = median(epoch["seconds"] for done in runs for epoch in json.loads(done.text)["epochs"])
         rows.append(
             {

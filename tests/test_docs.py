@@ -37,7 +37,7 @@ def test_examples_run(page, cli):
 
 def test_links_lead_somewhere():
     for page in PAGES:
-        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", EXAMPLE.sub("", page.read_text())):
             path = page.parent / target if target else page
             assert path.exists(), f"{page.name}: {target}"
             assert not anchor or re.search(rf"^#+ {anchor.replace('-', ' ')}$", path.read_text(), re.M | re.I), anchor

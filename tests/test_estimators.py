@@ -140,12 +140,10 @@ def test_case_14_down_sampling_is_corrected_in_the_export_too(options, tmp_path)
 @pytest.mark.parametrize("name", ["fm", "fwfm"])
 def test_case_15_the_monitored_metric_chooses_the_epoch(name):
     """The validation rows are ranked better and better, while their far lower rate makes the loss rise."""
-    rng = np.random.default_rng(0)
-    table = pd.DataFrame(rng.integers(30, size=(3000, 2)).astype(str)).add_prefix("c").radd("v")
-    chance = expit(2 * rng.normal(size=(30, 2))[table["c0"].str[1:].astype(int)].sum(axis=1))
-    y, valid = rng.random(3000) < chance, (table, rng.random(3000) < chance / 50)
+    table, y = planted(2000)
+    valid = table, y * (np.random.default_rng(0).random(2000) < 0.1)
     models = [
-        classifier(model=name, monitor=m, l2=0, learning_rate=0.003).fit(table, y, validation_data=valid)
+        classifier(model=name, monitor=m, l2=0, learning_rate=0.001).fit(table, y, validation_data=valid)
         for m in ("auc", "loss")
     ]
     aucs, losses = (

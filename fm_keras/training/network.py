@@ -25,7 +25,7 @@ PREDICT_ENTRIES = 1 << 16
 
 @dataclass
 class Settings:
-    """What every builder takes besides its own arguments. See `docs/models.md`."""
+    """What every builder takes besides its own arguments."""
 
     target: Target
     penalty: Penalty

@@ -137,13 +137,13 @@ def test_case_14_down_sampling_is_corrected_in_the_export_too(options, tmp_path)
     assert serve(tmp_path / "1", table[:2000]).mean() == pytest.approx(0.01, rel=0.2)
 
 
-@pytest.mark.parametrize("name", ["fm", "fwfm"])
-def test_case_15_the_monitored_metric_chooses_the_epoch(name):
+@pytest.mark.parametrize(("name", "rate"), [("fm", 0.01), ("fwfm", 0.001)])
+def test_case_15_the_monitored_metric_chooses_the_epoch(name, rate):
     """The validation rows are ranked better and better, while their far lower rate makes the loss rise."""
     table, y = planted(2000)
     valid = table, y * (np.random.default_rng(0).random(2000) < 0.1)
     models = [
-        classifier(model=name, monitor=m, l2=0, learning_rate=0.001).fit(table, y, validation_data=valid)
+        classifier(model=name, monitor=m, l2=0, learning_rate=rate).fit(table, y, validation_data=valid)
         for m in ("auc", "loss")
     ]
     aucs, losses = (

@@ -84,4 +84,10 @@ class FieldEmbedding(FeatureTable):
 
     def call(self, entries: dict[str, Tensor]) -> Tensor:
         rows = scaled_rows(self.kernel, entries)
-        return rows if self.n_fields is None else sum_by_field(rows, entries["fields"], self.n_fields)
+        fields, n_fields = entries["fields"], self.n_fields
+        if n_fields is None:
+            return rows
+        width = ops.shape(fields)[1]
+        needs_no_sums = ops.logical_and(ops.equal(width, n_fields), ops.all(ops.equal(fields, ops.arange(width))))
+        by_field = ops.cond(needs_no_sums, lambda: rows, lambda: sum_by_field(rows, fields, n_fields))
+        return ops.reshape(by_field, (-1, n_fields, self.output_dim))

@@ -46,7 +46,7 @@ class Index:
         if hasattr(self._index, "nlist"):
             lists = self._index.nlist
             enough = 4 * k * lists // self._index.ntotal
-            settings = self._faiss.SearchParametersIVF(nprobe=max(self.depth or max(lists // 32, 16), enough))
+            settings = self._faiss.SearchParametersIVF(nprobe=max(self.depth or max(lists // 8, 16), enough))
         elif hasattr(self._index, "hnsw"):
             settings = self._faiss.SearchParametersHNSW(efSearch=max(self.depth or 256, 2 * k))
         return self._index.search(queries, k, params=settings)

@@ -1,5 +1,6 @@
 """Trains any model with any Keras optimizer and loss, by mini-batches and with sparse updates."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import keras
@@ -41,8 +42,7 @@ class GraphEngine:
     def train(self, block: Examples, rows: np.ndarray, batch_size: int) -> np.ndarray:
         """Learn from the given rows, and return their scores from before."""
         step = self._team_step if self._team.size > 1 else self._step
-        batches = map(block.take, np.split(rows, range(batch_size, len(rows), batch_size)))
-        return np.concatenate([step(batch.entries.padded(), batch.targets, batch.weights) for batch in batches])
+        return np.concatenate([step(*batch) for batch in _batches(block, rows, batch_size)])
 
     def scores(self, entries: Entries) -> np.ndarray:
         return self._network.graph_scores(entries)
@@ -118,9 +118,19 @@ class GraphEngine:
         return tf.reshape(counts * (l2 + prior * rarity), [-1] + [1] * (len(table.shape) - 1))
 
 
+def _batches(block: Examples, rows: np.ndarray, size: int) -> Iterator[tuple[dict[str, np.ndarray], Any, Any]]:
+    """Padded entries, targets and weights. Rows of one length are gathered all at once, which is faster."""
+    step = max(len(rows), 1) if block.entries.width else size
+    for part in map(block.take, np.split(rows, range(step, len(rows), step))):
+        padded = part.entries.padded()
+        for start in range(0, max(len(part), 1), size):
+            cut = slice(start, start + size)
+            yield {name: array[cut] for name, array in padded.items()}, part.targets[cut], part.weights[cut]
+
+
 def _by_row(gradient: tf.IndexedSlices) -> Rows:
     """Padding and rows of weight 0 have no gradient, and do not count as occurrences."""
-    is_real = tf.reduce_any(gradient.values != 0, axis=list(range(1, len(gradient.values.shape))))
+    is_real = tf.reduce_sum(gradient.values, axis=list(range(1, len(gradient.values.shape)))) != 0
     return _sum_repeats(gradient.indices, gradient.values, tf.cast(is_real, tf.float32))
 
 

@@ -17,7 +17,7 @@ from fm_keras.solver.solver import Solver
 @njit(**OPTIONS)
 def multiply_add(data: np.ndarray, times: int) -> float:
     """Enough independent chains to fill every arithmetic unit."""
-    chains = load(data, 0, 96)
+    chains = load(data, 0, 64)
     for _ in range(times):
         chains = chains * data[0] + data[1]
     return total(chains)
@@ -37,7 +37,7 @@ def main(clicks: str) -> None:
     encoder = fk.SparseEncoder().fit(rows)
     data = Examples(encoder.entries(rows), labels, np.ones(len(labels)))
     order, fields = np.random.default_rng(0).permutation(len(data)), encoder.n_fields
-    flops = 2 * 96 * 10**8 / median_seconds(lambda: multiply_add(np.full(96, 0.5, np.float32), 10**8), 3)
+    flops = 2 * 64 * 10**8 / median_seconds(lambda: multiply_add(np.full(64, 0.5, np.float32), 10**8), 3)
     print(f"Peak arithmetic: {flops / 1e9:.0f} GFLOP/s")
     results = []
     # Operations a weight. FM: 4 to score, 4 for the gradient's norm, 6 to step. FFM: 2, 2 and 4.

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from keras import ops
 
 from fm_keras.layers.base import Layer, Tensor, pair_products, serializable
@@ -33,6 +34,11 @@ class AnovaKernel(Layer):
         self.order = order
 
     def call(self, vectors: Tensor) -> Tensor:
+        _, n, k = vectors.shape
+        if self.order == 2 and n is not None:  # DeepFM's case: flat rows and one product beat sums over a middle axis
+            flat = ops.reshape(vectors, (-1, n * k))
+            total = flat @ np.tile(np.eye(k, dtype="float32"), (n, 1))
+            return 0.5 * (ops.sum(ops.square(total), 1, keepdims=True) - ops.sum(ops.square(flat), 1, keepdims=True))
         power, power_sums = vectors, []
         elementary: list[Tensor] = [1.0]
         for m in range(1, self.order + 1):

@@ -137,11 +137,25 @@ def test_case_14_down_sampling_is_corrected_in_the_export_too(options, tmp_path)
     assert serve(tmp_path / "1", table[:2000]).mean() == pytest.approx(0.01, rel=0.2)
 
 
-@pytest.mark.parametrize(("name", "rate"), [("fm", 0.01), ("fwfm", 0.001)])
-def test_case_15_the_monitored_metric_chooses_the_epoch(name, rate):
-    """The validation rows are ranked better and better, while their far lower rate makes the loss rise."""
+def slowly_learnt_pairs():
     table, y = planted(2000)
-    valid = table, y * (np.random.default_rng(0).random(2000) < 0.1)
+    return table, y, y * (np.random.default_rng(0).random(2000) < 0.1)
+
+
+def far_rarer_clicks_in_validation():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.integers(30, size=(3000, 2)).astype(str)).add_prefix("c").radd("v")
+    chance = expit(2 * rng.normal(size=(30, 2))[table["c0"].str[1:].astype(int)].sum(axis=1))
+    return table, rng.random(3000) < chance, rng.random(3000) < chance / 50
+
+
+@pytest.mark.parametrize(
+    ("name", "rate", "make"), [("fm", 0.002, slowly_learnt_pairs), ("fwfm", 0.003, far_rarer_clicks_in_validation)]
+)
+def test_case_15_the_monitored_metric_chooses_the_epoch(name, rate, make):
+    """On these rows, loss and AUC are best in different epochs."""
+    table, y, valid_y = make()
+    valid = table, valid_y
     models = [
         classifier(model=name, monitor=m, l2=0, learning_rate=rate).fit(table, y, validation_data=valid)
         for m in ("auc", "loss")

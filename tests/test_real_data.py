@@ -14,7 +14,7 @@ import fm_keras as fk
 from fm_keras.io.sparse_rows import split_keys
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(6))
 def test_the_keras_flow_on_criteo(real_data, seed):
     data = pd.read_csv(real_data / "criteo/article_train.csv")
     feats = fk.process_feat(data, [f"I{i}" for i in range(1, 14)], [f"C{i}" for i in range(1, 27)])

@@ -138,7 +138,8 @@ def default_rate(recipe: Recipe, encoder: Encoder) -> float:
     if recipe.learning_rate is not None:
         return recipe.learning_rate(_row_length(encoder))
     logs = sum(column.role == "log" for column in getattr(encoder, "columns_", ()))
-    energy = _row_length(encoder) + 8 * logs  # the sum of x^2, with a logarithm taken to be about 3
+    # The sum of x^2, with a logarithm taken to be about 3. Logarithms share their sign, so their steps also add up.
+    energy = _row_length(encoder) + logs * (7 + logs)
     return min(0.8 / energy, 0.2) if recipe.is_compiled else min(0.1 / _row_length(encoder), 0.01)
 
 

@@ -26,8 +26,8 @@ def load(clicks: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 def ours(clicks: str, name: str, stretch: int, optimizer: str | None = None) -> float:
     """Seconds a step. `stretch` spreads the ids over a table that many times larger."""
     import fm_keras as fk
-    from fm_keras.entries import Entries, Examples
-    from fm_keras.features.dataset import InMemory
+    from fm_keras.core.entries import Entries, Examples
+    from fm_keras.data.dataset import InMemory
 
     ids, labels, starts = load(clicks)
     width, fields = int(starts[-1]) * stretch, ids.shape[1]

@@ -7,11 +7,11 @@ from common import median_seconds, show
 from numba import njit
 
 import fm_keras as fk
-from fm_keras.entries import Examples
-from fm_keras.solver.kernels import OPTIONS
-from fm_keras.solver.objective import Objective
-from fm_keras.solver.simd import load, prefetch, store, total
-from fm_keras.solver.solver import Solver
+from fm_keras.core.entries import Examples
+from fm_keras.solvers.kernels import OPTIONS
+from fm_keras.solvers.objective import Objective
+from fm_keras.solvers.simd import load, prefetch, store, total
+from fm_keras.solvers.solver import Solver
 
 
 @njit(**OPTIONS)

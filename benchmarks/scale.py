@@ -41,8 +41,8 @@ def growth(folder: Path, *sizes: Path) -> None:
 
 def streaming(folder: Path, clicks: Path) -> None:
     import fm_keras as fk
-    from fm_keras.features.cache import OnDisk
-    from fm_keras.features.dataset import InMemory
+    from fm_keras.data.cache import OnDisk
+    from fm_keras.data.dataset import InMemory
     from fm_keras.training.feeds import dataset_of
 
     encoder, rows = fk.SparseEncoder().fit(clicks / "train.ffm"), []

@@ -31,7 +31,9 @@ def sections() -> dict[str, list[object]]:
             "process_feat FeatureEncoder SparseEncoder MatrixEncoder Files read_table read_sparse"
         ),
         "Builders": [build, *recipes],
-        "Models": named("FactorizationModel load import_model Penalty RowAdagrad InputError DivergenceError"),
+        "Models": named(
+            "FactorizationModel load import_model Penalty RowAdagrad InputError DivergenceError DataWarning"
+        ),
         "Your own models": [fk.builder, Graph, *public(fk.layers)],
         "Recall": named("Retriever fit_positives sample_negatives ranking_metrics embeddings"),
         "Explanations and `fk.plots`": [fk.explain, *public(fk.plots)],

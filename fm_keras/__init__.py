@@ -11,7 +11,8 @@ __version__ = "0.1.0"
 
 _NAMES = {
     "comparison": "compare",
-    "errors": "DivergenceError InputError",
+    "core.errors": "DivergenceError InputError",
+    "core.notices": "DataWarning",
     "estimators": "FMClassifier FMRegressor GBDTLeaves",
     "explanation": "explain",
     "features.encoder": "FeatureEncoder process_feat",
@@ -25,7 +26,7 @@ _NAMES = {
     "recall.positives": "fit_positives sample_negatives",
     "recall.retriever": "Retriever",
     "recall.vectors": "embeddings",
-    "solver.objective": "Penalty",
+    "solvers.objective": "Penalty",
     "training.optimizers": "RowAdagrad",
 }
 _HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}

@@ -8,19 +8,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fm_keras import metrics
 from fm_keras.auto.job import Job
 from fm_keras.auto.options import Options
 from fm_keras.auto.train import train
-from fm_keras.entries import Examples
-from fm_keras.errors import check_number
+from fm_keras.core import metrics
+from fm_keras.core.entries import Examples
+from fm_keras.core.errors import check_number
 from fm_keras.features.base import Encoder
 from fm_keras.features.cells import tokens
 from fm_keras.features.encoder import FeatureEncoder, name_list
 from fm_keras.features.fitting import survey
 from fm_keras.features.sparse import SparseEncoder
 from fm_keras.features.targets import Target, array_cells
-from fm_keras.io.files import as_files, chunks_of
+from fm_keras.io.inputs import as_files, chunks_of
 from fm_keras.io.table import Table
 from fm_keras.models.recipe import find_recipe
 from fm_keras.training.feeds import dataset_of

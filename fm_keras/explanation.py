@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from keras import ops
 
-from fm_keras.entries import Entries
-from fm_keras.errors import InputError
+from fm_keras.core.entries import Entries
+from fm_keras.core.errors import InputError
 from fm_keras.layers import CrossLayer, FieldAwareCrossLayer, HashedPairs
 from fm_keras.layers.tables import scaled_rows
 from fm_keras.models.pairwise import PAIRWISE, facing, interaction, keras_model

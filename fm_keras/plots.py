@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fm_keras.errors import require
+from fm_keras.core.errors import require
 from fm_keras.explanation import explain
 from fm_keras.features.targets import Target
 

@@ -37,7 +37,10 @@ def real_data():
 
 @pytest.fixture
 def cli(monkeypatch, capsys, tmp_path):
-    """Runs the command in this process, in a scratch folder. Returns stdout, or stderr if it should fail."""
+    """Runs the command in this process, in a scratch folder. Returns stdout, or stderr if it should fail.
+
+    `cli.stderr` is what the last command wrote there.
+    """
     from fm_keras.cli import main
 
     monkeypatch.chdir(tmp_path)
@@ -48,6 +51,7 @@ def cli(monkeypatch, capsys, tmp_path):
         with pytest.raises(SystemExit) as stop:
             main()
         out, err = capsys.readouterr()
+        run.stderr = err
         assert (stop.value.code or 0) == status, err
         return err if status else out
 

@@ -21,17 +21,17 @@ def test_process_feat_keeps_index_names_and_input():
     pd.testing.assert_frame_equal(data, before)
 
 
-def test_case_1_infinity_names_column_and_row():
+def test_infinity_names_column_and_row():
     with pytest.raises(fk.InputError, match="Row 11, column 'price'"):
         fk.process_feat(pd.DataFrame({"price": [0.3, np.inf]}, index=[10, 11]), ["price"])
 
 
-def test_case_2_unseen_values_share_a_code_of_their_own():
+def test_unseen_values_share_a_code_of_their_own():
     assert codes(["a", "b"], ["a", "b", "z", "y", None, ""]) == [2, 3, 1, 1, 0, 0]
 
 
 @pytest.mark.parametrize("options", [{}, {"sparse": ["x"]}, {"hash_buckets": 1000}])
-def test_case_4_one_id_in_three_types(options):
+def test_an_id_is_the_same_as_integer_float_or_text(options):
     spellings = [[7], [7.0, None], ["7"], ["7.0"], [" 7 "], pd.Series([7, "x"], dtype=object), pd.Categorical([7])]
     (code,) = {codes([7, 8], spelling, **options)[0] for spelling in spellings}
     assert code == codes([7, 8], **options)[0] != codes([7, 8], [9], **options)[0]
@@ -40,7 +40,7 @@ def test_case_4_one_id_in_three_types(options):
 @pytest.mark.parametrize(
     "ids", [["007", "7", "1e5", "NA", "1" * 20], [2**53, 2**53 + 1], [10**20, 10**20 + 1], ["007", "7"]]
 )
-def test_case_4_distinct_ids_stay_distinct(ids):
+def test_distinct_ids_stay_distinct(ids):
     assert sorted(codes(ids)) == list(range(2, 2 + len(ids)))
 
 
@@ -56,7 +56,7 @@ def test_quantile_buckets_are_even():
     assert np.bincount(buckets).tolist() == [1, 100, 100, 100, 100]
 
 
-def test_case_6_tags_in_every_spelling():
+def test_tags_are_the_same_in_every_spelling():
     spellings = [["b", "a"], ("a", "b"), {"a", "b"}, "a|b", "b, a", "a;b", "['a', 'b']", '["a","b"]']
     assert codes([["a", "b"]], [*spellings, [], None]) == [[2, 3]] * len(spellings) + [[0], [0]]
 

@@ -15,7 +15,7 @@ from sklearn.preprocessing import OneHotEncoder
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import fm_keras as fk
-from fm_keras import metrics
+from fm_keras.core import metrics
 
 TABLE, Y = planted(600)
 BY_ROW = "Per-row SGD takes one long step for a weight of 2 and two short ones for a repeated row."
@@ -108,12 +108,12 @@ def test_schedules_can_stop_learning_after_one_epoch(schedule):
     ("rows", "arguments"),
     [(2, ([1, 0], [3, 97])), (1, ([0.03], [100])), (1, ([3], None, [100])), (3, ([1, 0, 1], [3, 97, 0]))],
 )
-def test_case_13_three_clicks_in_a_hundred(rows, arguments):
+def test_three_clicks_in_a_hundred_predict_that_rate_in_any_form(rows, arguments):
     table = pd.DataFrame({"ad": ["a"] * rows})
     assert classifier().fit(table, *arguments).predict_proba(table)[0, 1] == pytest.approx(0.03, abs=0.004)
 
 
-def test_case_13_a_row_of_weight_zero_has_no_effect():
+def test_a_row_of_weight_zero_has_no_effect():
     junk = pd.concat([TABLE[:50].assign(a="junk"), TABLE])
     weighted = classifier().fit(junk, np.r_[np.ones(50, int), Y], np.r_[np.zeros(50), np.ones(len(Y))])
     np.testing.assert_array_equal(weighted.predict_proba(junk), classifier().fit(TABLE, Y).predict_proba(junk))
@@ -127,7 +127,7 @@ def test_balanced_class_weights():
 
 
 @pytest.mark.parametrize("options", [{}, {"epochs": 3, "l2": 0.001}, {"model": "fwfm", "epochs": 2, "l2": 0.001}])
-def test_case_14_down_sampling_is_corrected_in_the_export_too(options, tmp_path):
+def test_down_sampling_is_corrected_in_the_export_too(options, tmp_path):
     rng = np.random.default_rng(0)
     table, y = pd.DataFrame(rng.choice(list("abc"), (60_000, 2)), columns=["u", "v"]), rng.random(60_000) < 0.01
     kept = y | (rng.random(len(y)) < 0.1)
@@ -152,7 +152,7 @@ def far_rarer_clicks_in_validation():
 @pytest.mark.parametrize(
     ("name", "rate", "make"), [("fm", 0.002, slowly_learnt_pairs), ("fwfm", 0.003, far_rarer_clicks_in_validation)]
 )
-def test_case_15_the_monitored_metric_chooses_the_epoch(name, rate, make):
+def test_the_monitored_metric_chooses_the_epoch(name, rate, make):
     """On these rows, loss and AUC are best in different epochs."""
     table, y, valid_y = make()
     valid = table, valid_y
@@ -167,7 +167,7 @@ def test_case_15_the_monitored_metric_chooses_the_epoch(name, rate, make):
     assert aucs[0] > aucs[1] and losses[1] < losses[0]
 
 
-def test_case_16_partial_fit_adds_a_user_and_survives_pickling():
+def test_partial_fit_adds_a_user_and_survives_pickling():
     model = classifier().partial_fit(TABLE, Y)
     day2, labels = TABLE.replace({"a": {"a0": "new"}}), Y
     old_vector, twin = fk.embeddings(model, "a").loc["a0"], pickle.loads(pickle.dumps(model))
@@ -179,7 +179,7 @@ def test_case_16_partial_fit_adds_a_user_and_survives_pickling():
 
 
 @pytest.mark.parametrize("classes", [[0, 1], [-1, 1], [False, True], ["no", "yes"], [1.0, 2.0]])
-def test_case_17_labels(classes):
+def test_any_two_labels_come_back_as_they_were(classes):
     model = classifier(epochs=10, l2=0.001).fit(TABLE, labels := np.array(classes)[Y])
     assert model.classes_.tolist() == classes and (model.predict(TABLE) == labels).all()
     assert (model.predict_proba(TABLE).argmax(axis=1) == Y).all()
@@ -189,7 +189,7 @@ def test_case_17_labels(classes):
     ("y", "message"),
     [([1, 1, 1], "one class"), ([0, np.nan, 1], "Row 1.*missing"), (["a", None, "b"], "Row 1.*missing")],
 )
-def test_case_17_bad_labels(y, message):
+def test_one_class_or_a_missing_label_is_refused(y, message):
     with pytest.raises(ValueError, match=message):
         classifier().fit(TABLE[:3], y)
 

@@ -74,7 +74,7 @@ def test_endless_datasets_need_steps(make, data):
     assert int(model.optimizer.iterations) == 15
 
 
-def test_case_15_early_stopping_restores_the_monitored_epoch(make, data):
+def test_early_stopping_restores_the_monitored_epoch(make, data):
     model, weights = make(), []
 
     def script(epoch, logs):
@@ -147,7 +147,7 @@ def test_rows_of_weight_zero_have_no_effect_and_class_weights_shift(make, data):
     assert models[2].predict(x).mean() == pytest.approx(0.9, abs=0.05)
 
 
-def test_case_12_seeds(make, data):
+def test_a_seed_fixes_the_model_and_leaves_the_global_state_alone(make, data):
     def trained(seed):
         model = make(seed=seed)
         model.fit(*data, epochs=2, verbose=0)
@@ -159,7 +159,7 @@ def test_case_12_seeds(make, data):
     assert before == (random.getstate(), np.random.get_state()[1].tolist())
 
 
-def test_case_1_wild_prices_and_divergence(tmp_path):
+def test_wild_prices_train_and_divergence_is_an_error(tmp_path):
     feats = fk.process_feat(
         pd.DataFrame({"price": [0.3, 9567, 31835, -2, None] * 20, "c": list("ab") * 50}), ["price"], ["c"]
     )
@@ -177,7 +177,7 @@ def test_case_1_wild_prices_and_divergence(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_case_5_numbers_take_part_in_interactions():
+def test_numbers_take_part_in_interactions():
     rng = np.random.default_rng(0)
     table = pd.DataFrame({"x": rng.random(2000), "group": rng.choice(["a", "b"], 2000)})
     feats, y = fk.process_feat(table, ["x"], ["group"]), np.where(table["group"] == "a", 1, -1) * table["x"]
@@ -188,7 +188,7 @@ def test_case_5_numbers_take_part_in_interactions():
     assert fm < 0.1 and lr > 0.27
 
 
-def test_case_6_a_score_depends_on_its_own_tags_alone():
+def test_a_score_depends_on_its_own_tags_alone():
     model = randomize(
         fk.DeepFM(fk.process_feat(planted(50)[0], [], ["a"], ["tags"]), hidden=[4], batch_norm=False), spread=0.1
     )
@@ -198,7 +198,7 @@ def test_case_6_a_score_depends_on_its_own_tags_alone():
     assert [model.predict(rows[i : i + 1]).item() for i in range(5)] == pytest.approx(together, abs=1e-6)
 
 
-def test_case_11_a_table_too_large_is_refused():
+def test_a_table_too_large_is_refused():
     encoder = fk.FeatureEncoder(hash_buckets=10**7).fit(pd.DataFrame([["a"] * 100]))
     with pytest.raises(fk.InputError, match=r"1600\.0 GB.*min_count, hash_buckets.*field_groups"):
         fk.FFM(encoder)

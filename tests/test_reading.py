@@ -81,7 +81,7 @@ def triples(rows):
     return [flat[start:end] for start, end in zip(rows.indptr, rows.indptr[1:], strict=False)]
 
 
-def test_case_10_untidy_sparse_text(write):
+def test_sparse_text_may_have_comments_blank_lines_and_qids(write):
     rows, labels = fk.read_sparse(write("\ufeff# top\r\n+1 3:1\t4:.5 # note\r\n\r\n-1  qid:7 2:1e1\n0", "a.svm"))
     assert triples(rows) == [[(0, 3, 1), (0, 4, 0.5)], [(0, 2, 10)], []]
     assert labels.tolist() == [1, -1, 0]
@@ -90,7 +90,7 @@ def test_case_10_untidy_sparse_text(write):
 @pytest.mark.parametrize(
     "word", ["user:a:1", "1:2", "1:2:3:4", "1:-2:1", "1:2:nan", "1:2:1e99", "1:2:", "40000:1:1", "5", "1:2:1x"]
 )
-def test_case_10_a_bad_word_names_file_and_line(word, write):
+def test_a_bad_word_names_file_and_line(word, write):
     with pytest.raises(fk.InputError, match=rf"a\.ffm, line 3: '{word}'"):
         fk.read_sparse(write(f"1 0:0:1\n\n1 0:1:1 {word}\n", "a.ffm"))
 
@@ -136,7 +136,7 @@ def test_parser_stays_in_bounds_on_any_bytes(text, has_fields):
 
 
 @pytest.mark.parametrize("shares_ids", [False, True])
-def test_case_7_libffm_rows_follow_the_equation(shares_ids, write):
+def test_libffm_rows_follow_the_equation(shares_ids, write):
     path = write("1 5:2738:1 13:2738:1 2:1:0.5\n0 5:7:1 5:8:0.25 13:9:1\n0 2:1:1\n", "a.ffm")
     encoder = fk.MatrixEncoder(3000, fields=14) if shares_ids else fk.SparseEncoder().fit(path)
     model, entries = randomize(fk.FFM(encoder)), encoder.entries(fk.read_sparse(path)[0])
@@ -148,7 +148,7 @@ def test_case_7_libffm_rows_follow_the_equation(shares_ids, write):
         assert predicted == pytest.approx(expit(b + sum(w[j] * x for _, j, x in own) + pairs), abs=1e-6)
 
 
-def test_case_8_ids_that_restart_in_each_field_get_their_own_weights(write):
+def test_ids_that_restart_in_each_field_get_their_own_weights(write):
     path = write("1 0:0:1 1:1:1\n0 0:1:1 1:0:1\n" * 50, "a.ffm")
     model = fk.LR(fk.SparseEncoder().fit(path), seed=0)
     model.fit(path, epochs=5, verbose=0)
@@ -157,7 +157,7 @@ def test_case_8_ids_that_restart_in_each_field_get_their_own_weights(write):
 
 
 @pytest.mark.parametrize("make", [lambda path: fk.SparseEncoder().fit(path), lambda path: 6])
-def test_case_9_missing_labels_and_unknown_ids_change_nothing(make, write):
+def test_missing_labels_and_unknown_ids_change_nothing(make, write):
     path = write("1 1:1 5:2\n0 2:1 5:1\n", "train.svm")
     model = randomize(fk.FM(make(path)))
     assert model.predict(write("1:1 5:2 999:1\n2:1 5:1\n", "test.svm")).tolist() == model.predict(path).tolist()

@@ -52,7 +52,7 @@ def test_ranks_and_scores_equal_brute_force(name, world):
     np.testing.assert_allclose(found["score"], -np.sort(-everything)[:, :5].ravel(), atol=1e-5)
 
 
-def test_case_20_average_pooling_ranks_in_reverse():
+def test_average_pooling_ranks_in_reverse():
     user = pd.DataFrame({"user": ["u"]})
     items = pd.DataFrame({"id": list("ABC"), "parts": [["a"], ["b"], ["c", "d"]]})
     model = fk.FM(fk.FeatureEncoder(ignore=["id"]).fit(items.assign(user="u")), factors=1, task="regression")
@@ -112,7 +112,7 @@ def test_approximate_indexes_find_nearly_all(index):
     assert fk.ranking_metrics(found, users, exact)["recall@10"] > 0.95
 
 
-def test_case_21_negatives_are_never_positives():
+def test_negatives_are_never_positives():
     positives, items = (
         pd.DataFrame({"user": ["u1", "u1", "u2"], "item": ["i1", "i2", "i1"]}),
         pd.DataFrame({"item": ["i1", "i2", "i3"]}),
@@ -149,7 +149,7 @@ def test_ranking_metrics_by_hand():
     assert result == pytest.approx({"recall@2": 0.75, "ndcg@2": (second / (1 + second) + 1) / 2})
 
 
-def test_case_22_contributions():
+def test_a_column_gets_its_own_effect_and_half_of_each_pair():
     row = pd.DataFrame({"left": ["a"], "right": ["b"]})
     model = set_weights(fk.FM(fk.process_feat(row, [], ["left", "right"]), factors=1), 0.5, a=(1, 2), b=(2, 2))
     assert fk.explain(model, row).iloc[0].to_dict() == {"bias": 0.5, "left": 3, "right": 4}

@@ -32,7 +32,7 @@ def rewrite_config(path, change):
             archive.writestr(name, content)
 
 
-def test_case_3_a_new_process_scores_reordered_columns(saved):
+def test_a_new_process_scores_reordered_columns(saved):
     model, path = saved
     rows = {"extra": [1, 2, 3], "odd": ["x\ny", "价格", "\u2028"], "city": list("acd")}
     code = "import fm_keras as fk, json, sys, pandas as pd\nmodel = fk.load(sys.argv[1])\n"
@@ -46,7 +46,7 @@ def test_case_3_a_new_process_scores_reordered_columns(saved):
     "damage",
     [lambda data: data[: len(data) // 2], lambda data: b"", lambda data: data[:-3000] + bytes(2000) + data[-1000:]],
 )
-def test_case_18_a_damaged_file_is_a_clear_error(saved, damage):
+def test_a_damaged_file_is_a_clear_error(saved, damage):
     saved[1].write_bytes(damage(saved[1].read_bytes()))
     with pytest.raises(fk.InputError, match=r"model\.keras cannot be loaded: it is damaged"):
         fk.load(saved[1])
@@ -81,7 +81,7 @@ def test_a_full_disk_leaves_the_old_file(saved, monkeypatch):
 
 
 @pytest.mark.parametrize("recompile", [False, True])
-def test_case_16_new_ids_after_saving_equal_a_run_never_saved(recompile, tmp_path):
+def test_new_ids_after_saving_equal_a_run_never_saved(recompile, tmp_path):
     first = pd.DataFrame({"user": list("ab") * 20, "item": list("xxyy") * 10})
     second = pd.DataFrame({"user": list("cb") * 20, "item": list("xxyy") * 10})
     y = np.arange(40) % 2
@@ -101,7 +101,7 @@ def test_case_16_new_ids_after_saving_equal_a_run_never_saved(recompile, tmp_pat
     )
 
 
-def test_case_18_models_of_format_1_open_whole_in_a_new_process():
+def test_models_of_format_1_open_whole_in_a_new_process():
     """These files must never be written again: they stand for the ones that users have."""
     expected = json.loads((FORMAT_1 / "predictions.json").read_text())
     code = """

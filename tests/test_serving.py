@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from serving_tools import build_loader, request, serve, serve_in_c, signatures
 
 import fm_keras as fk
-from fm_keras.entries import Entries
+from fm_keras.core.entries import Entries
 from fm_keras.serving.table_graph import TableGraph
 
 TRAIN = pd.DataFrame(
@@ -49,7 +49,7 @@ def exported(tmp_path_factory):
     return model, retriever, (folder / "first/1").rename(folder / "moved")
 
 
-def test_case_19_the_cpp_loader_scores_raw_values(exported, loader):
+def test_the_cpp_loader_scores_raw_values(exported, loader):
     model, _, folder = exported
     np.testing.assert_allclose(serve_in_c(loader, folder, request(folder, ROWS)), model.predict(ROWS)[:, 0], atol=1e-5)
 

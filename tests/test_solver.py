@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from scipy.special import expit
 
 import fm_keras as fk
-from fm_keras.entries import Entries, Examples, offsets
-from fm_keras.metrics import mean_loss
-from fm_keras.solver.objective import Objective, Penalty
-from fm_keras.solver.solver import Solver
+from fm_keras.core.entries import Entries, Examples, offsets
+from fm_keras.core.metrics import mean_loss
+from fm_keras.solvers.objective import Objective, Penalty
+from fm_keras.solvers.solver import Solver
 
 N = 30
 SHAPES = [(N, 0), (N, 3), (N, 16), (N, 21), (N, 3, 4), (N, 4, 3), (N, 1, 1)]
@@ -148,8 +148,8 @@ def test_nothing_out_of_bounds_reaches_a_kernel():
 def test_kernels_are_cached_between_processes():
     code = """
 import sys
-from fm_keras.entries import Entries
-from fm_keras.solver import kernels, solver
+from fm_keras.core.entries import Entries
+from fm_keras.solvers import kernels, solver
 solver.Solver((2, 16)).scores(Entries([0, 1], [0], [1]))
 print(sum(kernels.fm_kernel(16).stats.cache_hits.values()), "tensorflow" in sys.modules)"""
     python(code)

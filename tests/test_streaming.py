@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import fm_keras as fk
-from fm_keras.entries import Entries, Examples, offsets
-from fm_keras.features import cache
+from fm_keras.core.entries import Entries, Examples, offsets
+from fm_keras.data import cache
 from fm_keras.features.survey import Tally
 from fm_keras.features.targets import Target
 from fm_keras.io import files

@@ -5,8 +5,8 @@ from pathlib import Path
 from fm_keras.auto.job import Job, Result
 from fm_keras.auto.options import Options
 from fm_keras.auto.train import resume, train
+from fm_keras.data.cache import encode_files
 from fm_keras.features.base import Encoder
-from fm_keras.features.cache import encode_files
 from fm_keras.features.targets import Target
 from fm_keras.io.files import Files
 from fm_keras.models.model import FactorizationModel

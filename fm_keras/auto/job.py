@@ -9,14 +9,14 @@ import keras
 import numpy as np
 
 from fm_keras.auto.options import Options
+from fm_keras.data.dataset import Dataset
 from fm_keras.features.base import Encoder
-from fm_keras.features.dataset import Dataset
 from fm_keras.features.targets import Target
 from fm_keras.models.builder import INIT_STDDEV, build
 from fm_keras.models.graph import COPIES_IN_TRAINING
 from fm_keras.models.model import FactorizationModel
 from fm_keras.models.recipe import Recipe, find_recipe
-from fm_keras.solver.objective import Penalty
+from fm_keras.solvers.objective import Penalty
 from fm_keras.training.callbacks import Progress, WeightAverage
 from fm_keras.training.team import Team
 

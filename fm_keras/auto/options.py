@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from fm_keras import metrics
-from fm_keras.errors import InputError, check_number
-from fm_keras.solver.objective import Penalty
+from fm_keras.core import metrics
+from fm_keras.core.errors import InputError, check_number
+from fm_keras.solvers.objective import Penalty
 
 SCHEDULES = ("constant", "invscaling", "optimal")
 

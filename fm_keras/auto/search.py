@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from fm_keras.auto.options import Options
-from fm_keras.entries import Examples
-from fm_keras.features.dataset import InMemory
-from fm_keras.metrics import mean_loss
-from fm_keras.solver.learner import Learner, Setup
+from fm_keras.core.entries import Examples
+from fm_keras.core.metrics import mean_loss
+from fm_keras.data.dataset import InMemory
+from fm_keras.solvers.learner import Learner, Setup
 
 MOST_EPOCHS = 60
 FEWEST_TRIALS = 20  # a trial is cut short so that the budget pays for this many

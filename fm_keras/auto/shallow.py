@@ -8,16 +8,16 @@ import numpy as np
 
 from fm_keras.auto.job import EPOCHS_WITHOUT_HOLD_OUT, Job, Result, epoch_table
 from fm_keras.auto.search import Search, Trial, make_folds
-from fm_keras.entries import Examples
-from fm_keras.errors import DivergenceError
-from fm_keras.features.dataset import Dataset, InMemory
-from fm_keras.metrics import mean_loss
+from fm_keras.core.entries import Examples
+from fm_keras.core.errors import DivergenceError
+from fm_keras.core.metrics import mean_loss
+from fm_keras.data.dataset import Dataset, InMemory
 from fm_keras.models.builder import INIT_STDDEV, as_penalty, default_penalty, default_rate
 from fm_keras.models.ffm import group_numbers
 from fm_keras.models.graph import check_memory
 from fm_keras.models.model import FactorizationModel
-from fm_keras.solver.learner import Learner, Setup
-from fm_keras.solver.objective import Objective, Penalty, mean_score, unit_of
+from fm_keras.solvers.learner import Learner, Setup
+from fm_keras.solvers.objective import Objective, Penalty, mean_score, unit_of
 from fm_keras.training.compiled_engine import CompiledEngine
 
 # Costs are those of `Setup.epoch_cost`: about seconds on one core.

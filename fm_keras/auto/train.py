@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from fm_keras.auto.job import Job, Result
 from fm_keras.auto.shallow import Shallow
-from fm_keras.entries import Examples
-from fm_keras.errors import InputError
+from fm_keras.core.entries import Examples
+from fm_keras.core.errors import InputError
 from fm_keras.models.builder import as_penalty, default_penalty, with_defaults
 from fm_keras.models.model import FactorizationModel
 

@@ -2,11 +2,17 @@
 
 import os
 import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import typer
+from tqdm import tqdm
 
 from fm_keras.cli import models, recall, tables, training
-from fm_keras.errors import DivergenceError, InputError
+from fm_keras.core.errors import DivergenceError, InputError
+from fm_keras.core.notices import DataWarning
 
 app = typer.Typer(
     help="Factorization machines: a raw table goes in, one servable model comes out.",
@@ -31,9 +37,27 @@ app.command("import")(models.import_model)
 def main() -> None:
     """Results go to stdout and progress to stderr. A user's mistake is one message and exit status 2."""
     try:
-        app(prog_name="fm-keras")
+        with _notices_as_lines():
+            app(prog_name="fm-keras")
     except BrokenPipeError:  # as after `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (InputError, DivergenceError, OSError, ImportError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)
+
+
+@contextmanager
+def _notices_as_lines() -> Iterator[None]:
+    """Print each notice once, without Python's file and line. Files that are read twice would repeat theirs."""
+    show_other, shown = warnings.showwarning, set()
+
+    def show(message: Warning | str, category: type[Warning], *rest: Any, **options: Any) -> None:
+        if not issubclass(category, DataWarning):
+            show_other(message, category, *rest, **options)
+        elif str(message) not in shown:
+            shown.add(str(message))
+            tqdm.write(f"Warning: {message}", file=sys.stderr)  # above any progress bar
+
+    with warnings.catch_warnings():
+        warnings.showwarning = show
+        yield

@@ -11,7 +11,7 @@ from typing import Annotated, Any, TextIO
 
 from typer import Argument, Option
 
-from fm_keras.errors import InputError
+from fm_keras.core.errors import InputError
 from fm_keras.io.atomic import atomic
 
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A .keras file.")]

@@ -8,7 +8,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from fm_keras.cli import common as c
-from fm_keras.errors import InputError
+from fm_keras.core.errors import InputError
 
 
 def predict(
@@ -49,7 +49,7 @@ def evaluate(
     c.check_single(loaded)
     import numpy as np
 
-    from fm_keras import metrics
+    from fm_keras.core import metrics
 
     target, score, parts = loaded.settings.target, loaded.scorer(), []
     target = replace(target, label=label or target.label)

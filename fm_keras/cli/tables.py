@@ -8,7 +8,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from fm_keras.cli import common as c
-from fm_keras.errors import InputError
+from fm_keras.core.errors import InputError
 
 
 def convert(

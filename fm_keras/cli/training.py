@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from fm_keras.cli import common as c
-from fm_keras.errors import InputError, require
+from fm_keras.core.errors import InputError, require
 from fm_keras.io.atomic import atomic, check_writable
 
 Factors = Annotated[int | None, Option(metavar="K", help="The length of the vectors.")]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from fm_keras.errors import InputError
+from fm_keras.core.errors import InputError
 from fm_keras.io.atomic import PathLike
 
 CRITEO_COLUMNS = ["Label", *(f"I{i}" for i in range(1, 14)), *(f"C{i}" for i in range(1, 27))]

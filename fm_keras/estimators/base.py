@@ -15,15 +15,16 @@ from fm_keras.auto.from_files import train_on_files
 from fm_keras.auto.job import Job, Result
 from fm_keras.auto.options import Options
 from fm_keras.auto.train import resume, train
-from fm_keras.entries import Examples
-from fm_keras.errors import InputError
+from fm_keras.core.entries import Examples
+from fm_keras.core.errors import InputError
+from fm_keras.data.dataset import InMemory
 from fm_keras.features.codes import Stamp
-from fm_keras.features.dataset import InMemory
 from fm_keras.features.encoder import FeatureEncoder, Names
 from fm_keras.features.fitting import survey
 from fm_keras.features.sparse import SparseEncoder
 from fm_keras.features.targets import Target
-from fm_keras.io.files import Chunk, Files, as_files, as_frame, chunks_of
+from fm_keras.io.files import Chunk, Files
+from fm_keras.io.inputs import as_files, as_frame, chunks_of
 
 # For each model to be trained, the rows' targets and weights.
 Problems = list[tuple[np.ndarray, np.ndarray]]

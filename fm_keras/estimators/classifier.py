@@ -6,11 +6,11 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
-from fm_keras.errors import InputError
+from fm_keras.core.errors import InputError
 from fm_keras.estimators.base import FMEstimator, Problems
 from fm_keras.features.cells import tokens
 from fm_keras.features.targets import Target, amounts, array_cells
-from fm_keras.io.files import as_files
+from fm_keras.io.inputs import as_files
 from fm_keras.models.one_vs_rest import OneVsRest
 
 

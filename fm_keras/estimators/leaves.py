@@ -9,7 +9,7 @@ from sklearn.ensemble import GradientBoostingClassifier
 from sklearn.utils.validation import check_is_fitted
 
 from fm_keras.features.encoder import FeatureEncoder
-from fm_keras.io.files import as_frame, chunks_of
+from fm_keras.io.inputs import as_frame, chunks_of
 
 
 class GBDTLeaves(TransformerMixin, BaseEstimator):

@@ -4,10 +4,10 @@ import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.utils.validation import column_or_1d
 
-from fm_keras.errors import InputError
+from fm_keras.core.errors import InputError
 from fm_keras.estimators.base import FMEstimator
 from fm_keras.features.targets import Target
-from fm_keras.io.files import as_files
+from fm_keras.io.inputs import as_files
 
 
 class FMRegressor(RegressorMixin, FMEstimator):

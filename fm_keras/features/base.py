@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
-from fm_keras.entries import Entries
+from fm_keras.core.entries import Entries
 
 
 class Encoder(ABC):

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fm_keras.io.table import Cells
+from fm_keras.io.cells import Cells
 
 WHITESPACE = " \t\n\r\f\v"
 # Spellings of one token: 7.0 is 7, and True is true.

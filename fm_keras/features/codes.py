@@ -10,11 +10,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fm_keras.entries import Entries, offsets
-from fm_keras.errors import InputError
+from fm_keras.core.entries import Entries, offsets
+from fm_keras.core.errors import InputError
 from fm_keras.features.base import Encoder
 from fm_keras.features.columns import Category, Column, Number, Tags
-from fm_keras.io.files import as_frame
+from fm_keras.io.inputs import as_frame
 from fm_keras.io.table import Table
 
 CODE_TYPE = np.uint32  # rare in raw data, so it also tells codes from raw ids

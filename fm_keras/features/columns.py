@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fm_keras.entries import offsets
+from fm_keras.core.entries import offsets
 from fm_keras.features import dates
 from fm_keras.features.cells import (
     ID_LIKE,
@@ -28,7 +28,7 @@ from fm_keras.features.cells import (
     tokens,
 )
 from fm_keras.features.coding import MISSING, RARE, Buckets, Vocabulary
-from fm_keras.io.table import Cells
+from fm_keras.io.cells import Cells
 
 Expanded = list[tuple[Any, Any]]  # for each entry of a row: ids within the column, and values or None for 1
 NOT_WHOLE = "<not whole>"

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fm_keras.entries import Entries
+from fm_keras.core.entries import Entries
 from fm_keras.features.base import Encoder
 from fm_keras.features.targets import Target
 from fm_keras.io.atomic import PathLike, atomic

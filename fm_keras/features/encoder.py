@@ -13,16 +13,16 @@ import pyarrow as pa
 import scipy.sparse
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
-from tqdm import tqdm
 
-from fm_keras.entries import Entries, offsets
-from fm_keras.errors import InputError, check_number
+from fm_keras.core.entries import Entries, offsets
+from fm_keras.core.errors import InputError, check_number
+from fm_keras.core.progress import progress_bar
 from fm_keras.features.base import Encoder
 from fm_keras.features.codes import CODE_TYPE, Stamp, assemble, holds_codes, read_codes
 from fm_keras.features.coding import RARE, Buckets, Vocabulary
 from fm_keras.features.columns import ROLES, Category, Column, Integer
 from fm_keras.features.survey import Limits, Survey
-from fm_keras.io.files import as_frame, chunks_of
+from fm_keras.io.inputs import as_frame, chunks_of
 from fm_keras.io.sparse_rows import SparseRows
 from fm_keras.io.table import Table
 
@@ -219,7 +219,7 @@ class FeatureEncoder(Encoder, TransformerMixin, BaseEstimator):
         return roles
 
     def _progress(self, items: Any, task: str) -> Any:
-        return tqdm(items, desc=task, unit=" columns", delay=2, leave=False, disable=not self.verbose)
+        return progress_bar(task, "columns", items, wanted=self.verbose)
 
     def _state(self) -> dict[str, Any]:
         limits = {field.name: getattr(self, field.name) for field in fields(Limits)}

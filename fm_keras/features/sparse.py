@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from fm_keras.entries import MAX_FEATURES, Entries, offsets
-from fm_keras.errors import InputError, check_number
+from fm_keras.core.entries import MAX_FEATURES, Entries, offsets
+from fm_keras.core.errors import InputError, check_number
 from fm_keras.features.base import Encoder
 from fm_keras.features.codes import Stamp
 from fm_keras.features.encoder import FeatureEncoder
-from fm_keras.io.files import chunks_of
+from fm_keras.io.inputs import chunks_of
 from fm_keras.io.sparse_rows import SparseRows, split_keys
 from fm_keras.io.table import Table
 

@@ -10,7 +10,7 @@ from fm_keras.features import dates
 from fm_keras.features.cells import ID_LIKE, MAX_EXACT, NO_NUMBER, is_numeric, matches, read_numbers, tags, tokens
 from fm_keras.features.coding import Buckets, Vocabulary
 from fm_keras.features.columns import Category, Column, Date, Integer, Log, Number, Quantile, Tags
-from fm_keras.io.table import Cells
+from fm_keras.io.cells import Cells
 
 SAMPLE_ROWS = 50_000
 SMALL_TABLE = 500  # below this, a value seen once is a real share of the data

@@ -11,11 +11,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fm_keras.errors import InputError
+from fm_keras.core.errors import InputError
 from fm_keras.features.cells import NO_NUMBER, is_null, matches, numbers, read_numbers, tokens
+from fm_keras.io.cells import Cells
 from fm_keras.io.files import Chunk
 from fm_keras.io.sparse_rows import SparseRows
-from fm_keras.io.table import Cells
 
 TASKS = ("binary", "regression")
 USUAL_LABELS = ("label", "click", "clicked", "target", "rating", "y")

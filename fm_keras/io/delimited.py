@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from fm_keras.errors import InputError
+from fm_keras.core.errors import InputError
 from fm_keras.io.table import Table, unique_names
 
 SEPARATORS = (",", "\t", ";", "|")

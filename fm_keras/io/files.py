@@ -1,10 +1,10 @@
-"""Paths, globs and in-memory data, all as a stream of chunks."""
+"""Paths and globs, as a stream of chunks."""
 
 from __future__ import annotations
 
 import glob
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,10 +13,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
-import scipy.sparse
-from tqdm import tqdm
 
-from fm_keras.errors import InputError
+from fm_keras.core.errors import InputError
+from fm_keras.core.progress import progress_bar
 from fm_keras.io.atomic import PathLike
 from fm_keras.io.delimited import CHUNK_ROWS, read_delimited
 from fm_keras.io.sparse_rows import SparseRows
@@ -85,15 +84,7 @@ class Files:
         source = (kept.pop() for _ in range(len(kept))) if kept else self._read()
         held: list[Chunk] = []
         size = rows = 0
-        with tqdm(
-            desc="Reading",
-            total=self._rows,
-            unit=" rows",
-            unit_scale=True,
-            delay=2,
-            leave=False,
-            disable=not self.progress,
-        ) as bar:
+        with progress_bar("Reading", "rows", total=self._rows, wanted=self.progress) as bar:
             for chunk in source:
                 size, rows = size + chunk.nbytes, rows + len(chunk)
                 held = [*held, chunk] if keep and size <= KEPT_BYTES else []
@@ -133,40 +124,6 @@ def read_sparse(pattern: PathLike | Sequence[PathLike], **options: Any) -> tuple
         raise InputError(f"{files.name} does not end in .svm, .libsvm, .libfm or .ffm. Name its format.")
     rows = SparseRows.stack([chunk for chunk in files.chunks() if isinstance(chunk, SparseRows)], files.name)
     return rows, np.asarray(rows.labels)
-
-
-def as_files(data: Any) -> Files | None:
-    """`data` as `Files` if it is that, a path, a glob or a list of paths."""
-    if isinstance(data, Files):
-        return data
-    paths = data if isinstance(data, list | tuple) and data else [data]
-    return Files(paths) if all(isinstance(path, str | os.PathLike) for path in paths) else None
-
-
-def chunks_of(data: Any, keep: bool = False) -> Iterator[Chunk]:
-    """Raw data of any kind, in chunks. What is already in memory is one chunk."""
-    if files := as_files(data):
-        yield from files.chunks(keep)
-    elif isinstance(data, Chunk):
-        yield data
-    elif scipy.sparse.issparse(data):
-        yield SparseRows.from_matrix(data)
-    else:
-        yield Table.from_frame(as_frame(data))
-
-
-def as_frame(data: Any) -> pd.DataFrame:
-    """A frame from a frame, a dict of columns, one dict, a list of dicts or a two-dimensional array."""
-    if isinstance(data, pd.DataFrame):
-        return data
-    if isinstance(data, Mapping):
-        return pd.DataFrame(data if all(map(pd.api.types.is_list_like, data.values())) else [data])
-    if isinstance(data, list | tuple) and data and isinstance(data[0], Mapping):
-        return pd.DataFrame(data, dtype=object)  # so that a gap does not turn large ids into floats
-    array = np.asarray(data, dtype=object if isinstance(data, list | tuple) else None)
-    if array.ndim != 2:
-        raise InputError(f"Expected a table of rows and columns, got shape {array.shape}. Reshape your data.")
-    return pd.DataFrame(array)
 
 
 def format_of(path: Path) -> str:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fm_keras.errors import InputError
+from fm_keras.core.errors import InputError
 
 LANES = 4  # both C++ tools pad k to this, and FFM stores optimizer state after every four weights
 

@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import scipy.sparse
 
-from fm_keras.entries import offsets
-from fm_keras.errors import InputError
-from fm_keras.io.table import Locate
+from fm_keras.core.entries import offsets
+from fm_keras.core.errors import InputError
+from fm_keras.io.cells import Locate
 
 ID_BITS = 47  # a key is `field << ID_BITS | id`
 

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 from numba import njit
 
-from fm_keras.entries import MAX_FIELDS
-from fm_keras.errors import InputError
+from fm_keras.core.entries import MAX_FIELDS
+from fm_keras.core.errors import InputError
 from fm_keras.io.sparse_rows import ID_BITS, SparseRows
 
 BLOCK_BYTES = 8 << 20

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from fm_keras.errors import InputError
+from fm_keras.core.errors import InputError
 from fm_keras.layers.base import Layer, Tensor, pair_count, pairs, serializable, upper_triangle
 
 

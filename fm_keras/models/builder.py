@@ -11,7 +11,7 @@ from typing import Any
 import keras
 import pandas as pd
 
-from fm_keras.errors import InputError, check_number
+from fm_keras.core.errors import InputError, check_number
 from fm_keras.features.base import Encoder
 from fm_keras.features.codes import Stamp
 from fm_keras.features.sparse import MatrixEncoder
@@ -19,7 +19,7 @@ from fm_keras.features.targets import Target
 from fm_keras.layers.base import Tensor
 from fm_keras.models.model import FactorizationModel
 from fm_keras.models.recipe import RECIPES, Recipe
-from fm_keras.solver.objective import Penalty
+from fm_keras.solvers.objective import Penalty
 from fm_keras.training.network import Settings
 
 Builder = Callable[..., FactorizationModel]

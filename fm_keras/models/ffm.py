@@ -1,6 +1,6 @@
 from collections.abc import Mapping, Sequence
 
-from fm_keras.errors import InputError
+from fm_keras.core.errors import InputError
 from fm_keras.layers.base import Tensor
 from fm_keras.layers.field_aware import FieldAwareCrossLayer
 from fm_keras.models.builder import builder

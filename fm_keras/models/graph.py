@@ -8,13 +8,13 @@ from typing import Any
 
 import keras
 
-from fm_keras.errors import InputError, check_number
+from fm_keras.core.errors import InputError, check_number
+from fm_keras.core.memory import machine_memory, release_freed_memory
 from fm_keras.features.base import Encoder
 from fm_keras.layers.base import Tensor
 from fm_keras.layers.scale import Scale
 from fm_keras.layers.tables import FeatureTable, FieldEmbedding, Linear, lookup
-from fm_keras.memory import machine_memory, release_freed_memory
-from fm_keras.solver.solver import MAX_FACTORS
+from fm_keras.solvers.solver import MAX_FACTORS
 from fm_keras.training.network import BATCH, Network, Settings
 
 COPIES_IN_TRAINING = 4  # the table, the solver's copy or Adam's moments, and the best weights so far

@@ -1,4 +1,4 @@
-from fm_keras.errors import check_number
+from fm_keras.core.errors import check_number
 from fm_keras.layers import AnovaKernel
 from fm_keras.layers.base import Tensor
 from fm_keras.models.builder import builder

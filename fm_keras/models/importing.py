@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fm_keras.errors import InputError
+from fm_keras.core.errors import InputError
 from fm_keras.features.sparse import MatrixEncoder
 from fm_keras.io.atomic import PathLike
 from fm_keras.io.peer_models import read_peer_model

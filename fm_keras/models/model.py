@@ -14,20 +14,20 @@ import keras
 import numpy as np
 import pandas as pd
 
-from fm_keras import metrics
-from fm_keras.entries import Entries
-from fm_keras.errors import InputError, check_number
+from fm_keras.core import metrics
+from fm_keras.core.entries import Entries
+from fm_keras.core.errors import InputError, check_number
 from fm_keras.features.base import Encoder
 from fm_keras.features.sparse import MatrixEncoder
 from fm_keras.features.targets import Target
 from fm_keras.io.atomic import PathLike
-from fm_keras.io.files import chunks_of
+from fm_keras.io.inputs import chunks_of
 from fm_keras.layers.base import serializable
 from fm_keras.models.graph import Graph
 from fm_keras.models.recipe import Recipe, find_recipe
 from fm_keras.models.saving import FORMAT_VERSION, check_version, save
 from fm_keras.serving.export import export
-from fm_keras.solver.objective import Penalty
+from fm_keras.solvers.objective import Penalty
 from fm_keras.training import compiled_engine, feeds, loop
 from fm_keras.training.meter import Meter
 from fm_keras.training.network import Network, Settings

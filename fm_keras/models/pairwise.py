@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from fm_keras.errors import InputError
+from fm_keras.core.errors import InputError
 from fm_keras.layers import BilinearCross, CrossLayer, FieldAwareCrossLayer, FieldEmbedding, FieldWeightedCross
 from fm_keras.layers.base import Tensor, upper_triangle
 from fm_keras.layers.tables import scaled_rows, sum_by_field

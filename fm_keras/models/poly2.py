@@ -1,9 +1,9 @@
-from fm_keras.errors import check_number
+from fm_keras.core.errors import check_number
 from fm_keras.layers import HashedPairs
 from fm_keras.layers.base import Tensor
 from fm_keras.models.builder import builder
 from fm_keras.models.graph import Graph
-from fm_keras.solver.objective import Penalty
+from fm_keras.solvers.objective import Penalty
 from fm_keras.training.optimizers import RowAdagrad
 
 

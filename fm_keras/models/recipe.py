@@ -7,9 +7,9 @@ from typing import Any
 
 import keras
 
-from fm_keras.errors import InputError
+from fm_keras.core.errors import InputError
 from fm_keras.layers.base import Tensor
-from fm_keras.solver.objective import Penalty
+from fm_keras.solvers.objective import Penalty
 
 
 @dataclass(frozen=True)

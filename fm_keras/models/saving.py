@@ -10,7 +10,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from fm_keras.errors import DivergenceError, InputError
+from fm_keras.core.errors import DivergenceError, InputError
 from fm_keras.io.atomic import PathLike, atomic
 from fm_keras.training.team import outside_scope
 

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fm_keras.errors import InputError
-from fm_keras.io.table import Cells, Table
+from fm_keras.core.errors import InputError
+from fm_keras.io.cells import Cells
+from fm_keras.io.table import Table
 from fm_keras.recall.ids import id_tokens, query_item_pairs
 
 

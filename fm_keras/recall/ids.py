@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fm_keras.errors import InputError
+from fm_keras.core.errors import InputError
 from fm_keras.features.cells import is_null, tokens
-from fm_keras.io.table import Cells, Table
+from fm_keras.io.cells import Cells
+from fm_keras.io.table import Table
 
 
 def id_tokens(cells: Cells) -> pd.Index:

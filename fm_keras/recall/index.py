@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fm_keras.errors import InputError, require
+from fm_keras.core.errors import InputError, require
 
 KINDS = ("exact", "ivf", "hnsw")
 FEWEST_FOR_IVF = 2000

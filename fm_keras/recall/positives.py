@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fm_keras.entries import Entries, Examples, offsets
-from fm_keras.errors import InputError, check_number
-from fm_keras.features.dataset import Dataset
+from fm_keras.core.entries import Entries, Examples, offsets
+from fm_keras.core.errors import InputError, check_number
+from fm_keras.data.dataset import Dataset
 from fm_keras.features.encoder import FeatureEncoder
 from fm_keras.io.table import Table
 from fm_keras.models.builder import build
 from fm_keras.models.model import FactorizationModel
 from fm_keras.models.recipe import find_recipe
 from fm_keras.recall.ids import distinct_ids, id_tokens
-from fm_keras.solver.objective import Penalty
+from fm_keras.solvers.objective import Penalty
 from fm_keras.training.callbacks import WeightAverage
 
 POSITIVES_PER_BLOCK = 50_000

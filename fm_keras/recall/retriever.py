@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fm_keras import metrics
-from fm_keras.errors import InputError, check_number
+from fm_keras.core import metrics
+from fm_keras.core.errors import InputError, check_number
 from fm_keras.io.atomic import PathLike, atomic
-from fm_keras.io.files import as_files, as_frame
-from fm_keras.io.table import Cells, Table
+from fm_keras.io.cells import Cells
+from fm_keras.io.inputs import as_files, as_frame
+from fm_keras.io.table import Table
 from fm_keras.models.model import FactorizationModel
 from fm_keras.models.pairwise import keras_model
 from fm_keras.recall.ids import distinct_ids, id_tokens, query_item_pairs

@@ -13,8 +13,8 @@ import numpy as np
 import pandas as pd
 from keras import ops
 
-from fm_keras.entries import Entries
-from fm_keras.errors import InputError
+from fm_keras.core.entries import Entries
+from fm_keras.core.errors import InputError
 from fm_keras.features.encoder import FeatureEncoder
 from fm_keras.layers import CrossLayer, HashedPairs
 from fm_keras.layers.base import Tensor

@@ -14,7 +14,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.core.protobuf import saved_model_pb2
 
-from fm_keras.errors import InputError
+from fm_keras.core.errors import InputError
 from fm_keras.features.encoder import FeatureEncoder
 from fm_keras.io.atomic import PathLike, atomic
 from fm_keras.layers.base import Tensor

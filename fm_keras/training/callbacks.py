@@ -7,7 +7,8 @@ import keras
 import numpy as np
 from tqdm import tqdm
 
-from fm_keras.solver.learner import average_share
+from fm_keras.core.progress import progress_bar
+from fm_keras.solvers.learner import average_share
 from fm_keras.training.loop import Observer
 
 
@@ -48,7 +49,7 @@ class Progress(Observer):
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         rows = self.params["steps"] * self._batch_size
-        self._bar = tqdm(desc=f"Epoch {epoch + 1}", total=rows, unit=" rows", unit_scale=True, delay=1, leave=False)
+        self._bar = progress_bar(f"Epoch {epoch + 1}", "rows", total=rows)
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         self._bar.update(min((batch + 1) * self._batch_size, self._bar.total) - self._bar.n)

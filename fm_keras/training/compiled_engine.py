@@ -7,12 +7,12 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from fm_keras.entries import Entries, Examples
-from fm_keras.features.dataset import Summary
+from fm_keras.core.entries import Entries, Examples
+from fm_keras.data.dataset import Summary
 from fm_keras.layers.cross import CrossLayer
 from fm_keras.layers.field_aware import FieldAwareCrossLayer
 from fm_keras.layers.tables import lookup
-from fm_keras.solver.solver import Solver
+from fm_keras.solvers.solver import Solver
 from fm_keras.training.network import Network
 from fm_keras.training.optimizers import RowAdagrad
 

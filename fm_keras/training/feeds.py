@@ -10,13 +10,13 @@ import numpy as np
 import scipy.sparse
 import tensorflow as tf
 
-from fm_keras.entries import Entries, Examples
-from fm_keras.errors import InputError
+from fm_keras.core.entries import Entries, Examples
+from fm_keras.core.errors import InputError
+from fm_keras.data.cache import encode_files
+from fm_keras.data.dataset import Dataset, InMemory
 from fm_keras.features.base import Encoder
-from fm_keras.features.cache import encode_files
-from fm_keras.features.dataset import Dataset, InMemory
 from fm_keras.features.targets import Target, weigh_classes
-from fm_keras.io.files import as_files
+from fm_keras.io.inputs import as_files
 
 ROWS_PER_BLOCK = 8192
 ClassWeight = Mapping[int, float] | None

@@ -7,7 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from fm_keras.entries import Entries, Examples
+from fm_keras.core.entries import Entries, Examples
 from fm_keras.layers.base import Tensor
 from fm_keras.training.network import BATCH, COLUMN, Network, trace
 from fm_keras.training.optimizers import RowAdagrad, RowUpdater

@@ -14,9 +14,9 @@ import keras
 import numpy as np
 from keras.callbacks import Callback
 
-from fm_keras.entries import Entries, Examples
-from fm_keras.errors import DivergenceError, InputError
-from fm_keras.features.dataset import Dataset, Summary
+from fm_keras.core.entries import Entries, Examples
+from fm_keras.core.errors import DivergenceError, InputError
+from fm_keras.data.dataset import Dataset, Summary
 from fm_keras.training import compiled_engine
 from fm_keras.training.checkpoint import Checkpoint, Position
 from fm_keras.training.graph_engine import GraphEngine

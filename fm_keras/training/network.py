@@ -12,13 +12,13 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from fm_keras.entries import Entries
+from fm_keras.core.entries import Entries
+from fm_keras.data.dataset import Summary
 from fm_keras.features.base import Encoder
-from fm_keras.features.dataset import Summary
 from fm_keras.features.targets import Target
 from fm_keras.layers.base import Tensor
 from fm_keras.layers.scale import Scale
-from fm_keras.solver.objective import Objective, Penalty, mean_score, unit_of
+from fm_keras.solvers.objective import Objective, Penalty, mean_score, unit_of
 
 PREDICT_ENTRIES = 1 << 16
 

@@ -18,7 +18,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from fm_keras.errors import InputError
+from fm_keras.core.errors import InputError
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 
-from fm_keras.features.dataset import Summary
+from fm_keras.data.dataset import Summary
 
 
 @dataclass(frozen=True)

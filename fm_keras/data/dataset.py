@@ -11,8 +11,8 @@ from functools import cached_property
 import numpy as np
 from numba import njit
 
-from fm_keras.entries import Examples
-from fm_keras.errors import InputError
+from fm_keras.core.entries import Examples
+from fm_keras.core.errors import InputError
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ from numba import njit
 from numpy import float32 as f32
 from numpy import uint64 as u64  # an unsigned index skips Numba's test for negative ones
 
-from fm_keras.solver.simd import FLAGS, load, prefetch, sqrt, store, total, transpose, unzip, zeros, zip4
+from fm_keras.solvers.simd import FLAGS, load, prefetch, sqrt, store, total, transpose, unzip, zeros, zip4
 
 LINEAR, LINEAR_G, VECTOR_G, RARITY = range(4)  # a feature's four scalars
 LANES = 8  # entries whose steps are planned together

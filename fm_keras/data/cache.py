@@ -15,13 +15,13 @@ from pathlib import Path
 
 import numpy as np
 
-from fm_keras.entries import Entries, Examples, offsets
+from fm_keras.core.entries import Entries, Examples, offsets
+from fm_keras.core.memory import release_freed_memory
+from fm_keras.data.dataset import Dataset, InMemory
 from fm_keras.features.base import Encoder
-from fm_keras.features.dataset import Dataset, InMemory
 from fm_keras.features.targets import Target, weigh_classes
 from fm_keras.io.atomic import atomic, naming_full_disk
 from fm_keras.io.files import Files
-from fm_keras.memory import release_freed_memory
 
 MEMORY_BYTES = 320 << 20  # encoded rows beyond this go to disk
 BLOCK_BYTES = 64 << 20

@@ -7,11 +7,11 @@ from dataclasses import astuple
 
 import numpy as np
 
-from fm_keras.entries import Entries, Examples
-from fm_keras.errors import InputError
-from fm_keras.solver import kernels
-from fm_keras.solver.kernels import LINE, LINEAR, LINEAR_G, RARITY, VECTOR_G
-from fm_keras.solver.objective import Objective
+from fm_keras.core.entries import Entries, Examples
+from fm_keras.core.errors import InputError
+from fm_keras.solvers import kernels
+from fm_keras.solvers.kernels import LINE, LINEAR, LINEAR_G, RARITY, VECTOR_G
+from fm_keras.solvers.objective import Objective
 
 MAX_FACTORS = 1024
 HOT_FEATURES = 4096

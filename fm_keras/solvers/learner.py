@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fm_keras.entries import Examples
-from fm_keras.solver.objective import Objective
-from fm_keras.solver.solver import Solver
+from fm_keras.core.entries import Examples
+from fm_keras.solvers.objective import Objective
+from fm_keras.solvers.solver import Solver
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import ArrayLike
 
-from fm_keras.errors import InputError
+from fm_keras.core.errors import InputError
 
 MAX_FIELDS = 2**15 - 1
 MAX_FEATURES = 2**31 - 1

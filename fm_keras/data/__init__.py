@@ -1,0 +1,1 @@
+"""Encoded rows for training, in memory or on disk."""

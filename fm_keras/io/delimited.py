@@ -63,7 +63,7 @@ def read_delimited(path: Path, encoding: str, names: Sequence[str] | None) -> It
     layout, done, last_row = find_layout(path, encoding, names), 0, []
     for arrays in _chunks(layout):
         columns = {name: array for name, array in zip(layout.names, arrays, strict=True) if name}
-        yield Table(columns, len(arrays[0]), str(path), partial(layout.locate, done))
+        yield Table(columns, len(arrays[0]), str(path), partial(layout.locate, done), packed=True)
         done, last_row = done + len(arrays[0]), [array[-1].as_py().strip() for array in arrays]
     if "" in last_row and re.fullmatch(TOTAL, next(filter(None, last_row))):
         raise InputError(f"{layout.locate(done, -1)} holds totals, not a row of data. Remove it.")

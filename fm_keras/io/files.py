@@ -51,6 +51,9 @@ class Files:
         encoding: str = "utf-8",
         threads: int = 1,
         progress: bool = True,
+        separator: str | None = None,
+        quoting: bool = True,
+        sheet: str | None = None,
     ) -> None:
         patterns = [pattern] if isinstance(pattern, str | os.PathLike) else pattern
         self.paths = [path for one in patterns for path in _matches(Path(one).expanduser())]
@@ -76,7 +79,7 @@ class Files:
             return chunk
         raise InputError(f"{self.name} has no data rows.")
 
-    def chunks(self, keep: bool = False) -> Iterator[Chunk]:
+    def chunks(self, keep: bool = False, with_empty_rows: bool = False) -> Iterator[Chunk]:
         """All rows in order. With `keep`, small inputs stay in memory for the next call."""
         if kept := self._kept:
             self._kept = None
@@ -94,10 +97,13 @@ class Files:
             raise InputError(f"{self.name} has no data rows.")
         self._kept, self._rows = held or None, rows
 
-    def to_frame(self) -> pd.DataFrame:
+    def to_frame(self, with_empty_rows: bool = False) -> pd.DataFrame:
+        return self.to_table(with_empty_rows).to_frame()
+
+    def to_table(self, with_empty_rows: bool = False) -> Table:
         if self.is_sparse:
             raise InputError(f"{self.name} holds sparse rows, not a table.")
-        return pd.concat([chunk.to_frame() for chunk in self.chunks() if isinstance(chunk, Table)], ignore_index=True)
+        return Table.concat([chunk for chunk in self.chunks() if isinstance(chunk, Table)], self.name)
 
     def _read(self) -> Iterator[Chunk]:
         for path, format in zip(self.paths, self._formats, strict=True):

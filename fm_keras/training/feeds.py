@@ -16,20 +16,20 @@ from fm_keras.data.cache import encode_files
 from fm_keras.data.dataset import Dataset, InMemory
 from fm_keras.features.base import Encoder
 from fm_keras.features.targets import Target, weigh_classes
-from fm_keras.io.inputs import as_files
+from fm_keras.io.inputs import as_files, has_names
 
 ROWS_PER_BLOCK = 8192
 ClassWeight = Mapping[int, float] | None
 
 
 def is_stream(x: Any) -> bool:
-    return isinstance(x, tf.data.Dataset | keras.utils.PyDataset | Iterator)
+    return isinstance(x, tf.data.Dataset | keras.utils.PyDataset | Iterator) and not has_names(x)
 
 
 def entries_of(x: Any, encoder: Encoder, steps: int | None = None) -> Iterator[Entries]:
     """The rows of `x` in order, a chunk at a time."""
     if files := as_files(x):
-        yield from map(encoder.entries, files.chunks())
+        yield from map(encoder.entries, files.chunks(with_empty_rows=True))
     elif is_stream(x):
         yield from (encoder.entries(rows) for rows, *_ in _merged(islice(_batches(x), steps)))
     else:

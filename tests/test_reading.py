@@ -46,6 +46,7 @@ def test_compression_parquet_encodings_and_headerless_files(write, tmp_path):
     assert fk.read_table(write(CLEAN.split("\n", 1)[1]), names=list(clean)).equals(clean)
     for encoding in ("cp1252", "utf-16"):
         assert fk.read_table(write(CLEAN.encode(encoding)), encoding=encoding).equals(clean)
+    for encoding in ("cp1252", "utf-16-le"):
         with pytest.raises(fk.InputError, match="--encoding"):
             fk.read_table(write(CLEAN.encode(encoding)))
 

@@ -1,12 +1,12 @@
 """Two small bundled tables, and readers for public data sets as their publishers ship them. Nothing is downloaded."""
 
+from csv import QUOTE_NONE
 from importlib.resources import as_file, files
-from pathlib import Path
 
 import pandas as pd
 
 from fm_keras.core.errors import InputError
-from fm_keras.io.atomic import PathLike
+from fm_keras.io.atomic import PathLike, local_path
 
 CRITEO_COLUMNS = ["Label", *(f"I{i}" for i in range(1, 14)), *(f"C{i}" for i in range(1, 27))]
 ML_100K_GENRES = (
@@ -27,21 +27,26 @@ def load_ratings() -> pd.DataFrame:
 
 def read_criteo(path: PathLike, rows: int | None = None) -> pd.DataFrame:
     """Criteo's `train.txt`, `test.txt` or a `day_N.gz`: tab-separated, with no header. `rows` reads only the first."""
-    width = pd.read_csv(path, sep="\t", header=None, nrows=1).shape[1]
+    path = local_path(path)
+    width = pd.read_csv(path, sep="\t", header=None, nrows=1, quoting=QUOTE_NONE).shape[1]
     if width not in (39, 40):
         raise InputError(f"{path} has {width} tab-separated columns, but Criteo's files have 40, or 39 without labels.")
     names = CRITEO_COLUMNS[-width:]
-    types = {name: "str" if name[0] == "C" else "Int64" for name in names}
-    return pd.read_csv(path, sep="\t", names=names, dtype=types, nrows=rows, keep_default_na=False, na_values=[""])
+    types = {name: "str" if name.startswith("C") else "Int64" for name in names}
+    return pd.read_csv(
+        path, sep="\t", names=names, dtype=types, nrows=rows, quoting=QUOTE_NONE, keep_default_na=False, na_values=[""]
+    )
 
 
 def read_avazu(path: PathLike, rows: int | None = None) -> pd.DataFrame:
     """Avazu's `train.gz` or `test.gz`, indexed by `id`. `hour` becomes a time, and all other features are text."""
-    table = pd.read_csv(path, dtype=str, nrows=rows, keep_default_na=False)
+    table = pd.read_csv(local_path(path), dtype=str, nrows=rows, keep_default_na=False)
     if not {"id", "hour"} <= set(table):
         raise InputError(f"{path} lacks the columns id and hour, so it is not one of Avazu's files.")
     table["hour"] = pd.to_datetime(table["hour"], format="%y%m%d%H")
-    return table.astype({"click": int} if "click" in table else {}).set_index("id")
+    if "click" in table:
+        table["click"] = table["click"].astype(int)
+    return table.set_index("id")
 
 
 def read_movielens(folder: PathLike) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
@@ -49,13 +54,14 @@ def read_movielens(folder: PathLike) -> tuple[pd.DataFrame, pd.DataFrame, pd.Dat
 
     They join on `user_id` and `movie_id`. Only the first two describe their users.
     """
-    folder, rating_columns = Path(folder), ["user_id", "movie_id", "rating", "timestamp"]
+    folder = local_path(folder)
+    rating_columns = ["user_id", "movie_id", "rating", "timestamp"]
     if (folder / "u.data").exists():
         ratings = pd.read_csv(folder / "u.data", sep="\t", names=rating_columns)
     elif (folder / "ratings.dat").exists():
-        ratings = pd.read_csv(folder / "ratings.dat", sep=":", header=None, usecols=[0, 2, 4, 6]).set_axis(
-            rating_columns, axis=1
-        )
+        # pandas is fast only with a separator of one character, which leaves an empty column in each `::`.
+        ratings = pd.read_csv(folder / "ratings.dat", sep=":", header=None, usecols=[0, 2, 4, 6])
+        ratings.columns = rating_columns
     elif (folder / "ratings.csv").exists():
         ratings = pd.read_csv(folder / "ratings.csv", header=0, names=rating_columns)
     else:
@@ -67,11 +73,13 @@ def read_movielens(folder: PathLike) -> tuple[pd.DataFrame, pd.DataFrame, pd.Dat
 
 def read_movielens_sides(folder: PathLike) -> tuple[pd.DataFrame | None, pd.DataFrame]:
     """The users, where they are described, and the movies, with `title`, `genres` and `year`."""
-    folder, users, movie_columns = Path(folder), None, ["movie_id", "title", "genres"]
+    folder = local_path(folder)
+    users = None
+    movie_columns = ["movie_id", "title", "genres"]
     if (folder / "u.item").exists():
         names = ["user_id", "age", "gender", "occupation", "zip"]
         users = pd.read_csv(folder / "u.user", sep="|", names=names, dtype={"zip": str})
-        table = pd.read_csv(folder / "u.item", sep="|", header=None, encoding="latin-1")
+        table = pd.read_csv(folder / "u.item", sep="|", header=None, encoding="latin-1", quoting=QUOTE_NONE)
         genres = ["|".join(pd.Index(ML_100K_GENRES)[flags]) for flags in table.iloc[:, 5:].to_numpy(bool)]
         movies = pd.DataFrame({"movie_id": table[0], "title": table[1], "genres": genres})
     elif (folder / "movies.dat").exists():

@@ -1,15 +1,16 @@
-"""CSV and TSV files as people save them. Every cell is read as text, so `007` stays `007`."""
+"""CSV and TSV files as people save them. Every cell is read as text, so `007` stays `007`.
 
-import csv
-import io
+Arrow parses a block at once if each of its lines is a row. Any other block is first walked record by record,
+which finds the line of every row and of any fault.
+"""
+
+from __future__ import annotations
+
 import re
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import partial
-from itertools import islice
-from pathlib import Path
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -17,162 +18,189 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from fm_keras.core.errors import InputError
-from fm_keras.io.table import Table, unique_names
+from fm_keras.io.dialect import STAND_IN, find_dialect, first_records, other_reading
+from fm_keras.io.headers import Header, count_filled, find_header
+from fm_keras.io.sources import Source
+from fm_keras.io.stray_quotes import find_stray_quote
+from fm_keras.io.table import CHUNK_ROWS, Table
+from fm_keras.io.text_blocks import count_lines, line_blocks, not_text
+from fm_keras.io.text_rows import TextRows, as_tables
 
-SEPARATORS = (",", "\t", ";", "|")
-SAMPLE_LINES = 200
-BLOCK_BYTES = 4 << 20  # Arrow reads 32 blocks ahead
-CHUNK_ROWS = 100_000
-TOTAL = r"(?i)((grand )?totals?|sum|summe|合计|总计):?"
+SAMPLE_BYTES = 256 << 10
+BLOCK_BYTES = 64 << 20  # the most that is read at a time
+THREAD_BYTES = 2 << 20  # what one of Arrow's threads parses at a time
+LONGEST_CELL = 16 << 20
+QUOTE_ADVICE = "Remove the quote, or pass --no-quoting (quoting=False) if quotes are plain text in this file."
 
 
 @dataclass(frozen=True)
-class Layout:
-    path: Path
+class TextOptions:
+    names: Sequence[str] | None
     encoding: str
-    separator: str
-    names: Sequence[str]
-    lines_to_skip: int
+    separator: str | None
+    quoting: bool
 
-    def records(self, skip: int) -> Iterator[tuple[int, list[str]]]:
-        """The data rows after the first `skip`, each with its line number. This is slow."""
-        return islice(self._records(), skip, None)
 
-    def locate(self, rows_before: int, row: int) -> str:
-        return f"{self.path}, line {next(self.records(rows_before + row))[0]}"
+def read_delimited(source: Source, options: TextOptions, with_empty_rows: bool) -> Iterator[Table]:
+    """The file in chunks."""
+    file = _DelimitedFile(source, options)
+    return as_tables(file.blocks(), file.header, source.name, with_empty_rows)
 
-    def _records(self) -> Iterator[tuple[int, list[str]]]:
-        lines = islice(_lines(self.path, self.encoding), self.lines_to_skip, None)
-        reader, line = csv.reader(lines, delimiter=self.separator), self.lines_to_skip + 1
+
+class _DelimitedFile:
+    """A file whose separator and header are found from its first lines."""
+
+    def __init__(self, source: Source, options: TextOptions) -> None:
+        self.source, self.encoding = source, options.encoding
+        sample = next((text for text in line_blocks(source, options.encoding, SAMPLE_BYTES)), b"")
+        if b"\0" in sample:
+            raise not_text(source.name, options.encoding)
+        self.dialect, width = find_dialect(sample, options.separator, options.quoting)
+        records = first_records(sample, self.dialect)
+        cells = [self.dialect.cells(record) for record in records]
+        if not any(map(count_filled, cells)) and options.names is None:
+            raise InputError(f"{source.name} is empty.")
+        self.other_reading = ""
+        if options.separator is None and sample.strip():
+            self.other_reading, is_sure = other_reading(sample, self.dialect, width)
+            if is_sure and (options.names is None or len(options.names) > 1):
+                raise InputError(f"{source.name} cannot be split into columns. {self.other_reading}")
+        header = find_header(cells, width, options.names, source.name)
+        self.header: Header = replace(header, advice=self.other_reading or header.advice)
+        self.width = len(header.names)
+        top = records[: header.records_above_data]
+        self._check_top(top)
+        self.lines_above_data, self.bytes_above_data = count_lines(b"".join(top)), sum(map(len, top))
+        # A writer that quotes even its header leaves no quote unescaped.
+        self.trusts_quotes = bool(top) and top[-1].startswith(b'"') and top[-1].count(b'"') >= 2 * self.width
+        chunk_bytes = len(sample) * CHUNK_ROWS // max(count_lines(sample), 1)
+        self.block_bytes = min(max(chunk_bytes, 4 << 20), BLOCK_BYTES)
+
+    def blocks(self) -> Iterator[TextRows]:
+        line, to_skip, unclosed = self.lines_above_data + 1, self.bytes_above_data, b""
+        for block in line_blocks(self.source, self.encoding, self.block_bytes):
+            block = self.dialect.prepared(block)
+            text, to_skip = unclosed + block[to_skip:], max(to_skip - len(block), 0)
+            if not text:
+                continue
+            if (result := self._line_by_line(text, line)) is not None:
+                (rows, line), unclosed = result, b""
+            else:
+                rows, line, unclosed = self._record_by_record(text, line)
+            yield rows
+            if len(unclosed) > LONGEST_CELL:
+                break
+        if unclosed:
+            raise self._fault(line, f"a quote is never closed. {QUOTE_ADVICE}")
+
+    def _line_by_line(self, text: bytes, first_line: int) -> tuple[TextRows, int] | None:
+        """The rows and the number of the next line, if every line is blank or a whole row."""
+        has_quotes = self.dialect.quoting and b'"' in text
         try:
-            for record in reader:
-                if _filled(record) and len(record) != len(self.names):
-                    raise InputError(
-                        f"{self.path}, line {line}: {len(record)} cells separated by {self.separator!r}, "
-                        f"but there are {len(self.names)} columns."
-                    )
-                if _filled(record):
-                    yield line, record
-                line = self.lines_to_skip + reader.line_num + 1
-        except csv.Error:
-            raise InputError(f"{self.path}, line {line}: a cell is too long, or a quote is never closed.") from None
+            columns = self._parse(text, has_quotes, THREAD_BYTES)
+        except pa.ArrowInvalid:
+            return None
+        count = len(columns[0])
+        if has_quotes and (count != count_lines(text) or columns[-1][-1].as_py().endswith(("\n", "\r"))):
+            return None
+        rows = TextRows(columns, first_line + np.arange(count))
+        if self.width > 1 and rows.are_empty().any():
+            rows = rows.where(np.array([bool(line) for line in text.splitlines()]))
+        return rows, first_line + count
 
+    def _record_by_record(self, text: bytes, first_line: int) -> tuple[TextRows, int, bytes]:
+        """The rows, the number of the next line, and the rest of the text from a record whose quote is still open."""
+        records, lines, long = [], [], []
+        line, used = first_line, 0
+        filler = b' \t\r\n"' if self.dialect.quoting else b" \t\r\n"
+        for record in self.dialect.records(text):
+            spanned = count_lines(record)
+            used += len(record)
+            if spanned > 1:
+                long.append(len(records))
+            elif not record.strip(filler + self.dialect.byte) and not count_filled(self.dialect.cells(record)):
+                is_row = self.width == 1 or self.dialect.byte in record
+                record = self.dialect.byte * (self.width - 1) + b"\n" if is_row else b""
+            if record:
+                records.append(record)
+                lines.append(line)
+            line += spanned
+        if (stray := self._stray_quote(records, long)) is not None:
+            raise self._swallowing(lines[stray], records[stray])
+        return TextRows(self._parse_records(records, lines), np.array(lines, np.int64)), line, text[used:]
 
-def read_delimited(path: Path, encoding: str, names: Sequence[str] | None) -> Iterator[Table]:
-    """The file in chunks. `names` are the columns of a file that has no header."""
-    layout, done, last_row = find_layout(path, encoding, names), 0, []
-    for arrays in _chunks(layout):
-        columns = {name: array for name, array in zip(layout.names, arrays, strict=True) if name}
-        yield Table(columns, len(arrays[0]), str(path), partial(layout.locate, done), packed=True)
-        done, last_row = done + len(arrays[0]), [array[-1].as_py().strip() for array in arrays]
-    if "" in last_row and re.fullmatch(TOTAL, next(filter(None, last_row))):
-        raise InputError(f"{layout.locate(done, -1)} holds totals, not a row of data. Remove it.")
+    def _stray_quote(self, records: Sequence[bytes], long: Sequence[int]) -> int | None:
+        if self.trusts_quotes:
+            return next((position for position in long if not self.dialect.is_well_quoted(records[position])), None)
+        return find_stray_quote(records, long, self.dialect, self.width)
 
+    def _parse_records(self, records: Sequence[bytes], lines: Sequence[int]) -> list[pa.DictionaryArray]:
+        if not records:
+            return [pa.array([], pa.string()).dictionary_encode()] * self.width
+        # With one kind of line end, a blank line cannot merge with a CR before it.
+        text = b"\n".join(record.rstrip(b"\r\n") for record in records) + b"\n"
+        with suppress(pa.ArrowInvalid):
+            return self._parse(text, self.dialect.quoting, max(THREAD_BYTES, 2 * max(map(len, records))))
+        for record, line in zip(records, lines, strict=True):
+            self._check_encoding(record, line)
+            if (count := len(self.dialect.cells(record))) != self.width:
+                advice = self.other_reading or "Mend the line, or name another separator with --separator."
+                if self.dialect.quoting and b'"' in record:
+                    advice = f"If a stray quote is the cause: {QUOTE_ADVICE}"
+                separated = f"{count} cells separated by {self.dialect.separator!r}"
+                raise self._fault(line, f"{separated}, but there are {self.width} columns. {advice}")
+        raise self._fault(lines[0], "the text from here on cannot be read as a table.")
 
-def find_layout(path: Path, encoding: str, names: Sequence[str] | None) -> Layout:
-    """Find the separator, and the header below any title, from the first lines.
+    def _parse(self, text: bytes, has_quotes: bool, thread_bytes: int) -> list[pa.DictionaryArray]:
+        numbered = [str(i) for i in range(self.width)]
+        reading = pa.csv.ReadOptions(column_names=numbered, block_size=thread_bytes)
+        parsing = pa.csv.ParseOptions(
+            delimiter=self.dialect.byte.decode(),
+            quote_char='"' if has_quotes else False,
+            newlines_in_values=has_quotes,
+            ignore_empty_lines=False,
+        )
+        as_text = pa.csv.ConvertOptions(column_types=dict.fromkeys(numbered, pa.string()), check_utf8=False)
+        table = pa.csv.read_csv(pa.BufferReader(text), reading, parsing, as_text)
+        if len(text) < THREAD_BYTES:
+            return [self._packed(column) for column in table.columns]
+        with ThreadPoolExecutor(pa.cpu_count()) as pool:
+            return list(pool.map(self._packed, table.columns))
 
-    The separator is the one that splits most lines into the same number of cells.
-    """
-    lines = list(islice(_lines(path, encoding), SAMPLE_LINES))
-    if any("\0" in line for line in lines):
-        raise _not_text(path, encoding)
-    splits = {separator: _split(lines, separator) for separator in SEPARATORS}
-    shapes = {separator: _commonest_width(records) for separator, records in splits.items()}
-    separator = max(SEPARATORS, key=shapes.__getitem__)
-    agreeing, width = shapes[separator]
-    if not splits[","]:
-        raise InputError(f"{path} is empty.")
-    if agreeing < len(splits[separator]) / 4:
-        separator, width = ",", 1
-    if names is not None:
-        end, first = splits[separator][0]
-        is_header = [cell.strip().casefold() for cell in first] == [name.casefold() for name in names]
-        return Layout(path, encoding, separator, unique_names(names, "--names"), end if is_header else 0)
-    for end, record in splits[separator]:
-        if _filled(record) > width / 2 and (len(record) == width or width > 3):
-            header = [name.strip() for name in record]
-            unique_names([name for name in header if name], str(path))
-            return Layout(path, encoding, separator, header, end)
-    raise InputError(f"{path} has no header line. Give the column names with --names.")
+    def _packed(self, column: pa.ChunkedArray) -> pa.DictionaryArray:
+        packed = pc.dictionary_encode(column).combine_chunks()
+        packed.dictionary.validate(full=True)  # UTF-8 is checked here, once for each distinct value
+        if self.dialect.byte == STAND_IN:  # in quoted cells it was no separator
+            values = pc.replace_substring(packed.dictionary, STAND_IN.decode(), self.dialect.separator)
+            return pa.DictionaryArray.from_arrays(packed.indices, values)
+        return packed
 
+    def _check_top(self, records: Sequence[bytes]) -> None:
+        """A stray quote in the title or the header must not swallow rows either."""
+        line = 1
+        for record in records:
+            self._check_encoding(record, line)
+            if not any(self.dialect.records(record)):
+                raise self._fault(line, f"a quote is never closed. {QUOTE_ADVICE}")
+            if count_lines(record) > 1:
+                broken = [cell for cell in self.dialect.cells(record) if re.search(r"[\r\n]", cell)]
+                holds_rows = any(cell.count(self.dialect.spelled) >= self.width - 1 for cell in broken)
+                if holds_rows or not self.dialect.is_well_quoted(record):
+                    raise self._swallowing(line, record)
+            line += count_lines(record)
 
-def _chunks(layout: Layout) -> Iterator[list[pa.DictionaryArray]]:
-    """The rows that are not blank. Arrow reads as far as the file is tidy UTF-8, and Python reads the rest.
+    def _check_encoding(self, record: bytes, line: int) -> None:
+        try:
+            record.decode()
+        except UnicodeError:
+            raise not_text(f"{self.source.name}, line {line}", self.encoding) from None
 
-    Arrow could call Python to skip a line or to decode, but from threads that abort the process if it exits early.
-    """
-    done = 0
-    with suppress(pa.ArrowInvalid):
-        if layout.encoding.lower() in ("utf-8", "utf8", "utf-8-sig"):
-            for chunk in _arrow_chunks(layout):
-                arrays = [pc.dictionary_encode(column.combine_chunks()) for column in chunk.columns]
-                if (blank := _blank_rows(arrays, len(chunk))).any():
-                    arrays = [array.filter(pa.array(~blank)) for array in arrays]
-                if len(arrays[0]):
-                    yield arrays
-                done += len(arrays[0])
-            return
-    rest = (record for _, record in layout.records(done))
-    while records := list(islice(rest, CHUNK_ROWS // 5)):
-        yield [pc.dictionary_encode(pa.array(cells, pa.string())) for cells in zip(*records, strict=True)]
+    def _swallowing(self, line: int, record: bytes) -> InputError:
+        last = line + count_lines(record) - 1
+        message = f"a quote is closed only on line {last}, so these lines would become one row. {QUOTE_ADVICE}"
+        if self.dialect.is_well_quoted(record):
+            message += " If the cell does hold line breaks, save the file with every cell quoted, the header's too."
+        return self._fault(line, message)
 
-
-def _arrow_chunks(layout: Layout) -> Iterator[pa.Table]:
-    numbered = [str(i) for i in range(len(layout.names))]
-    reading = pa.csv.ReadOptions(column_names=numbered, skip_rows=layout.lines_to_skip, block_size=BLOCK_BYTES)
-    parsing = pa.csv.ParseOptions(delimiter=layout.separator, newlines_in_values=True)
-    as_text = pa.csv.ConvertOptions(column_types=dict.fromkeys(numbered, pa.string()))
-    batches: list[pa.RecordBatch] = []
-    with pa.csv.open_csv(layout.path, reading, parsing, as_text) as reader:
-        for batch in reader:
-            batches.append(batch)
-            if sum(map(len, batches)) >= CHUNK_ROWS or len(batches) == 16:
-                yield pa.Table.from_batches(batches)
-                batches = []
-    if batches:
-        yield pa.Table.from_batches(batches)
-
-
-def _blank_rows(columns: Iterable[pa.DictionaryArray], rows: int) -> np.ndarray:
-    blank = np.ones(rows, bool)
-    for column in columns:
-        if blank.any():
-            is_empty = pc.equal(pc.utf8_trim_whitespace(column.dictionary), "").to_numpy(zero_copy_only=False)
-            blank &= is_empty[column.indices.to_numpy()]
-    return blank
-
-
-def _lines(path: Path, encoding: str) -> Iterator[str]:
-    try:
-        with io.TextIOWrapper(pa.input_stream(path), encoding, newline="") as stream:
-            yield from (line.removeprefix("\ufeff") for line in stream)
-    except UnicodeError:
-        raise _not_text(path, encoding) from None
-    except LookupError:
-        raise InputError(f"--encoding {encoding} is not a known encoding.") from None
-
-
-def _not_text(path: Path, encoding: str) -> InputError:
-    return InputError(
-        f"{path} is not {encoding} text. Name its encoding with --encoding, such as cp1252, gbk or utf-16."
-    )
-
-
-def _split(lines: list[str], separator: str) -> list[tuple[int, list[str]]]:
-    """The records that are not blank, each with the number of its last line."""
-    reader = csv.reader(lines, delimiter=separator)
-    try:
-        return [(reader.line_num, record) for record in reader if _filled(record)]
-    except csv.Error:  # a cell longer than the csv module allows
-        return [(end, line.split(separator)) for end, line in enumerate(lines, 1) if line.strip()]
-
-
-def _commonest_width(records: list[tuple[int, list[str]]]) -> tuple[int, int]:
-    """How many records have the commonest number of cells above one, and that number."""
-    widths = Counter(len(record) for _, record in records if len(record) > 1)
-    return max(((count, width) for width, count in widths.items()), default=(0, 1))
-
-
-def _filled(record: list[str]) -> int:
-    return sum(bool(cell.strip()) for cell in record)
+    def _fault(self, line: int, problem: str) -> InputError:
+        return InputError(f"{self.source.name}, line {line}: {problem}")

@@ -1,46 +1,55 @@
-"""Paths and globs, as a stream of chunks."""
+"""Paths, globs, folders and pipes, as a stream of chunks."""
 
 from __future__ import annotations
 
-import glob
+import lzma
 import os
+import zipfile
+import zlib
 from collections.abc import Iterator, Sequence
-from functools import partial
-from pathlib import Path
+from contextlib import contextmanager
+from dataclasses import astuple
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet
 
 from fm_keras.core.errors import InputError
+from fm_keras.core.notices import notice
 from fm_keras.core.progress import progress_bar
-from fm_keras.io.atomic import PathLike
-from fm_keras.io.delimited import CHUNK_ROWS, read_delimited
+from fm_keras.io.atomic import PathLike, local_path
+from fm_keras.io.columnar import read_feather, read_parquet
+from fm_keras.io.delimited import TextOptions, read_delimited
+from fm_keras.io.formats import SPARSE_FORMATS, format_named, format_of_source
+from fm_keras.io.formats import format_of as format_of
+from fm_keras.io.json_lines import read_json
+from fm_keras.io.sources import STANDARD_INPUT, Source, find_sources
 from fm_keras.io.sparse_rows import SparseRows
-from fm_keras.io.sparse_text import read_sparse_text
-from fm_keras.io.table import Table, unique_names
+from fm_keras.io.table import Table
+from fm_keras.io.workbooks import read_workbook
 
 Chunk = Table | SparseRows
 
-FORMATS = {"csv": "csv", "tsv": "csv", "parquet": "parquet", "pq": "parquet", "ffm": "ffm", "libffm": "ffm"}
-FORMATS |= dict.fromkeys(("svm", "libsvm", "libfm"), "svm")
-COMPRESSIONS = (".gz", ".bz2", ".zst")
 KEPT_BYTES = 256 << 20  # files whose chunks are smaller than this are read only once
+DAMAGE = (OSError, EOFError, pa.ArrowException, lzma.LZMAError, zipfile.BadZipFile, zlib.error, NotImplementedError)
 
 
 class Files:
     """Data files and how to read them. A plain path or glob will do where the defaults are right.
 
     Args:
-        pattern: A path, a glob such as `logs/*.csv.gz`, or a list of those.
-        format: `csv`, `tsv`, `parquet`, `libsvm`, `libfm` or `libffm`. By default the file's
-            ending decides, and an unknown ending means delimited text.
-        names: The columns of delimited files that have no header line.
-        encoding: The text encoding of delimited files.
+        pattern: A path, a glob such as `logs/*.csv.gz`, a folder, `-` for standard input, or a list of those.
+        format: `csv`, `tsv`, `parquet`, `feather`, `jsonl`, `xlsx`, `libsvm`, `libfm` or `libffm`. By default
+            the file's ending decides, and an unknown ending means delimited text.
+        names: The columns of delimited files and sheets that have no header line.
+        encoding: The encoding of text files that do not start with a byte order mark.
         threads: Threads that parse libsvm and libffm text.
         progress: Show a progress bar when reading takes long.
+        separator: What stands between two cells, such as `::`, `tab`, `space`, or `whitespace` for any run of
+            spaces and tabs. By default a comma, tab, semicolon or `|` is found.
+        quoting: Whether `"` quotes a cell. If not, it is a character like any other.
+        sheet: The name of a workbook's sheet. By default the first.
     """
 
     def __init__(
@@ -55,72 +64,102 @@ class Files:
         quoting: bool = True,
         sheet: str | None = None,
     ) -> None:
-        patterns = [pattern] if isinstance(pattern, str | os.PathLike) else pattern
-        self.paths = [path for one in patterns for path in _matches(Path(one).expanduser())]
-        self.name = ", ".join(map(str, patterns))
-        if format is not None and format.lower() not in FORMATS:
-            raise InputError(f"Unknown format {format!r}. Choose from: {', '.join(FORMATS)}")
-        self._formats = [FORMATS[format.lower()] if format else format_of(path) for path in self.paths]
-        self.is_sparse = self._formats[0] in ("svm", "ffm")
-        if len(set(self._formats)) > 1 and {"svm", "ffm"} & set(self._formats):
-            raise InputError(f"{self.name} matches files of different formats: {', '.join(sorted(set(self._formats)))}")
-        self._names, self._encoding, self._threads, self.progress = names, encoding, threads, progress
-        self._kept: list[Chunk] | None = None
+        patterns = [pattern] if isinstance(pattern, str | os.PathLike) else list(pattern)
+        self._sources = find_sources(patterns)
+        self.paths = [source.path for source in self._sources]
+        self.name = ", ".join("stdin" if str(one) in STANDARD_INPUT else str(one) for one in patterns)
+        self._formats = [format_named(format) if format else _format_of(source) for source in self._sources]
+        self.is_sparse = self._formats[0] in SPARSE_FORMATS
+        is_folder = any(local_path(one).is_dir() for one in patterns)
+        if len(set(self._formats)) > 1 and (is_folder or set(SPARSE_FORMATS) & set(self._formats)):
+            raise InputError(
+                f"{self.name} matches files of different formats: {', '.join(sorted(set(self._formats)))}. "
+                "Give a glob that picks one, such as 'logs/**/*.parquet'."
+            )
+        self._text = TextOptions(None if names is None else list(names), encoding, separator, quoting)
+        self._sheet, self._threads, self.progress = sheet, threads, progress
+        self._kept: dict[bool, list[Chunk]] = {}  # by `with_empty_rows`
         self._rows: int | None = None
 
     def identity(self) -> list[Any]:
         """Plain data that changes whenever a file's content or the way to read it does."""
         stats = [(str(path.resolve()), path.stat()) for path in self.paths]
         files = [(name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats]
-        return [files, self._formats, self._names, self._encoding]
+        return [files, self._formats, astuple(self._text), self._sheet]
 
     def first(self) -> Chunk:
-        for chunk in self._kept or self._read():
+        for chunk in self._kept.get(False) or self._read(with_empty_rows=False):
             return chunk
         raise InputError(f"{self.name} has no data rows.")
 
     def chunks(self, keep: bool = False, with_empty_rows: bool = False) -> Iterator[Chunk]:
-        """All rows in order. With `keep`, small inputs stay in memory for the next call."""
-        if kept := self._kept:
-            self._kept = None
-            kept.reverse()
-        source = (kept.pop() for _ in range(len(kept))) if kept else self._read()
+        """All rows in order.
+
+        Args:
+            keep: Let small inputs stay in memory for the next call.
+            with_empty_rows: Keep rows whose cells are all empty, but for those at the end of a file.
+                Whatever gives one result for each row needs them.
+        """
+        kept = self._kept.pop(with_empty_rows, [])[::-1]
+        source = (kept.pop() for _ in range(len(kept))) if kept else self._read(with_empty_rows)
         held: list[Chunk] = []
         size = rows = 0
         with progress_bar("Reading", "rows", total=self._rows, wanted=self.progress) as bar:
             for chunk in source:
                 size, rows = size + chunk.nbytes, rows + len(chunk)
-                held = [*held, chunk] if keep and size <= KEPT_BYTES else []
+                if keep and size <= KEPT_BYTES:
+                    held.append(chunk)
+                else:
+                    held.clear()
                 yield chunk
                 bar.update(len(chunk))
         if not rows:
             raise InputError(f"{self.name} has no data rows.")
-        self._kept, self._rows = held or None, rows
+        self._kept, self._rows = {with_empty_rows: held}, rows
+
+    def to_table(self, with_empty_rows: bool = False) -> Table:
+        """All rows as one chunk."""
+        if self.is_sparse:
+            raise InputError(f"{self.name} holds sparse rows, not a table.")
+        chunks = self.chunks(with_empty_rows=with_empty_rows)
+        return Table.concat([chunk for chunk in chunks if isinstance(chunk, Table)], self.name)
 
     def to_frame(self, with_empty_rows: bool = False) -> pd.DataFrame:
         return self.to_table(with_empty_rows).to_frame()
 
-    def to_table(self, with_empty_rows: bool = False) -> Table:
-        if self.is_sparse:
-            raise InputError(f"{self.name} holds sparse rows, not a table.")
-        return Table.concat([chunk for chunk in self.chunks() if isinstance(chunk, Table)], self.name)
+    def _read(self, with_empty_rows: bool) -> Iterator[Chunk]:
+        for source, format in zip(self._sources, self._formats, strict=True):
+            with _naming_damage(source):
+                if format in SPARSE_FORMATS:
+                    from fm_keras.io.sparse_text import read_sparse_text  # which imports Numba
 
-    def _read(self) -> Iterator[Chunk]:
-        for path, format in zip(self.paths, self._formats, strict=True):
-            try:
-                if format == "csv":
-                    yield from read_delimited(path, self._encoding, self._names)
-                elif format == "parquet":
-                    yield from _read_parquet(path)
+                    yield from read_sparse_text(source, format == "ffm", self._threads)
                 else:
-                    yield from read_sparse_text(path, format == "ffm", self._threads)
-            except (OSError, pa.ArrowException) as error:
-                raise InputError(f"{path} cannot be read: {error}") from None
+                    for table in self._tables(source, format, with_empty_rows):
+                        table = table.with_constants(source.partitions)
+                        yield table.with_constants(source.outer_partitions, listed=False)
+
+    def _tables(self, source: Source, format: str, with_empty_rows: bool) -> Iterator[Table]:
+        if format == "parquet":
+            return read_parquet(source)
+        if format == "feather":
+            return read_feather(source)
+        if format == "json":
+            return read_json(source, self._text.encoding)
+        if format == "workbook":
+            return read_workbook(source, self._sheet, self._text.names, with_empty_rows)
+        return read_delimited(source, self._text, with_empty_rows)
 
 
 def read_table(pattern: PathLike | Sequence[PathLike], **options: Any) -> pd.DataFrame:
-    """CSV, TSV or Parquet files as one frame, read as the command line reads them."""
-    return Files(pattern, **options).to_frame()
+    """Table files as one frame, read as the command line reads them. `options` are those of `Files`.
+
+    Text files and workbooks give text. Parquet, Feather and JSON keep their types.
+    """
+    table = Files(pattern, **options).to_table()
+    if table.header_advice():
+        notice(f"{table.source}: {table.header_advice()}")
+    return table.to_frame()
 
 
 def read_sparse(pattern: PathLike | Sequence[PathLike], **options: Any) -> tuple[SparseRows, np.ndarray]:
@@ -132,29 +171,14 @@ def read_sparse(pattern: PathLike | Sequence[PathLike], **options: Any) -> tuple
     return rows, np.asarray(rows.labels)
 
 
-def format_of(path: Path) -> str:
-    endings = [ending.lower() for ending in path.suffixes if ending not in COMPRESSIONS]
-    if endings[-1:] in ([".xlsx"], [".xls"], [".zip"]):
-        raise InputError(f"{path}: {endings[-1]} files are not read. Save the table as CSV or Parquet.")
-    return FORMATS.get(endings[-1][1:], "csv") if endings else "csv"
+def _format_of(source: Source) -> str:
+    with _naming_damage(source):
+        return format_of_source(source)
 
 
-def _matches(pattern: Path) -> list[Path]:
-    if pattern.is_dir():
-        raise InputError(f"{pattern} is a folder. Give a file, or a glob such as '{pattern}/*.csv'.")
-    paths = [pattern] if pattern.exists() else sorted(map(Path, glob.glob(str(pattern), recursive=True)))
-    if not (files := [path for path in paths if path.is_file()]):
-        raise InputError(f"No file matches {pattern}")
-    return files
-
-
-def _read_parquet(path: Path) -> Iterator[Table]:
-    def locate(rows_before: int, row: int) -> str:
-        return f"{path}, row {rows_before + row + 1}"
-
-    done = 0
-    with pa.parquet.ParquetFile(path, pre_buffer=False) as file:
-        names = [name for name in unique_names(file.schema_arrow.names, str(path)) if "__index_level_" not in name]
-        for batch in file.iter_batches(CHUNK_ROWS):
-            yield Table({name: batch.column(name) for name in names}, len(batch), str(path), partial(locate, done))
-            done += len(batch)
+@contextmanager
+def _naming_damage(source: Source) -> Iterator[None]:
+    try:
+        yield
+    except DAMAGE as error:
+        raise InputError(f"{source.name} cannot be read: {error}") from None

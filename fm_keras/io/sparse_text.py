@@ -3,15 +3,15 @@
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 from numba import njit
 
 from fm_keras.core.entries import MAX_FIELDS
 from fm_keras.core.errors import InputError
+from fm_keras.io.sources import Source
 from fm_keras.io.sparse_rows import ID_BITS, SparseRows
+from fm_keras.io.text_blocks import line_blocks
 
 BLOCK_BYTES = 8 << 20
 TAB, NEWLINE, RETURN, SPACE, HASH, PLUS, MINUS, POINT, ZERO, COLON = b"\t\n\r #+-.0:"
@@ -20,34 +20,29 @@ POWERS_OF_TEN = 10.0 ** np.arange(-300, 301)
 FLOAT32_MAX = 3.4028235e38  # which still rounds to a finite float32
 
 
-def read_sparse_text(path: Path, has_fields: bool, threads: int = 1) -> Iterator[SparseRows]:
+def read_sparse_text(source: Source, has_fields: bool, threads: int = 1) -> Iterator[SparseRows]:
     """The file in chunks. Labels are optional; blank lines, `#` comments and `qid:` are skipped."""
     with ThreadPoolExecutor(threads) as pool:
         pending: deque[Future[SparseRows]] = deque()
         first_line = 1
-        for text in _blocks(path):
+        for text in _blocks(source):
             newlines = int(np.count_nonzero(text == NEWLINE))
-            pending.append(pool.submit(_parse_block, text, newlines, has_fields, path, first_line))
+            pending.append(pool.submit(_parse_block, text, newlines, has_fields, source.name, first_line))
             first_line += newlines
             if len(pending) >= threads and len(rows := pending.popleft().result()):
                 yield rows
         yield from filter(len, (future.result() for future in pending))
 
 
-def _blocks(path: Path) -> Iterator[np.ndarray]:
+def _blocks(source: Source) -> Iterator[np.ndarray]:
     """Whole lines. Every block ends with a newline, which is what stops each loop of the parser."""
-    with pa.input_stream(path) as stream:
-        rest = stream.read(3).removeprefix(b"\xef\xbb\xbf")
-        while block := stream.read(BLOCK_BYTES):
-            block = rest + block
-            end = block.rfind(b"\n") + 1
-            if len(rest := block[end:]) > BLOCK_BYTES:
-                raise InputError(f"{path} has a line of more than {BLOCK_BYTES >> 20} MB.")
-            yield np.frombuffer(block, np.uint8, end)
-        yield np.frombuffer(rest + b"\n", np.uint8)
+    for block in line_blocks(source, "utf-8", BLOCK_BYTES):
+        if block.find(b"\n") in (-1, len(block) - 1):  # lines that end with a lone CR
+            block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        yield np.frombuffer(block if block.endswith(b"\n") else block + b"\n", np.uint8)
 
 
-def _parse_block(text: np.ndarray, newlines: int, has_fields: bool, path: Path, first_line: int) -> SparseRows:
+def _parse_block(text: np.ndarray, newlines: int, has_fields: bool, path: str, first_line: int) -> SparseRows:
     most_entries = np.count_nonzero(text == COLON)
     indptr, lines, labels = np.zeros(newlines + 1, np.int64), np.empty(newlines, np.int64), np.empty(newlines)
     keys, values = np.empty(most_entries, np.int64), np.empty(most_entries, np.float32)
@@ -67,7 +62,7 @@ def _parse_block(text: np.ndarray, newlines: int, has_fields: bool, path: Path, 
         values[:count],
         has_fields=has_fields,
         labels=labels[:rows],
-        source=str(path),
+        source=path,
         locate=lambda row: f"{path}, line {first_line + lines[row]}",
     )
 

@@ -18,6 +18,7 @@ from fm_keras.core.errors import InputError
 from fm_keras.io.arrow_columns import join_columns, to_series, without_views
 from fm_keras.io.cells import Cells, Locate
 
+CHUNK_ROWS = 100_000  # about as many as a reader gives at a time
 MOST_NAMES_SHOWN = 45
 
 

@@ -1,0 +1,100 @@
+"""JSON Lines, and JSON files that hold one list of records. Ids and dates stay as they are written."""
+
+import json
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import chain
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fm_keras.core.errors import InputError
+from fm_keras.io.arrow_columns import EXACT_IN_A_FLOAT
+from fm_keras.io.sources import Source
+from fm_keras.io.table import Table, folded
+from fm_keras.io.text_blocks import line_blocks, not_text
+
+BLOCK_BYTES = 32 << 20
+
+
+def read_json(source: Source, encoding: str) -> Iterator[Table]:
+    blocks = line_blocks(source, encoding, BLOCK_BYTES)
+    first = next(blocks, b"")
+    if first.lstrip().startswith(b"["):
+        yield from _read_list(b"".join([first, *blocks]), source.name, encoding)
+        return
+    first_line = 1
+    for block in chain([first], blocks):
+        lines = block.splitlines()
+        filled = {number: line for number, line in enumerate(lines, first_line) if line.strip()}
+        first_line += len(lines)
+        if not filled:
+            continue
+        locate = partial(_locate, source.name, list(filled))
+        table = _parsed_by_arrow(block)
+        if table is not None and len(table) == len(filled):
+            yield Table.from_arrow(table, source.name, locate, open_ended=True)
+        else:
+            records = [_record(line, source.name, number, encoding) for number, line in filled.items()]
+            yield Table.from_records(records, source.name, locate)
+
+
+def _parsed_by_arrow(block: bytes) -> pa.Table | None:
+    """None where Arrow fails or would change a value: mixed types, ids beyond 64 bits, keys in several spellings."""
+    from pyarrow import json as arrow_json
+
+    try:
+        table = arrow_json.read_json(pa.BufferReader(block))
+        schema = pa.schema([(field.name, _times_as_text(field.type)) for field in table.schema])
+        if schema != table.schema:
+            table = arrow_json.read_json(pa.BufferReader(block), parse_options=arrow_json.ParseOptions(schema))
+        table.validate(full=True)
+    except pa.ArrowException:
+        return None
+    has_one_spelling = len(set(map(folded, table.column_names))) == table.num_columns
+    return table if has_one_spelling and not any(map(_may_be_rounded, table.columns)) else None
+
+
+def _times_as_text(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_list(kind):
+        return pa.list_(_times_as_text(kind.value_type))
+    return pa.string() if pa.types.is_timestamp(kind) else kind
+
+
+def _may_be_rounded(column: pa.ChunkedArray) -> bool:
+    if pa.types.is_list(column.type):
+        return _may_be_rounded(pc.list_flatten(column))
+    return pa.types.is_floating(column.type) and (pc.max(pc.abs(column)).as_py() or 0) >= EXACT_IN_A_FLOAT
+
+
+def _read_list(text: bytes, name: str, encoding: str) -> Iterator[Table]:
+    records = _loads(text, name, 1, encoding)
+    for number, record in enumerate(records, 1):
+        if not isinstance(record, dict):
+            raise InputError(f'{name}, item {number} is not a record such as {{"user": "u1"}}.')
+    if records:
+        yield Table.from_records(records, name, lambda row: f"{name}, record {row + 1}")
+
+
+def _record(text: bytes, name: str, line: int, encoding: str) -> dict[str, Any]:
+    record = _loads(text, name, line, encoding)
+    if not isinstance(record, dict):
+        raise InputError(f'{name}, line {line} is not a record such as {{"user": "u1"}}.')
+    return record
+
+
+def _loads(text: bytes, name: str, first_line: int, encoding: str) -> Any:
+    try:
+        return json.loads(text.decode())
+    except UnicodeError:
+        raise not_text(name, encoding) from None
+    except json.JSONDecodeError as error:
+        raise InputError(
+            f"{name}, line {first_line + error.lineno - 1} is not valid JSON ({error.msg}). "
+            "The file must have one record on each line, or be one list of records."
+        ) from None
+
+
+def _locate(name: str, lines: Sequence[int], row: int) -> str:
+    return f"{name}, line {lines[row]}"

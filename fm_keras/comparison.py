@@ -14,16 +14,11 @@ from fm_keras.auto.train import train
 from fm_keras.core import metrics
 from fm_keras.core.entries import Examples
 from fm_keras.core.errors import check_number
-from fm_keras.features.base import Encoder
-from fm_keras.features.cells import tokens
+from fm_keras.data.cache import encode_training_rows
 from fm_keras.features.encoder import FeatureEncoder, name_list
-from fm_keras.features.fitting import survey
-from fm_keras.features.sparse import SparseEncoder
-from fm_keras.features.targets import Target, array_cells
-from fm_keras.io.inputs import as_files, chunks_of
-from fm_keras.io.table import Table
+from fm_keras.features.fitting import LabelledRows
+from fm_keras.features.targets import notice_unsure_negatives
 from fm_keras.models.recipe import find_recipe
-from fm_keras.training.feeds import dataset_of
 
 MOST_TEST_ROWS = 500_000
 
@@ -36,40 +31,35 @@ def compare(
     test_size: float = 0.2,
     encoder: FeatureEncoder | None = None,
     verbose: bool = True,
+    positive: Any = None,
     **options: Any,
 ) -> pd.DataFrame:
     """Train LR and the given models with their defaults, and measure them on the same held-out rows, best first.
 
     `calibration` is the mean prediction over the mean label, so 1 is right. `beats_lr` needs a gain
-    of two standard errors. The conclusion is printed, and kept in `attrs["verdict"]`.
+    of two standard errors. The conclusion is printed, and kept in `attrs["verdict"]`; the
+    positive class is in `attrs["positive"]`.
 
     Args:
-        X: A raw table, a sparse matrix, or a path or glob.
+        X: Any kind of raw table, sparse rows, or a path, a glob or a folder.
         y: Labels, or the name of their column.
         models: Model names.
         task: `binary` or `regression`. By default the labels tell.
         test_size: The share of rows to measure on, up to 500,000.
         encoder: An unfitted `FeatureEncoder`, to declare roles.
         verbose: Print the conclusion.
+        positive: Which of two labels is the event. By default the labels tell.
         options: Such as `seed`, `threads`, `factors` or `epochs`.
     """
     check_number("test_size", test_size, 1e-6, 0.9)
-    names, shared = (
-        list(dict.fromkeys(find_recipe(name).name for name in ["lr", *name_list(models)])),
-        Options(**options),
-    )
-    if isinstance(y, str) and isinstance(X, pd.DataFrame):
-        label = X.columns[Table.from_frame(X).names.index(Table.from_frame(X).spelling(y))]
-        X, y = X.drop(columns=label), X[label]
-    fitted: Encoder
+    names = list(dict.fromkeys(find_recipe(name).name for name in ["lr", *name_list(models)]))
+    shared, labelled = Options(**options), LabelledRows(X, y)
     table_encoder = FeatureEncoder(**(encoder or FeatureEncoder(dense_transform="number")).get_params())
-    if files := as_files(X):
-        X, (fitted, target) = files, survey(files, table_encoder, Target(label=y), task)
-    else:
-        (X,) = chunks_of(X)
-        fitted = (table_encoder if isinstance(X, Table) else SparseEncoder()).fit(X)
-        target = Target().inferred(tokens(array_cells("y", y).distinct), task)
-    data = dataset_of((X, y, None), fitted, target)
+    fitted, counts = labelled.survey(table_encoder)
+    target = labelled.columns.inferred(counts, task, positive)
+    if shared.negative_rate != 1 and positive is None:
+        notice_unsure_negatives(target, counts)
+    data = encode_training_rows(labelled, fitted, target)
     data, held_out = data.split(
         min(test_size, MOST_TEST_ROWS / data.summary.rows), np.random.default_rng([shared.seed, 1])
     )
@@ -96,6 +86,9 @@ def compare(
         if winners
         else "Nothing beats LR on this data by more than chance. Use LR."
     )
+    table.attrs["positive"] = target.positive
     if verbose:
+        if target.positive is not None:
+            print(f"Positive class: {target.positive}")
         print(table.attrs["verdict"])
     return table

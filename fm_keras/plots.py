@@ -1,36 +1,41 @@
 """Plots, which need the `plot` extra. Each takes an optional `ax` and returns the Matplotlib axes."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from fm_keras.core.errors import require
+from fm_keras.core.errors import InputError, require
 from fm_keras.explanation import explain
-from fm_keras.features.targets import Target
+from fm_keras.features.labels import LabelCounts, is_number, positions_in, yes_or_no
+from fm_keras.features.targets import LabelCells, Target, array_cells
+from fm_keras.io.inputs import as_files, as_frame, has_names, is_records
 
 RAISES, LOWERS, NEUTRAL = "#c8553d", "#2a6f97", "#8d99ae"
 
 
-def prediction(model: Any, row: pd.DataFrame, top: int = 12, ax: Any = None) -> Any:
-    """The largest contributions, of columns and of pairs, to the score of the frame's first row."""
-    parts = explain(model, row[:1], pairs=True).iloc[0]
+def prediction(model: Any, row: Any, top: int = 12, ax: Any = None) -> Any:
+    """The largest contributions, of columns and of pairs, to the score of the table's first row."""
+    parts = explain(model, _first_row(row), pairs=True).iloc[0]
     effects = parts.iloc[1:].sort_values(key=np.abs, ascending=False)
-    shown = (
-        pd.concat([effects[:top], pd.Series({"all the rest": effects[top:].sum()})]) if len(effects) > top else effects
-    )
+    shown = effects[:top]
+    if len(effects) > top:
+        shown = pd.concat([shown, pd.Series({"all the rest": effects[top:].sum()})])
+    positive = getattr(model, "model_", model).settings.target.positive
     ax = _axes(ax)
     ax.barh(range(len(shown)), shown, color=np.where(shown > 0, RAISES, LOWERS))
     ax.set_yticks(range(len(shown)), _as_text(shown.index))
     ax.invert_yaxis()
-    ax.set(xlabel="contribution to the score", title=f"score {parts.sum():.2f}, from a bias of {parts.iloc[0]:.2f}")
+    ax.set_xlabel("contribution to the score" + _of_class(positive))
+    ax.set_title(f"score {parts.sum():.2f}, from a bias of {parts.iloc[0]:.2f}")
     return ax
 
 
-def pair_strength(model: Any, rows: pd.DataFrame, ax: Any = None) -> Any:
+def pair_strength(model: Any, rows: Any, ax: Any = None) -> Any:
     """How much each pair of columns moves the score: the spread of its contribution over these rows."""
-    spreads, names = explain(model, rows, pairs=True).std(ddof=0), getattr(model, "model_", model).encoder.field_names
+    spreads = explain(model, rows, pairs=True).std(ddof=0)
+    names = getattr(model, "model_", model).encoder.field_names
     grid = np.zeros((len(names), len(names)))
     grid[np.triu_indices(len(names), 1)] = spreads.iloc[1 + len(names) :]
     ax = _axes(ax)
@@ -56,15 +61,29 @@ def learning_curve(history: Any, ax: Any = None) -> Any:
     return ax
 
 
-def calibration(y: Any, probabilities: Any, bins: int = 10, ax: Any = None) -> Any:
-    """The observed rate against the predicted one, in bins of equal size. The diagonal is right."""
-    targets, predicted = Target().read_arrays(y)[0], np.asarray(probabilities).reshape(len(y), -1)[:, -1]
+def calibration(y: Any, probabilities: Any, bins: int = 10, ax: Any = None, positive: Any = None) -> Any:
+    """The observed rate against the predicted one, in bins of equal size. The diagonal is right.
+
+    `probabilities` are those of `predict_proba`, or the positive class's alone. For the latter, name
+    that class as `positive` unless the labels are such as 0 and 1, or no and yes.
+    """
+    labels, counts = LabelCells(array_cells("y", y)), LabelCounts()
+    counts.add(labels.labels, labels.row_weights())
+    is_named = not all(yes_or_no(label.text) is not None or _is_rate(label.text) for label in counts.labels())
+    target = Target().inferred(counts, "binary", positive) if is_named else Target().with_positive(positive)
+    targets = target.read_cells(labels)[0]
+    columns = np.asarray(probabilities).reshape(len(targets), -1)
+    if is_named and positive is None and columns.shape[1] == 1:
+        raise InputError(f"Say whose probabilities these are: pass one of {target.class_names} as positive.")
+    first_label = positions_in(target.class_names, [counts.labels()[0].value])[0]
+    is_first_positive = first_label == 1 if len(counts.labels()) == 2 else target.positive == "0"
+    predicted = columns[:, 0 if is_first_positive else -1]
     groups = np.array_split(np.argsort(predicted), min(bins, len(predicted)))
     expected, observed = ([values[group].mean() for group in groups] for values in (predicted, targets))
     ax = _axes(ax)
     ax.axline((0, 0), slope=1, color=NEUTRAL, linestyle="--")
     ax.plot(expected, observed, "o-", color=LOWERS)
-    ax.set(xlabel="predicted rate", ylabel="observed rate")
+    ax.set(xlabel="predicted rate" + _of_class(target.positive), ylabel="observed rate")
     return ax
 
 
@@ -79,6 +98,21 @@ def comparison(table: pd.DataFrame, ax: Any = None) -> Any:
     ax.invert_yaxis()
     ax.set(xlabel=f"{table.columns[0]}, lower is better", title=table.attrs.get("verdict", ""))
     return ax
+
+
+def _first_row(rows: Any) -> Any:
+    if is_records(rows) or not (has_names(rows) or as_files(rows)):
+        return rows[:1]
+    return rows if isinstance(rows, Mapping) else as_frame(rows)[:1]
+
+
+def _is_rate(text: str) -> bool:
+    return is_number(text) and 0 <= float(text) <= 1
+
+
+def _of_class(positive: str | None) -> str:
+    """Words that name the positive class, unless it goes without saying."""
+    return "" if positive is None or yes_or_no(positive) else f" of '{_as_text([positive])[0]}'"
 
 
 def _axes(ax: Any) -> Any:

@@ -1,3 +1,4 @@
+import csv
 import io
 import json
 import subprocess
@@ -86,6 +87,11 @@ def test_a_normal_run_has_no_log_noise(files, monkeypatch):
         ("train train.csv.gz --epochs 0", "epochs must be"),
         ("train train.csv.gz --l2 -1", "l2 must be"),
         ('train train.csv.gz --model-options {"depth":2}', "no option 'depth'"),
+        ("train train.csv.gz --roles day", "such as zip=category"),
+        ("train train.csv.gz --roles day=weekday", "cannot have the role"),
+        ("train train.csv.gz --out ram://b/m.keras", "is a URL"),
+        ("convert train.csv.gz ram://b/f.svm", "is a URL"),
+        ("export model.keras ram://b/serving", "is a URL"),
         ("predict train.csv.gz test.parquet", "cannot be loaded"),
         ("predict model.keras test.parquet --out test.parquet", "would be overwritten"),
     ],
@@ -165,3 +171,77 @@ def test_compare(cli, files):
     report = json.loads(cli("compare", "train.csv.gz", "--models", "fm", "--json", "--plot", "models.png"))
     assert {row["model"] for row in report["models"]} == {"lr", "fm"} and "LR" in report["verdict"]
     assert Path("models.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("ending", ["csv", "parquet"])
+def test_kept_cells_are_copied_as_written_and_stay_text(cli, files, ending):
+    cli("train", "train.csv.gz", *QUICK)
+    codes = ["007", "1.50", "NA", "", "-3", "=1+1", 'a,"b"\nc', "x\ry"]
+    ids = pd.array([2**62 + row for row in range(7)] + [None], "Int64")
+    rows = files[:8].assign(**{"=code": codes, "Row ID": ids})
+    if ending == "csv":
+        rows.to_csv("new.csv", index=False, quoting=csv.QUOTE_NONNUMERIC)
+    else:
+        rows.to_parquet("new.parquet")
+    cli("predict", "model.keras", f"new.{ending}", "--keep", "row_id,=code", "--score-name", "click", "--out", "s.csv")
+    written = pd.read_csv("s.csv", dtype=str, keep_default_na=False)
+    assert written.columns.tolist() == ["Row ID", "'=code", "click"]
+    assert written["Row ID"].tolist() == [str(2**62 + row) for row in range(7)] + [""]
+    assert written["'=code"].tolist() == [code.replace("=", "'=") for code in codes]
+    np.testing.assert_allclose(written["click"].astype(float), fk.load("model.keras").predict(rows)[:, 0], atol=1e-6)
+
+
+def test_keep_with_several_classes_and_its_mistakes(cli, files):
+    fk.FMClassifier(epochs=1, l2=0.01).fit(files[["ad"]], np.arange(1000) % 3).model_.save("model.keras")
+    command = ("predict", "model.keras", "test.parquet", "--keep")
+    assert cli(*command, "user", "--score-name", "p").startswith("user,p_0,p_1,p_2\n")
+    assert "no column 'usr'" in cli(*command, "usr", "--out", "s.csv", status=2) and not Path("s.csv").exists()
+    assert "named 'user'" in cli(*command, "user,USER", status=2)
+
+
+def test_every_row_gets_a_score_from_a_file_or_from_stdin(cli):
+    Path("train.csv").write_text("a,b,y\n" + "x,p,1\ny,q,0\n" * 5)
+    cli("train", "train.csv", *QUICK)
+    Path("new.csv").write_text("a,b\nx,p\n,\ny,q\n")
+    scores = cli("predict", "model.keras", "new.csv", "--keep", "a")
+    assert [line.split(",")[0] for line in scores.splitlines()] == ["a", "x", "", "y"]
+    command = [sys.executable, "-m", "fm_keras", "predict", "model.keras", "-", "--keep", "a"]
+    assert subprocess.run(command, input="a,b\nx,p\n,\ny,q\n", capture_output=True, text=True).stdout == scores
+
+
+def test_the_reading_options_give_the_same_model(cli):
+    rows = pd.DataFrame({"a": ['"x', "y"] * 10, "b": list("pqrs") * 5, "y": [1, 0, 0, 0] * 5})
+    rows.to_csv("clean.csv", index=False)
+    Path("odd.dat").write_text("".join(f"{a}::{b}::{y}\n" for a, b, y in rows.to_numpy()))
+    with pd.ExcelWriter("book.xlsx") as book:
+        pd.DataFrame({"note": ["first"]}).to_excel(book, sheet_name="Notes")
+        rows.to_excel(book, sheet_name="Log", index=False)
+    results = set()
+    for file in ("clean.csv", "odd.dat --separator :: --no-quoting --names a,b,y", "book.xlsx --sheet Log"):
+        cli("train", *file.split(), *QUICK)
+        cli("convert", *file.split(), "out.svm")
+        scores, metrics = (cli(command, "model.keras", *file.split()) for command in ("predict", "evaluate"))
+        results.add((scores, metrics, Path("out.svm").read_text()))
+    assert len(results) == 1
+
+
+def test_a_file_without_a_header_is_told_about_names(cli):
+    Path("bare.csv").write_text("1,57,0\n2,58,1\n3,57,1\n")
+    assert "--names" in cli("train", "bare.csv", status=2)
+
+
+def test_roles_and_list_separators_can_be_declared(cli):
+    Path("f.csv").write_text("zip,seen,y\n" + "10001,a b/c,1\n10002,c/d,0\n" * 5)
+    cli("train", "f.csv", "--roles", "zip=category,seen=tags", "--list-separator", "seen=/", *QUICK)
+    model = fk.load("model.keras")
+    assert model.encoder.describe()["role"].tolist() == ["category", "tags"]
+    assert {"a b", "c", "d"} <= set(fk.embeddings(model, "seen").index)
+
+
+def test_resume_finds_the_label_of_a_model_from_python_and_names_a_new_column(cli, files):
+    fk.FMClassifier(epochs=1, l2=0.01).fit(files.drop(columns="click"), files["click"]).model_.save("old.keras")
+    files.assign(hour=3).to_csv("day2.csv", index=False)
+    cli("train", "day2.csv", "--resume", "old.keras")
+    assert "Label: click" in cli.stderr and "Warning: The model does not use 'hour'" in cli.stderr
+    cli("train", "day2.csv", "--resume", "old.keras", "--ignore", "hour")
+    assert "Warning" not in cli.stderr

@@ -11,6 +11,8 @@ from serving_tools import serve
 from sklearn.model_selection import train_test_split
 
 import fm_keras as fk
+from fm_keras.data.cache import encode_training_rows
+from fm_keras.features.fitting import LabelledRows
 from fm_keras.io.sparse_rows import split_keys
 
 
@@ -44,3 +46,43 @@ def test_published_sparse_files(real_data):
         ]
         read = [*split_keys(rows.keys[rows.index]), np.ones(len(words)) if rows.values is None else rows.values]
         np.testing.assert_allclose(np.column_stack(read[-words.shape[1] :]), words, rtol=1e-7)
+
+
+def test_the_main_job_on_a_partitioned_log_with_unix_times(real_data, cli):
+    log = pd.read_csv(real_data / "kuairand/train.csv.gz").drop(columns=["long_view", "is_like"])
+    log["time"] = (pd.to_datetime(log["time"]) - pd.Timestamp(0)) // pd.Timedelta(seconds=1)
+    log.to_parquet("log", partition_cols=["tab"])
+
+    cli("train", "log", "--label", "is_click", "--model", "ffm", "--epochs", 1, "--l2", 0.01)
+    assert "Warning" not in cli.stderr
+    roles = fk.load("model.keras").encoder.describe()["role"]
+    assert roles["time"] == "date" and "tab" in roles
+    cli("predict", "model.keras", "log", "--keep", "user_id,video_id", "--out", "scores.csv")
+    assert "Warning" not in cli.stderr
+    cli("export", "model.keras", "serving")
+
+    scores, in_folder_order = pd.read_csv("scores.csv"), log.sort_values("tab", kind="stable")
+    assert scores.columns.tolist() == ["user_id", "video_id", "prediction"]
+    np.testing.assert_array_equal(scores[["user_id", "video_id"]], in_folder_order[["user_id", "video_id"]])
+    np.testing.assert_allclose(serve(Path("serving/1"), in_folder_order[::9]), scores["prediction"][::9], atol=1e-5)
+
+
+@pytest.mark.filterwarnings("error:.*gives the label away")
+@pytest.mark.parametrize(
+    ("name", "label"),
+    {
+        "adult": "income",
+        "coupon": "Y",
+        "criteo": "Label",
+        "frappe": "label",
+        "kuairand": "is_click",
+        "ml-100k": "rating",
+        "ml-100k-u1": "rating",
+        "ml-1m": "rating",
+    }.items(),
+)
+def test_no_real_column_is_taken_for_a_leak(real_data, name, label):
+    rows = LabelledRows(real_data / name / "train.csv.gz", label)
+    encoder, counts = rows.survey(fk.FeatureEncoder(ignore=["long_view", "is_like"] if name == "kuairand" else None))
+    data = encode_training_rows(rows, encoder, rows.columns.inferred(counts, None))
+    assert data.summary.rows > 10_000

@@ -6,29 +6,48 @@ import os
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, TextIO
 
 from typer import Argument, Option
 
 from fm_keras.core.errors import InputError
-from fm_keras.io.atomic import atomic
+from fm_keras.io.atomic import atomic, local_path
 
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A .keras file.")]
 DataFiles = Annotated[
-    list[str], Argument(metavar="FILE...", help="CSV, TSV, Parquet, libsvm or libffm files, or a glob.")
+    list[str],
+    Argument(metavar="FILE...", help="Tables, or libsvm or libffm text: files, a glob, a folder, or - for stdin."),
 ]
 Label = Annotated[str | None, Option(metavar="COL", help="The label column.")]
 Task = Annotated[str | None, Option(metavar="binary|regression", help="By default the labels tell.")]
+Positive = Annotated[
+    str | None, Option(metavar="LABEL", help="The class to score. By default 1 or yes, x against not x, or the rarer.")
+]
 Dense = Annotated[str, Option(metavar="A,B", help="Columns of numbers. Unnamed columns get a role from their values.")]
 Sparse = Annotated[str, Option(metavar="C,D", help="Columns of categories.")]
-Multi = Annotated[str, Option(metavar="E", help="Columns of tags, separated by | , or ;")]
+Multi = Annotated[str, Option(metavar="E", help="Columns of tags. Their separator is found.")]
 Ignore = Annotated[str, Option(metavar="F", help="Columns to leave out.")]
+Roles = Annotated[
+    str,
+    Option(metavar="COL=ROLE,...", help="Any role: category, integer, number, log, quantile, tags, date or vector."),
+]
+ListSeparators = Annotated[
+    list[str] | None, Option(metavar="COL=SEP", help="What separates a column's tags. Give it once for each column.")
+]
 MinCount = Annotated[int | None, Option(help="Fold values seen less often into one rare value.")]
 HashBuckets = Annotated[int | None, Option(help="Hash each column into this many features.")]
-Format = Annotated[str | None, Option(help="csv, tsv, parquet, libsvm, libfm or libffm. By default the ending tells.")]
+Format = Annotated[
+    str | None, Option(help="Such as csv, parquet, jsonl, libsvm or libffm. By default the ending tells.")
+]
 Names = Annotated[str, Option(metavar="A,B", help="The columns of files without a header, or 'criteo'.")]
 Encoding = Annotated[str, Option(help="The text encoding of CSV files.")]
+Separator = Annotated[
+    str | None, Option(metavar="TEXT", help="What separates cells, such as '::', ' ' or '\\t'. By default it is found.")
+]
+Quoting = Annotated[bool, Option("--quoting/--no-quoting", help='With --no-quoting, " is a character like any other.')]
+Sheet = Annotated[str | None, Option(metavar="NAME", help="The sheet of a workbook.")]
 Threads = Annotated[int, Option(min=1, help="One gives the same bits in every run.")]
 Seed = Annotated[int, Option(min=0)]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
@@ -39,23 +58,83 @@ def split(names: str) -> list[str]:
     return [name.strip() for name in names.split(",") if name.strip()]
 
 
-def open_files(patterns: list[str], format: str | None, names: str, encoding: str, threads: int = 1) -> Any:
-    from fm_keras.datasets import CRITEO_COLUMNS
-    from fm_keras.io.files import Files
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    """A command's options for reading files."""
 
-    columns = CRITEO_COLUMNS if names == "criteo" else split(names) or None
-    return Files(patterns, format, columns, encoding, threads, progress=True)
+    format: str | None
+    names: str
+    encoding: str
+    separator: str | None
+    quoting: bool
+    sheet: str | None
+
+    def open(self, patterns: list[str], threads: int = 1) -> Any:
+        from fm_keras.datasets import CRITEO_COLUMNS
+        from fm_keras.io.files import Files
+
+        return Files(
+            patterns,
+            format=self.format,
+            names=CRITEO_COLUMNS if self.names == "criteo" else split(self.names) or None,
+            encoding=self.encoding,
+            threads=threads,
+            separator=None if self.separator is None else _with_tabs(self.separator),
+            quoting=self.quoting,
+            sheet=self.sheet,
+        )
 
 
 def table_encoder(
-    dense: str, sparse: str, multi: str, ignore: str, min_count: int | None, hash_buckets: int | None
+    *,
+    dense: str,
+    sparse: str,
+    multi: str,
+    ignore: str,
+    roles: str,
+    list_separators: list[str] | None,
+    min_count: int | None,
+    hash_buckets: int | None,
 ) -> Any:
     from fm_keras.features.encoder import FeatureEncoder
 
-    columns = (split(dense), split(sparse), split(multi))
+    role_of = _by_column("--roles", split(roles), example="zip=category")
+    separator_of = _by_column("--list-separator", list_separators or [], example="tags=^")
     return FeatureEncoder(
-        *columns, ignore=split(ignore), dense_transform="number", min_count=min_count, hash_buckets=hash_buckets
+        split(dense),
+        split(sparse),
+        split(multi),
+        ignore=split(ignore),
+        roles={column: role.strip().lower() for column, role in role_of.items()},
+        **(
+            {"list_separators": {column: _with_tabs(separator) for column, separator in separator_of.items()}}
+            if separator_of
+            else {}
+        ),  # SOON
+        dense_transform="number",
+        min_count=min_count,
+        hash_buckets=hash_buckets,
     )
+
+
+def _by_column(option: str, pairs: list[str], example: str) -> dict[str, str]:
+    values: dict[str, str] = {}
+    for pair in pairs:
+        column, _, value = pair.partition("=")
+        if not column.strip() or not value:
+            raise InputError(f"{option} takes a column, = and a value, such as {example}, not {pair!r}.")
+        if values.setdefault(column.strip(), value) != value:
+            raise InputError(f"{option} names the column {column.strip()!r} twice.")
+    return values
+
+
+def _with_tabs(separator: str) -> str:
+    """A tab is hard to type in a shell."""
+    return separator.replace("\\t", "\t")
+
+
+def say(message: str) -> None:
+    print(message, file=sys.stderr)
 
 
 def start_tensorflow() -> None:
@@ -77,7 +156,7 @@ def start_tensorflow() -> None:
 
 
 def load_model(path: Path, threads: int = 1) -> Any:
-    if not path.is_file():
+    if not local_path(path).is_file():
         raise InputError(f"There is no model file {path}")
     start_tensorflow()
     from fm_keras.models.saving import load
@@ -87,8 +166,9 @@ def load_model(path: Path, threads: int = 1) -> Any:
     return model
 
 
-def check_not_input(out: Path | None, *inputs: Path) -> None:
-    if out and out.is_file() and any(out.samefile(path) for path in inputs if path.exists()):
+def check_output(out: Path | None, *inputs: Path) -> None:
+    """Refuse a URL, and a file that the command reads."""
+    if out and local_path(out).is_file() and any(out.samefile(path) for path in inputs if path.exists()):
         raise InputError(f"{out} is an input too, and would be overwritten. Choose another output.")
 
 
@@ -108,20 +188,17 @@ def output(path: Path | None) -> Iterator[TextIO]:
 def print_result(result: Mapping[str, Any], as_json: bool) -> None:
     """JSON, where what is undefined is null; or a line for each plain value."""
     if as_json:
-        print(
-            json.dumps(
-                {
-                    name: None if isinstance(value, float) and math.isnan(value) else value
-                    for name, value in result.items()
-                }
-            )
-        )
+        print(json.dumps({name: None if _is_nan(value) else value for name, value in result.items()}))
         return
     for name, value in result.items():
         if isinstance(value, dict):
             print(f"{name}: " + ", ".join(f"{key} {_short(inner)}" for key, inner in value.items()))
         elif value is not None and not isinstance(value, list):
             print(f"{name}: {_short(value)}")
+
+
+def _is_nan(value: Any) -> bool:
+    return isinstance(value, float) and math.isnan(value)
 
 
 def _short(value: Any) -> str:

@@ -1,9 +1,8 @@
 """`predict`, `evaluate`, `export` and `import`."""
 
-import csv
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -15,20 +14,33 @@ def predict(
     model: c.ModelFile,
     files: c.DataFiles,
     out: c.OutFile = None,
+    keep: Annotated[str, Option(metavar="A,B", help="Columns to copy before the score, such as ids.")] = "",
+    score_name: Annotated[str, Option(metavar="NAME", help="The header of the score's column.")] = "prediction",
     format: c.Format = None,
     names: c.Names = "",
     encoding: c.Encoding = "utf-8",
+    separator: c.Separator = None,
+    quoting: c.Quoting = True,
+    sheet: c.Sheet = None,
     threads: c.Threads = 1,
 ) -> None:
     """Write a CSV file with one prediction for each input row, in order."""
-    data = c.open_files(files, format, names, encoding, threads)
-    c.check_not_input(out, model, *data.paths)
-    loaded = c.load_model(model, threads)
-    header = [f"prediction_{name}" for name in loaded.class_names] if len(loaded.class_names) > 2 else ["prediction"]
+    from fm_keras.cli import scores
+
+    reading = c.Reading(
+        format=format, names=names, encoding=encoding, separator=separator, quoting=quoting, sheet=sheet
+    )
+    data = reading.open(files, threads)
+    c.check_output(out, model, *data.paths)
+    if not score_name.strip():
+        raise InputError("--score-name must not be empty.")
+    loaded, kept = c.load_model(model, threads), c.split(keep)
+    _say_positive_class(loaded)
     with c.output(out) as file:
-        for number, predictions in enumerate(loaded.predict_chunks(data)):
-            rows = predictions.astype("float32").astype(str).tolist()
-            csv.writer(file, lineterminator="\n").writerows([header, *rows] if number == 0 else rows)
+        for number, chunk in enumerate(data.chunks(with_empty_rows=True)):
+            header = scores.header(scores.kept_names(chunk, kept), score_name, loaded.class_names)
+            lines = scores.lines(chunk, kept, loaded.predict(chunk))
+            file.write(header + lines if number == 0 else lines)
 
 
 def evaluate(
@@ -40,26 +52,45 @@ def evaluate(
     format: c.Format = None,
     names: c.Names = "",
     encoding: c.Encoding = "utf-8",
+    separator: c.Separator = None,
+    quoting: c.Quoting = True,
+    sheet: c.Sheet = None,
     threads: c.Threads = 1,
     as_json: c.Json = False,
 ) -> None:
     """Print log loss and AUC, or RMSE. Weights and impressions count if the model was trained with them."""
-    data = c.open_files(files, format, names, encoding, threads)
+    reading = c.Reading(
+        format=format, names=names, encoding=encoding, separator=separator, quoting=quoting, sheet=sheet
+    )
+    data = reading.open(files, threads)
     loaded = c.load_model(model, threads)
     c.check_single(loaded)
     import numpy as np
 
     from fm_keras.core import metrics
+    from fm_keras.features.labels import yes_or_no
 
-    target, score, parts = loaded.settings.target, loaded.scorer(), []
-    target = replace(target, label=label or target.label)
+    target = replace(loaded.settings.target, label=label or loaded.settings.target.label)
+    score, parts = loaded.scorer(), []
     for chunk in data.chunks():
-        columns = replace(target.found_in(chunk), weight=target.weight and chunk.find(target.weight))
-        parts.append(np.array([*columns.read(chunk), score(loaded.encoder.entries(chunk))], np.float32))
+        has_weights = target.weight and not data.is_sparse and chunk.find(target.weight)
+        columns = replace(
+            target.found_in(chunk, loaded.encoder.field_names), weight=target.weight if has_weights else None
+        )
+        parts.append(
+            np.array(
+                [*columns.read(chunk), score(loaded.encoder.entries(chunk))],
+                np.float32 if target.logistic else np.float64,
+            )
+        )
     targets, weights, scores = np.concatenate(parts, axis=1)
     if not weights.any():
         raise InputError(f"Every row of {data.name} has weight zero.")
-    c.print_result({"rows": len(targets), **metrics.report(target.logistic, targets, scores, weights)}, as_json)
+    result: dict[str, Any] = {"rows": len(targets), **metrics.report(target.logistic, targets, scores, weights)}
+    _say_positive_class(loaded)
+    if target.positive is not None and not yes_or_no(target.positive):  # 1 and yes go without saying
+        result["positive"] = target.positive
+    c.print_result(result, as_json)
 
 
 def export(
@@ -70,6 +101,7 @@ def export(
     ] = "",
 ) -> None:
     """Write a SavedModel to the next numbered folder in DIR, and print its path."""
+    c.check_output(folder)
     loaded = c.load_model(model)
     from fm_keras.recall.vectors import Sides, fields_named
     from fm_keras.serving import export as serving
@@ -77,6 +109,7 @@ def export(
     query = Sides(loaded, fields_named(loaded, c.split(item_columns)), "exact").signature() if item_columns else None
     version = serving.next_version(folder)
     serving.export(loaded, version, query)
+    _say_positive_class(loaded)
     print(version)
 
 
@@ -85,11 +118,19 @@ def import_model(
     out: Annotated[Path, Option(metavar="FILE")] = Path("model.keras"),
     task: Annotated[str | None, Option(metavar="binary|regression", help="Needed for libFM.")] = None,
     normalize: Annotated[bool, Option("--norm/--no-norm", help="As xLearn was told.")] = True,
+    method: Annotated[
+        str | None, Option(metavar="sgd|sgda|als|mcmc", help="As libFM was told. Its file does not say.")
+    ] = None,
 ) -> None:
     """Turn another tool's model into a .keras file."""
-    c.check_not_input(out, file)
+    c.check_output(out, file)
     c.start_tensorflow()
     from fm_keras.models import importing
 
-    importing.import_model(file, task, normalize).save(out)
+    importing.import_model(file, task, normalize, method=method).save(out)
     print(out)
+
+
+def _say_positive_class(model: Any) -> None:
+    if len(model.class_names) == 2:
+        c.say(f"Positive class: {model.class_names[1]}")

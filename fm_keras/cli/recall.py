@@ -1,10 +1,11 @@
 """`recommend`."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Option
 
 from fm_keras.cli import common as c
+from fm_keras.cli.spreadsheets import csv_cell, csv_header, csv_lines
 
 
 def recommend(
@@ -21,23 +22,25 @@ def recommend(
     out: c.OutFile = None,
     format: c.Format = None,
     encoding: c.Encoding = "utf-8",
+    separator: c.Separator = None,
+    quoting: c.Quoting = True,
+    sheet: c.Sheet = None,
 ) -> None:
     """Write a CSV file of each query's best items: query (row position), item, rank and score."""
-    queries, catalogue = (c.open_files([pattern], format, "", encoding) for pattern in (users, items))
-    history = c.open_files([exclude], format, "", encoding) if exclude else None
-    c.check_not_input(out, model, *queries.paths, *catalogue.paths, *(history.paths if history else ()))
+    reading = c.Reading(format=format, names="", encoding=encoding, separator=separator, quoting=quoting, sheet=sheet)
+    queries, catalogue = reading.open([users]), reading.open([items])
+    history = reading.open([exclude]) if exclude else None
+    c.check_output(out, model, *queries.paths, *catalogue.paths, *(history.paths if history else ()))
     loaded = c.load_model(model)
     from fm_keras.recall.retriever import Retriever
 
-    retriever, seen, done = Retriever(loaded, catalogue, item_id, index), history and history.to_frame(), 0
+    retriever = Retriever(loaded, catalogue, item_id, index)
+    seen = history.to_frame() if history else None
+    done = 0
     with c.output(out) as file:
-        for chunk in queries.chunks():
+        for chunk in queries.chunks(with_empty_rows=True):
             found = retriever.recommend(chunk, k, seen, user_id)
-            found = found.assign(query=found["query"] + done, item=_as_text(found["item"].astype(str)))
-            found.to_csv(file, header=not done, index=False, lineterminator="\n")
+            found = found.assign(query=found["query"] + done, item=found["item"].astype(str).map(csv_cell))
+            lines = csv_lines(found[name].to_numpy().astype(str) for name in found)
+            file.write(lines if done else csv_header(found.columns) + lines)
             done += len(chunk)
-
-
-def _as_text(cells: Any) -> Any:
-    """An apostrophe keeps a spreadsheet from running an id such as `=1+1` as a formula."""
-    return cells.mask(cells.str.match(r"[=+\-@\t\r]") & ~cells.str.fullmatch(r"[-+]?\d+(\.\d+)?"), "'" + cells)

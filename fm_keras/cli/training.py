@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import sys
 from glob import escape
 from pathlib import Path
 from typing import Annotated, Any
@@ -27,10 +26,13 @@ def train(
     out: Annotated[Path, Option(metavar="FILE")] = Path("model.keras"),
     resume: Annotated[Path | None, Option(metavar="MODEL", help="Go on training this model, with any new ids.")] = None,
     task: c.Task = None,
+    positive: c.Positive = None,
     dense: c.Dense = "",
     sparse: c.Sparse = "",
     multi: c.Multi = "",
     ignore: c.Ignore = "",
+    roles: c.Roles = "",
+    list_separator: c.ListSeparators = None,
     weight: Annotated[str | None, Option(metavar="COL", help="A column of row weights.")] = None,
     impressions: Annotated[str | None, Option(metavar="COL", help="With this column, the label counts clicks.")] = None,
     negative_rate: Annotated[float | None, Option(help="The share of the negatives that the file kept.")] = None,
@@ -48,19 +50,36 @@ def train(
     format: c.Format = None,
     names: c.Names = "",
     encoding: c.Encoding = "utf-8",
+    separator: c.Separator = None,
+    quoting: c.Quoting = True,
+    sheet: c.Sheet = None,
     threads: c.Threads = 1,
     seed: c.Seed = 0,
     as_json: c.Json = False,
 ) -> None:
     """Train a model and save it. A run that was killed goes on when the same command is given again."""
-    data = c.open_files(files, format, names, encoding, threads)
-    held_out = c.open_files([valid], format, names, encoding, threads) if valid else None
+    reading = c.Reading(
+        format=format, names=names, encoding=encoding, separator=separator, quoting=quoting, sheet=sheet
+    )
+    data = reading.open(files, threads)
+    held_out = reading.open([valid], threads) if valid else None
+    c.check_output(out, *data.paths)
+    table_encoder = c.table_encoder(
+        dense=dense,
+        sparse=sparse,
+        multi=multi,
+        ignore=ignore,
+        roles=roles,
+        list_separators=list_separator,
+        min_count=min_count,
+        hash_buckets=hash_buckets,
+    )
     own_options = _json_object(model_options)
     c.start_tensorflow()
-    from fm_keras.auto.from_files import train_on_files
+    from fm_keras.auto.from_files import train_on_rows
     from fm_keras.auto.options import Options
-    from fm_keras.features.fitting import survey
-    from fm_keras.features.targets import Target
+    from fm_keras.features.fitting import LabelledRows
+    from fm_keras.features.targets import Target, notice_unsure_negatives
     from fm_keras.models.recipe import find_recipe
     from fm_keras.models.saving import check_model_path
     from fm_keras.training.team import Team
@@ -83,23 +102,33 @@ def train(
         threads=threads,
         verbose=team.is_chief,
     )
-    target = Target(task or "binary", label=label, weight=weight, impressions=impressions)
+    Target(task or "binary")  # refuses an unknown task before any work
     start: Any
     if resume:
-        start = c.load_model(resume)
-        _check_unchanged(start, model and options.model, task, factors, negative_rate)
-        if any((dense, sparse, multi, ignore, min_count, hash_buckets, own_options)):
+        old = c.load_model(resume)
+        _check_unchanged(old, model and options.model, task, factors, negative_rate)
+        if any((dense, sparse, multi, ignore, roles, list_separator, min_count, hash_buckets, own_options)):
             options.say("The model keeps its own columns and structure.")
-        target = start.settings.target.with_columns(target)
+        saved, features = old.settings.target, old.encoder.field_names
+        saved.check_positive(positive)
+        rows = LabelledRows(data, label, weight, impressions, usual=saved, features=features)
+        rows.notice_unused_columns([*features, *c.split(ignore), *saved.columns])
+        start, target = [old], saved.with_columns(rows.columns)
     else:
-        start, target = survey(
-            data, c.table_encoder(dense, sparse, multi, ignore, min_count, hash_buckets), target, task
-        )
-        if not data.is_sparse:
-            options.say(f"Label: {target.label} ({target.task})\n{start.roles_in_words()}")
+        rows = LabelledRows(data, label, weight, impressions)
+        start, counts = rows.survey(table_encoder)
+        target = rows.columns.inferred(counts, task, positive)
+        if options.negative_rate != 1 and positive is None:
+            notice_unsure_negatives(target, counts)
+    if not data.is_sparse:
+        scored = "" if target.positive is None else f", positive class: {target.positive}"
+        options.say(f"Label: {target.label} ({target.task}{scored})")
+        if not resume:
+            options.say(start.roles_in_words())
 
     work = out.with_name(f".{out.name}.work")
-    result = train_on_files(data, held_out, start, target, options, folder=work, team=team)
+    valid_rows = rows.for_validation(held_out) if held_out else None
+    (result,) = train_on_rows(rows, valid_rows, start, target, options, folder=work, team=team)
     result.model.save(out)
     team.share("saved")  # no worker leaves before the chief has written
     if not team.is_chief:
@@ -107,11 +136,18 @@ def train(
         return
     for leftover in (work, *out.parent.glob(f".{escape(out.name)}.*.partial")):
         shutil.rmtree(leftover, ignore_errors=True)
-    summary = {"model": result.model.recipe.name, "task": target.task, "features": result.model.encoder.n_features}
-    summary |= {"settings": result.chosen(), "epochs": result.epochs, "best_epoch": result.best_epoch}
-    c.print_result(
-        summary | {"valid_loss": result.epochs[result.best_epoch - 1]["valid_loss"], "out": str(out)}, as_json
-    )
+    summary = {
+        "model": result.model.recipe.name,
+        "task": target.task,
+        "positive": target.positive,
+        "features": result.model.encoder.n_features,
+        "settings": result.chosen(),
+        "epochs": result.epochs,
+        "best_epoch": result.best_epoch,
+        "valid_loss": result.epochs[result.best_epoch - 1]["valid_loss"],
+        "out": str(out),
+    }
+    c.print_result(summary, as_json)
 
 
 def compare(
@@ -122,10 +158,13 @@ def compare(
     ] = "fm,ffm,deepfm",
     plot: Annotated[Path | None, Option(metavar="FILE", help="Also draw the result, as .png, .svg or .pdf.")] = None,
     task: c.Task = None,
+    positive: c.Positive = None,
     dense: c.Dense = "",
     sparse: c.Sparse = "",
     multi: c.Multi = "",
     ignore: c.Ignore = "",
+    roles: c.Roles = "",
+    list_separator: c.ListSeparators = None,
     factors: Factors = None,
     epochs: Epochs = None,
     min_count: c.MinCount = None,
@@ -133,12 +172,28 @@ def compare(
     format: c.Format = None,
     names: c.Names = "",
     encoding: c.Encoding = "utf-8",
+    separator: c.Separator = None,
+    quoting: c.Quoting = True,
+    sheet: c.Sheet = None,
     threads: c.Threads = 1,
     seed: c.Seed = 0,
     as_json: c.Json = False,
 ) -> None:
     """Train several models on one split, and say whether any beats logistic regression."""
-    data = c.open_files(files, format, names, encoding, threads)
+    reading = c.Reading(
+        format=format, names=names, encoding=encoding, separator=separator, quoting=quoting, sheet=sheet
+    )
+    data = reading.open(files, threads)
+    encoder = c.table_encoder(
+        dense=dense,
+        sparse=sparse,
+        multi=multi,
+        ignore=ignore,
+        roles=roles,
+        list_separators=list_separator,
+        min_count=min_count,
+        hash_buckets=hash_buckets,
+    )
     if plot:
         require("matplotlib", "plot").use("Agg")
         if plot.suffix.lower() not in (".png", ".svg", ".pdf"):
@@ -148,17 +203,17 @@ def compare(
     from fm_keras import comparison, plots
     from fm_keras.models.recipe import RECIPES
 
-    encoder = c.table_encoder(dense, sparse, multi, ignore, min_count, hash_buckets)
     chosen = list(RECIPES) if models == "all" else c.split(models)
-    print(f"Training {', '.join(dict.fromkeys(['lr', *chosen]))}...", file=sys.stderr)
+    c.say(f"Training {', '.join(dict.fromkeys(['lr', *chosen]))}...")
     options: dict[str, Any] = {"factors": factors, "epochs": epochs, "threads": threads, "seed": seed}
-    table = comparison.compare(data, label, chosen, task, encoder=encoder, verbose=False, **options)
+    table = comparison.compare(data, label, chosen, task, encoder=encoder, verbose=False, positive=positive, **options)
     if as_json:
         c.print_result({"models": json.loads(table.reset_index().to_json(orient="records")), **table.attrs}, as_json)
     else:
-        print(
-            table.reset_index().to_string(index=False, float_format="{:.4f}".format), table.attrs["verdict"], sep="\n"
-        )
+        print(table.reset_index().to_string(index=False, float_format="{:.4f}".format))
+        if table.attrs["positive"] is not None:
+            print(f"Positive class: {table.attrs['positive']}")
+        print(table.attrs["verdict"])
     if plot:
         with atomic(plot) as draft:
             plots.comparison(table).figure.savefig(draft)

@@ -1,4 +1,4 @@
-"""Keeps encoded rows on disk when they are too many for memory."""
+"""Encodes rows once, and keeps them on disk when they are too many for memory."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ import tempfile
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
@@ -18,8 +19,10 @@ import numpy as np
 from fm_keras.core.entries import Entries, Examples, offsets
 from fm_keras.core.memory import release_freed_memory
 from fm_keras.data.dataset import Dataset, InMemory
+from fm_keras.data.leaks import notice_leaks
 from fm_keras.features.base import Encoder
-from fm_keras.features.targets import Target, weigh_classes
+from fm_keras.features.fitting import LabelledRows
+from fm_keras.features.targets import Target
 from fm_keras.io.atomic import atomic, naming_full_disk
 from fm_keras.io.files import Files
 
@@ -29,13 +32,40 @@ RUN_ROWS = 1024
 BY_ROW: dict[str, type] = {"lengths": np.int32, "targets": np.float32, "weights": np.float32}
 BY_ENTRY: dict[str, type] = {"fields": np.int16, "ids": np.int32, "values": np.float32}
 
+ClassWeight = Mapping[int, float] | None
+
+
+def encode_training_rows(
+    rows: LabelledRows, encoder: Encoder, target: Target, class_weight: ClassWeight = None, folder: Path | None = None
+) -> Dataset:
+    """`encode_rows`, and a look for columns that give the label away. All automatic training starts here."""
+    data = encode_rows(rows, encoder, target, class_weight, folder)
+    notice_leaks(next(data.blocks(np.random.default_rng(0))), encoder.field_names, has_classes=target.logistic)
+    return data
+
+
+def encode_rows(
+    rows: LabelledRows, encoder: Encoder, target: Target, class_weight: ClassWeight = None, folder: Path | None = None
+) -> Dataset:
+    """Encode rows that are in memory, or else as `encode_files` does."""
+    if isinstance(rows.source, Files):
+        in_these_columns = replace(rows.columns, task=target.task, classes=target.classes)
+        return encode_files(rows.source, encoder, in_these_columns, class_weight, folder)
+    ((chunk, cells),) = rows.parts()
+    targets, weights = target.read_cells(cells, class_weight)
+    return InMemory(Examples(encoder.entries(chunk), targets, weights), encoder.n_features)
+
+
+def against_the_rest(data: Dataset, position: int) -> Dataset:
+    """For rows whose targets are the positions of classes: the same rows, with 1 for one class and 0 for the rest."""
+    if isinstance(data, OnDisk):
+        return data.against_the_rest(position)
+    (examples,) = data.blocks()
+    return InMemory(replace(examples, targets=examples.targets == position), data.n_features)
+
 
 def encode_files(
-    files: Files,
-    encoder: Encoder,
-    target: Target,
-    class_weight: Mapping[int, float] | None = None,
-    folder: Path | None = None,
+    files: Files, encoder: Encoder, target: Target, class_weight: ClassWeight = None, folder: Path | None = None
 ) -> Dataset:
     """Encode files once: into memory if they are small, and otherwise into a cache on disk.
 
@@ -45,9 +75,7 @@ def encode_files(
 
     def encoded() -> Iterator[Examples]:
         for chunk in files.chunks():
-            targets, weights = target.read(chunk)
-            if class_weight:
-                targets, weights = weigh_classes(targets, weights, class_weight)
+            targets, weights = target.read_cells(target.cells(chunk), class_weight)
             yield Examples(encoder.entries(chunk), targets, weights)
 
     key = json.dumps([files.identity(), encoder.fingerprint(), repr(target), repr(class_weight)]) if folder else ""
@@ -84,6 +112,7 @@ class OnDisk(Dataset):
         self._bounds = np.load(path / "bounds.npy")  # the first row and first entry of each run, and the ends
         self._runs = np.arange(len(self._bounds) - 1)
         self._owner: OnDisk | None = None
+        self._positive: int | None = None  # of several classes, the one that is read as 1
 
     @staticmethod
     def write(parts: Iterable[Examples], n_features: int, folder: Path | None = None, name: str = "rows") -> OnDisk:
@@ -124,6 +153,11 @@ class OnDisk(Dataset):
         held_out = np.array([rng.choice(stretch) for stretch in stretches])
         return self._with_runs(np.setdiff1d(self._runs, held_out)), self._with_runs(held_out)
 
+    def against_the_rest(self, position: int) -> OnDisk:
+        part = self._with_runs(self._runs)
+        part._positive = position
+        return part
+
     def _with_runs(self, runs: np.ndarray) -> OnDisk:
         part = copy.copy(self)
         vars(part).pop("summary", None)
@@ -145,7 +179,8 @@ class OnDisk(Dataset):
                         if file.readinto(array[low:high].data) != (high - low) * array.itemsize:
                             raise OSError(f"The cache {self._path} is damaged. Delete it and run again.")
         entries = Entries(offsets(arrays["lengths"]), arrays["fields"], arrays["ids"], arrays.get("values"))
-        return Examples(entries, arrays["targets"], arrays["weights"])
+        targets = arrays["targets"] if self._positive is None else arrays["targets"] == self._positive
+        return Examples(entries, targets, arrays["weights"])
 
 
 def _write_rows(parts: Iterable[Examples], folder: Path) -> None:

@@ -1,6 +1,6 @@
 """What `FMClassifier` and `FMRegressor` share."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields
 from typing import Any
 
@@ -9,25 +9,21 @@ import pandas as pd
 import scipy.sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_is_fitted, column_or_1d
 
-from fm_keras.auto.from_files import train_on_files
-from fm_keras.auto.job import Job, Result
+from fm_keras.auto.from_files import train_on_rows
 from fm_keras.auto.options import Options
-from fm_keras.auto.train import resume, train
-from fm_keras.core.entries import Examples
 from fm_keras.core.errors import InputError
-from fm_keras.data.dataset import InMemory
+from fm_keras.features.base import Encoder
 from fm_keras.features.codes import Stamp
-from fm_keras.features.encoder import FeatureEncoder, Names
-from fm_keras.features.fitting import survey
+from fm_keras.features.encoder import FeatureEncoder, Names, name_list
+from fm_keras.features.fitting import LabelledRows, validation_parts
 from fm_keras.features.sparse import SparseEncoder
-from fm_keras.features.targets import Target
+from fm_keras.features.targets import LabelCells, Target
 from fm_keras.io.files import Chunk, Files
-from fm_keras.io.inputs import as_files, as_frame, chunks_of
-
-# For each model to be trained, the rows' targets and weights.
-Problems = list[tuple[np.ndarray, np.ndarray]]
+from fm_keras.io.inputs import as_files, as_frame, as_table, has_names
+from fm_keras.io.sparse_rows import SparseRows
+from fm_keras.io.table import Table
 
 
 class FMEstimator(BaseEstimator):
@@ -56,6 +52,7 @@ class FMEstimator(BaseEstimator):
         use_bias: Learn the bias.
         use_linear: Learn the linear weights.
         init_stddev: The spread of the vectors at the start.
+        positive: Classifier only: which of two labels is the event. By default the labels tell.
         class_weight: Classifier only: a weight for each class, or `balanced`.
         negative_rate: Classifier only: the share of the negatives that the training data kept.
         threads: Threads for the compiled solver.
@@ -70,6 +67,8 @@ class FMEstimator(BaseEstimator):
     """
 
     task: str
+    model_: Any
+    positive: Any = None  # for estimators that were pickled before there was such a setting
 
     def __init__(
         self,
@@ -95,117 +94,150 @@ class FMEstimator(BaseEstimator):
         use_bias: bool = True,
         use_linear: bool = True,
         init_stddev: float | None = None,
+        positive: Any = None,
         class_weight: Any = None,
         negative_rate: float = 1.0,
         threads: int = 1,
         random_state: Any = None,
         verbose: bool = False,
     ) -> None:
-        self.__dict__.update({name: value for name, value in locals().items() if name != "self"})
+        self.model = model
+        self.factors = factors
+        self.epochs = epochs
+        self.l2 = l2
+        self.dense = dense
+        self.sparse = sparse
+        self.multi = multi
+        self.ignore = ignore
+        self.encoder_options = encoder_options
+        self.model_options = model_options
+        self.learning_rate = learning_rate
+        self.learning_rate_schedule = learning_rate_schedule
+        self.power_t = power_t
+        self.t0 = t0
+        self.validation_fraction = validation_fraction
+        self.monitor = monitor
+        self.batch_size = batch_size
+        self.shuffle = shuffle
+        self.use_bias = use_bias
+        self.use_linear = use_linear
+        self.init_stddev = init_stddev
+        self.positive = positive
+        self.class_weight = class_weight
+        self.negative_rate = negative_rate
+        self.threads = threads
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def _checked_labels(self, X: Any, y: Any) -> Any:
+        """Labels as an array, by scikit-learn's rules. A column's name stays, as does None for rows of a file."""
+        if isinstance(y, str) or (y is None and (isinstance(X, SparseRows) or as_files(X))):
+            return y
+        if y is None:
+            raise InputError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+        has_gaps = isinstance(y, list) and pd.isna(np.array(y, object)).any()
+        labels = column_or_1d(np.asarray(y, object if has_gaps else None), warn=True)
+        if (missing := pd.isna(labels)).any():
+            raise InputError(f"Row {missing.argmax()} has a missing label (NaN). Fill it in, or drop the row.")
+        return pd.Series(labels).infer_objects().to_numpy() if labels.dtype == object else labels
+
+    def _new_rows(self, X: Any, y: Any, weights: Any, impressions: Any = None) -> LabelledRows:
+        """The rows for a new model, whose columns become the estimator's."""
+        source = as_files(X) or _as_chunk(X)
+        width = None if isinstance(source, Files) else _width(source)
+        if width == 0 and not isinstance(source, Files):
+            raise InputError(f"Found 0 feature(s) (shape={(len(source), 0)}) while a minimum of 1 is required.")
+        rows = LabelledRows(source, y, weights, impressions)
+        for name in ("n_features_in_", "feature_names_in_"):
+            vars(self).pop(name, None)
+        if has_names(X) or (isinstance(source, Files) and not source.is_sparse):
+            self.feature_names_in_ = np.array(rows.other_columns, dtype=object)
+            width = len(self.feature_names_in_)
+        if width is not None:
+            self.n_features_in_ = width
+        return rows
+
+    def _more_rows(self, X: Any, y: Any, weights: Any, impressions: Any = None) -> LabelledRows:
+        """The rows with which the model is to go on."""
+        encoder, saved = self.model_.encoder, self._members()[0].settings.target
+        rows = LabelledRows(
+            self._source(X, encoder), y, weights, impressions, usual=saved, features=encoder.field_names
+        )
+        known = [*encoder.field_names, *getattr(self, "feature_names_in_", ()), *name_list(self.ignore), *saved.columns]
+        rows.notice_unused_columns(known)
+        return rows
+
+    def _members(self) -> list[Any]:
+        """The one model, or that of each class."""
+        return list(getattr(self.model_, "members", [self.model_]))
 
     def _train(
-        self, X: Any, problems: Problems, target: Target, valid: tuple[Any, Problems] | None, resumes: bool
+        self,
+        rows: LabelledRows,
+        start: Encoder | Sequence[Any],
+        target: Target,
+        validation_data: Any,
+        class_weight: Mapping[int, float] | None = None,
     ) -> list[Any]:
-        """One model for each problem, on rows in memory."""
-        rows = self._checked(X, reset=not resumes)
-        if rows.shape[0] != len(problems[0][0]):
-            raise InputError(f"X has {rows.shape[0]} rows, but y has {len(problems[0][0])}.")
-        kept = np.flatnonzero(problems[0][1])  # a row of weight 0 must not even reach the vocabulary
-        if not len(kept):
-            raise InputError("There is nothing to train on: no rows, or every sample weight is zero.")
-        (chunk,) = chunks_of(rows.iloc[kept] if isinstance(rows, pd.DataFrame) else rows[kept])
-        if resumes:
-            models = [model.extended(chunk) for model in getattr(self.model_, "members", [self.model_])]
-            encoder = models[0].encoder
-        else:
-            encoder = (self._table_encoder() if isinstance(rows, pd.DataFrame) else SparseEncoder()).fit_chunks([chunk])
-        entries, options = encoder.entries(chunk), self._options()
-        valid_entries = encoder.entries(self._chunk(valid[0], encoder)) if valid else entries
-        self._describe(encoder, options)
-
-        results = []
-        for number, (targets, weights) in enumerate(problems):
-            data = InMemory(Examples(entries, targets[kept], weights[kept]), encoder.n_features)
-            held_out = InMemory(Examples(valid_entries, *valid[1][number]), encoder.n_features) if valid else None
-            job = Job(encoder, target, data, held_out, options)
-            results.append(resume(job, models[number]) if resumes else train(job))
-        return self._keep(results)
-
-    def _train_on_files(self, files: Files, target: Target, valid: Any, resumes: bool, class_weight: Any = None) -> Any:
-        if not all(isinstance(name, str) for name in target.columns):
-            raise InputError("With files, y, sample_weight and impressions are the names of columns.")
-        if resumes:
-            start, target = self.model_, self.model_.settings.target.with_columns(target)
-        else:
-            start, target = survey(files, self._table_encoder(), target, self.task)
-        options = self._options()
-        result = train_on_files(files, as_files(valid), start, target, options, class_weight)
-        self._describe(result.model.encoder, options)
-        return self._keep([result])[0]
-
-    def _keep(self, results: Sequence[Result]) -> list[Any]:
-        self.chosen_ = results[-1].chosen()
-        self.history_ = pd.DataFrame(
-            results[-1].epochs, index=pd.RangeIndex(1, len(results[-1].epochs) + 1, name="epoch")
-        )
-        return [result.model for result in results]
-
-    def _describe(self, encoder: Any, options: Options) -> None:
-        self.roles_ = encoder.describe() if isinstance(encoder, FeatureEncoder) else None
-        if self.roles_ is not None:
+        """New models for an encoder, or old ones after more training."""
+        options, valid = self._options(), None
+        encoder = start if isinstance(start, Encoder) else start[0].encoder
+        if validation_data is not None:
+            X, *labels = validation_parts(validation_data)
+            valid = rows.for_validation(self._source(X, encoder), *labels)
+        if isinstance(encoder, FeatureEncoder):
             options.say(encoder.roles_in_words())
+        if target.positive is not None:
+            options.say(f"Positive class: {target.positive}")
+
+        results = train_on_rows(rows, valid, start, target, options, class_weight=class_weight)
+        last = results[-1]
+        self.roles_ = last.model.encoder.describe() if isinstance(encoder, FeatureEncoder) else None
+        self.chosen_ = last.chosen()
+        self.history_ = pd.DataFrame(last.epochs, index=pd.RangeIndex(1, len(last.epochs) + 1, name="epoch"))
+        return [result.model for result in results]
 
     def _predict(self, X: Any) -> np.ndarray:
         check_is_fitted(self, "model_")
-        return self.model_.predict(as_files(X) or self._chunk(X, self.model_.encoder)).astype(np.float64)
+        return self.model_.predict(self._source(X, self.model_.encoder)).astype(np.float64)
 
-    def _chunk(self, X: Any, encoder: Any) -> Chunk:
-        rows = self._checked(X, reset=False)
+    def _scored_parts(self, X: Any, y: Any, weights: Any) -> Iterator[tuple[np.ndarray, LabelCells]]:
+        """The model's output beside the true labels, a chunk at a time."""
+        check_is_fitted(self, "model_")
+        encoder = self.model_.encoder
+        for chunk, cells in LabelledRows(self._source(X, encoder), y, weights, features=encoder.field_names).parts():
+            yield self.model_.predict(chunk).astype(np.float64), cells
+
+    def _source(self, X: Any, encoder: Encoder) -> Files | Chunk:
+        """`X` as a fitted encoder takes it. Named columns are found by name, and others by position."""
+        if files := as_files(X):
+            return files
+        chunk = _as_chunk(X)
+        if not has_names(X):
+            self._check_width(chunk)
         if isinstance(encoder, SparseEncoder):
-            rows = rows if scipy.sparse.issparse(rows) else scipy.sparse.csr_array(rows.to_numpy(np.float32))
-        elif scipy.sparse.issparse(rows):
-            rows = self._checked(rows.toarray(), reset=False)
-        elif _is_records(X):  # a key that no dict has is a missing value
-            rows = rows.rename(columns=str).reindex(columns=encoder.field_names)
-        return next(chunks_of(rows))
+            return SparseRows.from_matrix(as_frame(X).to_numpy()) if isinstance(chunk, Table) else chunk
+        if has_names(X) or isinstance(X, SparseRows):
+            return chunk
+        frame = as_frame(X.toarray() if scipy.sparse.issparse(X) else X)
+        return as_table(frame.set_axis(getattr(self, "feature_names_in_", frame.columns), axis="columns"))
 
-    def _checked(self, X: Any, reset: bool) -> Any:
-        """`X` as a frame or a CSR matrix. Named columns are found by name, and others by position."""
-        rows = scipy.sparse.csr_array(X) if scipy.sparse.issparse(X) else as_frame(X)
-        if rows.ndim != 2:
-            raise InputError(f"Expected a table of rows and columns, got shape {rows.shape}. Reshape your data.")
-        if Stamp.KEY in getattr(rows, "attrs", ()):
-            raise InputError("This frame is already encoded. An estimator takes the raw rows, and encodes them itself.")
-        has_names = not scipy.sparse.issparse(X) and (isinstance(X, pd.DataFrame | Mapping) or _is_records(X))
-        if reset:
-            if not rows.shape[1]:
-                raise InputError(f"Found 0 feature(s) (shape={rows.shape}) while a minimum of 1 is required.")
-            self.n_features_in_ = rows.shape[1]
-            self.__dict__.pop("feature_names_in_", None)
-            if has_names:
-                self.feature_names_in_ = np.array([str(name) for name in rows.columns], dtype=object)
-        elif not has_names and hasattr(self, "n_features_in_"):
-            if rows.shape[1] != self.n_features_in_:
-                name = type(self).__name__
-                raise InputError(
-                    f"X has {rows.shape[1]} features, but {name} is expecting {self.n_features_in_} features as input."
-                )
-            if hasattr(self, "feature_names_in_") and isinstance(rows, pd.DataFrame):
-                rows.columns = self.feature_names_in_
-        return rows
+    def _check_width(self, chunk: Chunk) -> None:
+        width, expected = _width(chunk), getattr(self, "n_features_in_", None)
+        if width is not None and expected is not None and width != expected:
+            name = type(self).__name__
+            raise InputError(f"X has {width} features, but {name} is expecting {expected} features as input.")
 
     def _table_encoder(self) -> FeatureEncoder:
-        settings = self.get_params()
-        options = {"dense_transform": "number", "verbose": settings["verbose"], **(settings["encoder_options"] or {})}
-        return FeatureEncoder(
-            settings["dense"], settings["sparse"], settings["multi"], ignore=settings["ignore"], **options
-        )
+        options: dict[str, Any] = {"dense_transform": "number", "verbose": self.verbose, **(self.encoder_options or {})}
+        return FeatureEncoder(self.dense, self.sparse, self.multi, ignore=self.ignore, **options)
 
     def _options(self) -> Options:
-        settings = self.get_params()
-        state = settings["random_state"]
-        seed = state if isinstance(state, int | np.integer) else check_random_state(state).randint(2**31)
-        return Options(seed=int(seed), **{f.name: settings[f.name] for f in fields(Options) if f.name != "seed"})
+        seed = self.random_state
+        if not isinstance(seed, int | np.integer):
+            seed = check_random_state(seed).randint(2**31)
+        given = {field.name: getattr(self, field.name) for field in fields(Options) if field.name != "seed"}
+        return Options(seed=int(seed), **given)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -213,5 +245,16 @@ class FMEstimator(BaseEstimator):
         return tags
 
 
-def _is_records(X: Any) -> bool:
-    return isinstance(X, list | tuple) and len(X) > 0 and isinstance(X[0], Mapping)
+def _as_chunk(X: Any) -> Chunk:
+    if isinstance(X, SparseRows):
+        return X
+    if scipy.sparse.issparse(X):
+        return SparseRows.from_matrix(X)
+    if isinstance(X, pd.DataFrame) and Stamp.KEY in X.attrs:
+        raise InputError("This frame is already encoded. An estimator takes the raw rows, and encodes them itself.")
+    return as_table(X)
+
+
+def _width(chunk: Chunk) -> int | None:
+    """The number of columns. Rows from a sparse file have none."""
+    return len(chunk.names) if isinstance(chunk, Table) else chunk.width

@@ -1,16 +1,17 @@
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import column_or_1d
 
 from fm_keras.core.errors import InputError
-from fm_keras.estimators.base import FMEstimator, Problems
-from fm_keras.features.cells import tokens
-from fm_keras.features.targets import Target, amounts, array_cells
-from fm_keras.io.inputs import as_files
+from fm_keras.estimators.base import FMEstimator
+from fm_keras.features.fitting import LabelledRows
+from fm_keras.features.labels import LabelCounts, as_pandas_reads, positions_in
+from fm_keras.features.targets import Target, notice_unsure_negatives
+from fm_keras.io.files import Files, format_of
 from fm_keras.models.one_vs_rest import OneVsRest
 
 
@@ -21,119 +22,132 @@ class FMClassifier(ClassifierMixin, FMEstimator):
     model each, against the rest.
 
     Attributes:
-        classes_: The labels, in the order of the columns of `predict_proba`.
+        classes_: The labels as written, sorted, in the order of the columns of `predict_proba`.
+        positive_: Of two labels, the one that `model_` scores, when saved or exported too. Otherwise None.
     """
 
     task = "binary"
 
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, impressions: Any = None, validation_data: Any = None
+        self, X: Any, y: Any = None, sample_weight: Any = None, impressions: Any = None, validation_data: Any = None
     ) -> Self:
         """Train a new model.
 
-        With `impressions`, `y` counts each row's clicks. `X` may be a path or glob of a log with two
-        classes; `y`, `sample_weight` and `impressions` then name columns, and `validation_data` is a path.
+        With `impressions`, `y` counts each row's clicks. `y`, `sample_weight` and `impressions` may be the
+        names of columns, and must be where `X` is a path, a glob or a folder. `validation_data` is `(X, y)`,
+        or a table or path that holds its labels.
         """
-        return self._fit(X, y, None, sample_weight, impressions, validation_data, resumes=False)
+        return self._fit(X, y, sample_weight, impressions, validation_data, classes=None)
 
     def partial_fit(
         self,
         X: Any,
-        y: Any,
+        y: Any = None,
         classes: Any = None,
         sample_weight: Any = None,
         impressions: Any = None,
         validation_data: Any = None,
     ) -> Self:
         """Go on with new rows. New values get vectors of their own, and old ones keep theirs."""
-        return self._fit(X, y, classes, sample_weight, impressions, validation_data, resumes=hasattr(self, "model_"))
+        if not hasattr(self, "model_"):
+            return self._fit(X, y, sample_weight, impressions, validation_data, classes=classes)
+        rows = self._more_rows(X, self._checked_labels(X, y), sample_weight, impressions)
+        target = replace(self._members()[0].settings.target, classes=self.model_.class_names)
+        target.check_positive(self.positive)
+        self._train_classes(rows, self._members(), target, validation_data)
+        return self
+
+    @property
+    def positive_(self) -> Any:
+        return self.classes_[self._outputs().argmax()] if len(self.classes_) == 2 else None
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        probabilities = self._predict(X)
-        return probabilities if len(self.classes_) > 2 else np.hstack([1 - probabilities, probabilities])
+        return _for_each_class(self._predict(X))[:, self._outputs()]
 
     def predict(self, X: Any) -> np.ndarray:
         best = self.predict_proba(X).argmax(axis=1)
         return self.classes_[best]
 
-    def _fit(self, X: Any, y: Any, classes: Any, weights: Any, impressions: Any, valid: Any, resumes: bool) -> Self:
-        if files := as_files(X):
-            if isinstance(class_weight := self.get_params()["class_weight"], str):
-                raise InputError("With files, class_weight must be a dict for the classes 0 and 1.")
-            columns = Target(label=y, weight=weights, impressions=impressions)
-            self.model_ = self._train_on_files(files, columns, valid, resumes, class_weight)
-            self.classes_ = np.array(self.model_.settings.target.classes or (0, 1))
-            return self
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """The share of rows whose label is predicted. `X` and `y` are as in `fit`."""
+        y = self._checked_labels(X, y)
+        if isinstance(y, np.ndarray):
+            check_classification_targets(y)
+        right = total = 0.0
+        for output, cells in self._scored_parts(X, y, sample_weight):
+            outputs, weights = self._outputs(), cells.row_weights()
+            predicted = outputs[_for_each_class(output)[:, outputs].argmax(axis=1)]
+            true = positions_in(self.model_.class_names, cells.labels.distinct.to_pylist())
+            right += weights @ (predicted == true[cells.labels.index])
+            total += weights.sum()
+        return float(right / total)
 
-        y = _labels(y)
-        if not resumes:
-            self.classes_ = (
-                np.array([0, 1])
-                if impressions is not None or _are_rates(y)
-                else _classes(y if classes is None else classes)
-            )
-        names = tokens(array_cells("y", self.classes_).distinct).to_pylist()
-        if len(names) > 2 and self.get_params()["negative_rate"] != 1:
-            raise InputError("negative_rate needs two classes.")
-        held_out = valid and (valid[0], self._problems(_labels(valid[1]), *valid[2:]))
-        models = self._train(X, self._problems(y, weights, impressions), _target(names), held_out, resumes)
-        self.model_ = models[0] if len(models) == 1 else OneVsRest(models, names)
+    def _fit(self, X: Any, y: Any, weights: Any, impressions: Any, valid: Any, *, classes: Any) -> Self:
+        y = self._checked_labels(X, y)
+        holds_rates = impressions is not None or _are_rates(y)
+        if isinstance(y, np.ndarray) and not holds_rates:
+            check_classification_targets(y)
+        rows = self._new_rows(X, y, weights, impressions)
+        encoder, counts = rows.survey(self._table_encoder())
+        if classes is not None and not holds_rates:
+            counts = counts.limited_to(np.asarray(classes).tolist())
+        if holds_rates:
+            target = rows.columns.with_positive(self.positive)
+        else:
+            target = rows.columns.inferred(counts, self.task, self.positive, allows_several=True)
+        if self.negative_rate != 1 and self.positive is None and not holds_rates:
+            notice_unsure_negatives(target, counts)
+
+        self._train_classes(rows, encoder, target, valid)
+        self.classes_ = np.array([0, 1]) if holds_rates else _classes(target, counts, rows)
+        if isinstance(y, np.ndarray) and classes is None and not holds_rates:
+            self.classes_ = self.classes_.astype(y.dtype)
         return self
 
-    def _problems(self, y: np.ndarray, weights: Any = None, impressions: Any = None) -> Problems:
-        """Each row as its share of every class, which is all or nothing unless `y` is a rate."""
-        if impressions is not None or _are_rates(y):
-            rates, weights = Target().read_arrays(y, weights, impressions)
-            shares = np.column_stack([1 - rates, rates])
-        else:
-            positions = pd.Index(self.classes_.astype(object)).get_indexer(y.astype(object))
-            if (positions < 0).any():
-                raise InputError(
-                    f"Row {positions.argmin()}: the label {y[positions.argmin()]!r} is not one of {self.classes_}."
-                )
-            shares = np.eye(len(self.classes_))[positions]
-            weights = np.ones(len(y)) if weights is None else amounts(array_cells("sample_weight", weights, len(y)))
-        shares = shares * self._class_weights(weights @ shares)
-        totals = shares.sum(axis=1)
-        targets = np.divide(shares, totals[:, None], out=np.zeros_like(shares), where=totals[:, None] > 0)
-        return [(column, weights * totals) for column in (targets.T[1:] if len(self.classes_) == 2 else targets.T)]
+    def _train_classes(self, rows: LabelledRows, start: Any, target: Target, valid: Any) -> None:
+        if len(target.class_names) > 2 and self.negative_rate != 1:
+            raise InputError("negative_rate needs two classes.")
+        models = self._train(rows, start, target, valid, self._class_weights(rows, target))
+        self.model_ = models[0] if len(models) == 1 else OneVsRest(models, target.class_names)
 
-    def _class_weights(self, totals: np.ndarray) -> np.ndarray:
-        given = self.get_params()["class_weight"] or {}
+    def _outputs(self) -> np.ndarray:
+        """Where each of `classes_` stands among the model's classes, which put the positive one last."""
+        if len(self.classes_) > 2:
+            return np.arange(len(self.classes_))
+        is_last_positive = positions_in(self.model_.class_names, self.classes_.tolist())[0] != 1
+        return np.array([0, 1] if is_last_positive else [1, 0])
+
+    def _class_weights(self, rows: LabelledRows, target: Target) -> dict[int, float] | None:
+        """The weights by each class's position in the model."""
+        given = self.class_weight
+        if not given:
+            return None
         if given == "balanced":
-            return np.divide(totals.mean(), totals, out=np.ones(len(totals)), where=totals > 0)
-        if (
-            isinstance(given, str)
-            or not set(given) <= set(self.classes_.tolist())
-            or min(given.values(), default=0) < 0
-        ):
-            raise InputError(f"class_weight must be 'balanced', or weights of 0 or more for some of {self.classes_}.")
-        return np.array([given.get(label, 1.0) for label in self.classes_.tolist()])
+            totals = rows.class_totals(target)
+            return {position: float(totals.mean() / total) for position, total in enumerate(totals) if total}
+        if isinstance(given, Mapping) and min(given.values()) >= 0:
+            positions = positions_in(target.class_names, given)
+            if not np.isnan(positions).any():
+                return dict(zip(positions.astype(int).tolist(), given.values(), strict=True))
+        raise InputError(f"class_weight must be 'balanced', or weights of 0 or more for some of {target.class_names}.")
 
 
-def _labels(y: Any) -> np.ndarray:
-    if y is None:
-        raise InputError("FMClassifier requires y to be passed, but the target y is None.")
-    labels = column_or_1d(
-        np.array(y, object) if isinstance(y, list) and pd.isna(np.array(y, object)).any() else y, warn=True
-    )
-    if (missing := pd.isna(labels)).any():
-        raise InputError(f"Row {missing.argmax()} has a missing label (NaN). Fill it in, or drop the row.")
-    return pd.Series(labels).infer_objects().to_numpy() if labels.dtype == object else labels
+def _are_rates(y: Any) -> bool:
+    if not isinstance(y, np.ndarray) or y.dtype.kind != "f":
+        return False
+    return bool(((y >= 0) & (y <= 1)).all() and (y % 1 > 0).any())
 
 
-def _are_rates(y: np.ndarray) -> bool:
-    return bool(y.dtype.kind == "f" and ((y >= 0) & (y <= 1)).all() and (y % 1 > 0).any())
+def _classes(target: Target, counts: LabelCounts, rows: LabelledRows) -> np.ndarray:
+    """The target's classes as the data has them, sorted."""
+    value_of = {label.text: label.value for label in counts.labels()}
+    if not all(name in value_of for name in target.class_names):  # a column of rates
+        return np.array([0, 1])
+    if isinstance(rows.source, Files) and format_of(rows.source.paths[0]) in ("csv", "svm", "ffm"):
+        return np.sort(as_pandas_reads(target.class_names))
+    return np.sort(np.array([value_of[name] for name in target.class_names]))
 
 
-def _classes(y: Any) -> np.ndarray:
-    check_classification_targets(y)
-    if len(classes := np.unique(y)) < 2:
-        raise InputError(f"y has only one class, {classes}, so there is nothing to learn.")
-    return classes
-
-
-def _target(names: list[str]) -> Target:
-    """Lets the saved model read the same labels from a file."""
-    is_usual = len(names) > 2 or names in (["0", "1"], ["-1", "1"], ["false", "true"])
-    return Target(classes=None if is_usual else [name.lower() for name in names])
+def _for_each_class(output: np.ndarray) -> np.ndarray:
+    """A model of two classes gives only the second's probability."""
+    return np.hstack([1 - output, output]) if output.shape[1] == 1 else output

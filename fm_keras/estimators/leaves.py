@@ -9,7 +9,8 @@ from sklearn.ensemble import GradientBoostingClassifier
 from sklearn.utils.validation import check_is_fitted
 
 from fm_keras.features.encoder import FeatureEncoder
-from fm_keras.io.inputs import as_frame, chunks_of
+from fm_keras.io.inputs import as_table
+from fm_keras.io.table import Table
 
 
 class GBDTLeaves(TransformerMixin, BaseEstimator):
@@ -28,21 +29,41 @@ class GBDTLeaves(TransformerMixin, BaseEstimator):
         self.trees, self.keep_columns, self.random_state = trees, keep_columns, random_state
 
     def fit(self, X: Any, y: Any) -> Self:
-        self.encoder_ = FeatureEncoder(buckets=64, min_count=10, verbose=False).fit(as_frame(X))
+        """Grow the trees on any kind of raw table."""
+        table = as_table(X)
+        self.encoder_ = FeatureEncoder(buckets=64, min_count=10, verbose=False).fit_chunks([table])
+        self.feature_names_in_, self.n_features_in_ = np.array(table.names, dtype=object), len(table.names)
         default = GradientBoostingClassifier(
             n_estimators=50, max_depth=4, min_samples_leaf=20, random_state=self.random_state
         )
-        self.trees_ = (default if self.trees is None else clone(self.trees)).fit(self._matrix(X), y)
+        matrix, labels = self._matrix(table), np.asarray(y)
+        if labels.shape[1:] == (1,):
+            labels = labels[:, 0]
+        self.trees_ = (default if self.trees is None else clone(self.trees)).fit(matrix, labels)
+        self.n_trees_ = self.trees_.apply(matrix[:1]).size
         return self
 
     def transform(self, X: Any) -> pd.DataFrame:
-        """A frame with one column of leaf names for each tree."""
+        """A frame with one column of leaf names for each tree, after any columns that are kept."""
         check_is_fitted(self)
-        frame = as_frame(X)
-        leaves = self.trees_.apply(self._matrix(frame)).reshape(len(frame), -1).astype(int)
-        result = pd.DataFrame(np.char.add("leaf ", leaves.astype(str)), frame.index).add_prefix("tree ")
-        return pd.concat([frame, result], axis=1) if self.keep_columns else result
+        table = as_table(X, with_empty_rows=True)
+        leaves = self.trees_.apply(self._matrix(table)).reshape(len(table), -1).astype(int)
+        result = pd.DataFrame(np.char.add("leaf ", leaves.astype(str))).add_prefix("tree ")
+        if self.keep_columns:
+            result = pd.concat([self._own_columns(table), result], axis=1)
+        return result.set_axis(X.index) if isinstance(X, pd.DataFrame) else result
 
-    def _matrix(self, X: Any) -> Any:
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        check_is_fitted(self)
+        kept = list(self.feature_names_in_) if self.keep_columns else []
+        return np.array(kept + [f"tree {number}" for number in range(self.n_trees_)], dtype=object)
+
+    def _own_columns(self, table: Table) -> pd.DataFrame:
+        """In the order and spelling that `fit` saw, since `set_output` names them by position."""
+        spellings = [table.find(name) or name for name in self.feature_names_in_]
+        frame = table.to_frame().reindex(columns=spellings)
+        return frame.set_axis(self.feature_names_in_, axis="columns")
+
+    def _matrix(self, table: Table) -> Any:
         """The encoder's features, which for a number include one that keeps its order."""
-        return self.encoder_.entries(next(chunks_of(as_frame(X)))).to_matrix(self.encoder_.n_features)
+        return self.encoder_.entries(table).to_matrix(self.encoder_.n_features)

@@ -2,12 +2,11 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
-from sklearn.utils.validation import column_or_1d
+from sklearn.metrics import r2_score
 
 from fm_keras.core.errors import InputError
 from fm_keras.estimators.base import FMEstimator
 from fm_keras.features.targets import Target
-from fm_keras.io.inputs import as_files
 
 
 class FMRegressor(RegressorMixin, FMEstimator):
@@ -15,25 +14,41 @@ class FMRegressor(RegressorMixin, FMEstimator):
 
     task = "regression"
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, validation_data: Any = None) -> Self:
-        """Train a new model. `X` may be a path or glob, and then `y` and `sample_weight` name columns."""
-        return self._fit(X, y, sample_weight, validation_data, resumes=False)
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, validation_data: Any = None) -> Self:
+        """Train a new model.
 
-    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, validation_data: Any = None) -> Self:
+        `y` and `sample_weight` may be the names of columns, and must be where `X` is a path, a glob or a folder.
+        `validation_data` is `(X, y)`, or a table or path that holds its labels.
+        """
+        self._refuse_class_settings()
+        rows = self._new_rows(X, self._checked_labels(X, y), sample_weight)
+        encoder, counts = rows.survey(self._table_encoder())
+        (self.model_,) = self._train(rows, encoder, rows.columns.inferred(counts, self.task), validation_data)
+        return self
+
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None, validation_data: Any = None) -> Self:
         """Go on with new rows. New values get vectors of their own, and old ones keep theirs."""
-        return self._fit(X, y, sample_weight, validation_data, resumes=hasattr(self, "model_"))
+        if not hasattr(self, "model_"):
+            return self.fit(X, y, sample_weight, validation_data)
+        self._refuse_class_settings()
+        rows = self._more_rows(X, self._checked_labels(X, y), sample_weight)
+        (self.model_,) = self._train(rows, [self.model_], self.model_.settings.target, validation_data)
+        return self
 
     def predict(self, X: Any) -> np.ndarray:
         return self._predict(X)[:, 0]
 
-    def _fit(self, X: Any, y: Any, weights: Any, valid: Any, resumes: bool) -> Self:
-        if self.get_params()["class_weight"] is not None:
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """The share of the labels' variance that the predictions explain (R²). `X` and `y` are as in `fit`."""
+        parts = [
+            (output[:, 0], *Target(self.task).read_cells(cells))
+            for output, cells in self._scored_parts(X, self._checked_labels(X, y), sample_weight)
+        ]
+        predictions, labels, weights = np.concatenate(parts, axis=1)
+        return float(r2_score(labels, predictions, sample_weight=weights))
+
+    def _refuse_class_settings(self) -> None:
+        if self.class_weight is not None:
             raise InputError("class_weight is for FMClassifier. Use sample_weight.")
-        if files := as_files(X):
-            self.model_ = self._train_on_files(files, Target(self.task, label=y, weight=weights), valid, resumes)
-            return self
-        target = Target(self.task)
-        held_out = valid and (valid[0], [target.read_arrays(*valid[1:])])
-        labels = y if y is None else column_or_1d(y, warn=True)
-        (self.model_,) = self._train(X, [target.read_arrays(labels, weights)], target, held_out, resumes)
-        return self
+        if self.positive is not None:
+            raise InputError("positive is for FMClassifier. Numbers have no positive class.")

@@ -16,7 +16,7 @@ from fm_keras.io.files import Chunk
 def write_sparse_text(
     path: PathLike, chunks: Iterable[Chunk], encoder: Encoder, target: Target, has_fields: bool
 ) -> int:
-    """Returns the number of rows. Without a label column, the lines have no label."""
+    """Returns the number of rows. The positive class is written as 1. Without a label column, there is no label."""
     rows = 0
     with atomic(path) as draft, pa.output_stream(draft) as file:
         for chunk in chunks:
@@ -30,6 +30,8 @@ def write_sparse_text(
 
 
 def _words(entries: Entries, has_fields: bool) -> pa.Array:
-    parts = [entries.fields] * has_fields + [entries.ids, entries.all_values()]
+    parts = [entries.ids, entries.all_values()]
+    if has_fields:
+        parts.insert(0, entries.fields)
     words = pc.binary_join_element_wise(*(pa.array(part).cast(pa.string()) for part in parts), ":")
     return pc.binary_join(pa.ListArray.from_arrays(entries.indptr.astype(np.int32), words), " ")

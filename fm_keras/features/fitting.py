@@ -1,28 +1,161 @@
-"""The first pass over training files."""
+"""Rows with their labels, from files or from memory, and the first pass over them."""
 
-from collections.abc import Iterator
+from __future__ import annotations
 
-import pyarrow as pa
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
 
+import numpy as np
+
+from fm_keras.core.errors import InputError
+from fm_keras.core.notices import notice
 from fm_keras.features.base import Encoder
-from fm_keras.features.cells import tokens
 from fm_keras.features.encoder import FeatureEncoder, name_list
+from fm_keras.features.labels import LabelCounts
 from fm_keras.features.sparse import SparseEncoder
-from fm_keras.features.targets import Target
+from fm_keras.features.targets import LabelCells, Target
+from fm_keras.features.weightless import NOTHING_LEFT, FilesWithWeight, take_rows
 from fm_keras.io.files import Chunk, Files
+from fm_keras.io.inputs import as_files, chunks_of, is_records
+from fm_keras.io.table import Table
 
 
-def survey(files: Files, table_encoder: FeatureEncoder, target: Target, task: str | None) -> tuple[Encoder, Target]:
-    """Fit an encoder, and find the task and the classes, in one pass. Without a label column, a usual name is tried."""
-    encoder: FeatureEncoder | SparseEncoder = SparseEncoder() if files.is_sparse else table_encoder
-    if not files.is_sparse:
-        target = target if target.label else target.found_in(files.first())
-        table_encoder.set_params(ignore=name_list(table_encoder.ignore) + target.columns)
-    labels = [pa.array([], pa.string())]
+class LabelledRows:
+    """Rows to train or to judge by, less those of weight zero.
 
-    def chunks() -> Iterator[Chunk]:
-        for chunk in files.chunks(keep=True):
-            labels[0] = pa.concat_arrays([labels[0], tokens(target.label_cells(chunk).distinct)]).unique()[:10_000]
-            yield chunk
+    Args:
+        X: Any kind of table, sparse rows, or files.
+        y: A column's name, or for rows in memory one value for each. By default a usual name is tried.
+        weights: Likewise, but optional.
+        impressions: Likewise, but optional.
+        usual: Columns to use where none are named, such as those that a model was trained with.
+        features: A model's columns, none of which can be the label.
 
-    return encoder.fit_chunks(chunks()), target.inferred(labels[0], task)
+    Attributes:
+        source: The files, or the one chunk in memory.
+        columns: The columns that hold labels, weights and impressions.
+    """
+
+    def __init__(
+        self,
+        X: Any,
+        y: Any = None,
+        weights: Any = None,
+        impressions: Any = None,
+        *,
+        usual: Target | None = None,
+        features: Collection[str] = (),
+    ) -> None:
+        self.source: Files | Chunk = as_files(X) or next(chunks_of(X))
+        self.columns = Target(label=_name(y), weight=_name(weights), impressions=_name(impressions))
+        if _array(y) is None:
+            self.columns = self._with_usual(usual or Target(), features)
+
+        arrays = [_array(y), _array(weights), _array(impressions)]
+        if not isinstance(self.source, Files):
+            cells = self.columns.cells(self.source, *arrays)
+            kept = cells.rows_with_weight()
+            if not len(kept):
+                raise InputError(NOTHING_LEFT)
+            self.source, self._cells = take_rows(self.source, kept), cells.take(kept)
+        elif any(array is not None for array in arrays):
+            raise InputError("With files, y, sample_weight and impressions are the names of columns.")
+        elif self.columns.weight or self.columns.impressions:
+            self.source = FilesWithWeight(self.source, self.columns)
+
+    @cached_property
+    def first_chunk(self) -> Chunk:
+        return self.source.first() if isinstance(self.source, Files) else self.source
+
+    @property
+    def other_columns(self) -> list[str]:
+        """The names of all columns but those of labels, weights and impressions."""
+        table = self.first_chunk
+        if not isinstance(table, Table):
+            return []
+        own = {table.find(name) for name in self.columns.columns}
+        return [name for name in table.names if name not in own]
+
+    def parts(self, keep: bool = False) -> Iterator[tuple[Chunk, LabelCells]]:
+        """All rows in order. With `keep`, small files stay in memory for the next pass."""
+        if not isinstance(self.source, Files):
+            yield self.source, self._cells
+            return
+        for chunk in self.source.chunks(keep):
+            yield chunk, self.columns.cells(chunk)
+
+    def survey(self, table_encoder: FeatureEncoder) -> tuple[Encoder, LabelCounts]:
+        """Fit an encoder and count the labels, in one pass. Sparse rows get an encoder of their own."""
+        is_sparse = self.source.is_sparse if isinstance(self.source, Files) else not isinstance(self.source, Table)
+        table_encoder.set_params(ignore=name_list(table_encoder.ignore) + self.columns.columns)
+        encoder = SparseEncoder() if is_sparse else table_encoder
+        counts = LabelCounts(from_files=isinstance(self.source, Files))
+
+        def chunks() -> Iterator[Chunk]:
+            for chunk, cells in self.parts(keep=True):
+                counts.add(cells.labels, cells.row_weights())
+                yield chunk
+
+        return encoder.fit_chunks(chunks()), counts
+
+    def class_totals(self, target: Target) -> np.ndarray:
+        """The weight of each class. A rate counts for both."""
+        totals = np.zeros(len(target.class_names))
+        for _, cells in self.parts(keep=True):
+            targets, weights = target.read_cells(cells)
+            if len(totals) == 2:
+                totals += [weights @ (1 - targets), weights @ targets]
+            else:
+                totals += np.bincount(targets.astype(int), weights, len(totals))
+        return totals
+
+    def for_validation(self, X: Any, y: Any = None, weights: Any = None, impressions: Any = None) -> LabelledRows:
+        """Other rows, whose columns are by default named as these are."""
+        return LabelledRows(X, y, weights, impressions, usual=self.columns)
+
+    def notice_unused_columns(self, used: Collection[str]) -> None:
+        """Name the columns that more training of an old model will pass over."""
+        table = self.first_chunk
+        if not isinstance(table, Table):
+            return
+        known = {table.find(name) for name in used}
+        if unused := [name for name in self.other_columns if name not in known]:
+            notice(
+                f"The model does not use {', '.join(map(repr, unused))}, and more training keeps its columns as "
+                "they are. To use a new column, train a new model. To hide this, name it with --ignore or ignore=."
+            )
+
+    def _with_usual(self, usual: Target, features: Collection[str]) -> Target:
+        columns = replace(usual, task="binary", classes=None).with_columns(self.columns)
+        if columns.label is None:
+            return columns.found_in(self.first_chunk, features)
+        if not isinstance(self.source, Files | Table):
+            raise InputError(f"{self.source.source} has no column {columns.label!r}. Pass the labels themselves as y.")
+        return columns
+
+
+def validation_parts(validation_data: Any) -> tuple[Any, ...]:
+    """`(X, y, sample_weight, impressions)`, or the first few of those, from any form of `validation_data`."""
+    if not isinstance(validation_data, tuple | list):
+        return (validation_data,)
+    if is_records(validation_data) and all(isinstance(row, Mapping) for row in validation_data):
+        return (validation_data,)
+    try:
+        if files := as_files(validation_data):
+            return (files,)
+    except InputError:
+        if len(validation_data) == 1:
+            raise  # otherwise it may be a path and the names of its columns
+    if not 1 <= len(validation_data) <= 4:
+        raise InputError("validation_data must be (X, y), (X, y, sample_weight), or a table or path with its labels.")
+    return tuple(validation_data)
+
+
+def _name(argument: Any) -> str | None:
+    return argument if isinstance(argument, str) else None
+
+
+def _array(argument: Any) -> Any:
+    return None if isinstance(argument, str) else argument

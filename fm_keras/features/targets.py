@@ -1,8 +1,8 @@
-"""Labels, weights and impressions, from arrays or from columns of a file."""
+"""Labels, weights and impressions, from arrays or from columns of a table."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,22 +12,58 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fm_keras.core.errors import InputError
+from fm_keras.core.notices import notice
+from fm_keras.features import labels as names
 from fm_keras.features.cells import NO_NUMBER, is_null, matches, numbers, read_numbers, tokens
+from fm_keras.features.labels import Label, LabelCounts
 from fm_keras.io.cells import Cells
 from fm_keras.io.files import Chunk
 from fm_keras.io.sparse_rows import SparseRows
 
 TASKS = ("binary", "regression")
 USUAL_LABELS = ("label", "click", "clicked", "target", "rating", "y")
-YES, NO = ("true", "yes", "y", "t", "是"), ("false", "no", "n", "f", "否", "-1")
+MISSING_LABEL = "is a missing label (NaN). Fill it in, or drop the row."
+
+
+@dataclass(frozen=True)
+class LabelCells:
+    """What some rows say of their outcome, as it was written."""
+
+    labels: Cells
+    weights: Cells | None = None
+    impressions: Cells | None = None
+
+    def row_weights(self) -> np.ndarray:
+        return np.ones(len(self.labels.index)) if self.weights is None else amounts(self.weights)
+
+    def rows_with_weight(self) -> np.ndarray:
+        """The numbers of the rows that count at all."""
+        counts = self.row_weights() > 0
+        if self.impressions is not None:  # clicks without impressions stay, to be refused
+            counts &= (amounts(self.impressions) > 0) | (amounts(self.labels) > 0)
+        return np.flatnonzero(counts)
+
+    def take(self, rows: np.ndarray) -> LabelCells:
+        def taken(cells: Cells) -> Cells:
+            return replace(cells, index=cells.index[rows], locate=lambda row: cells.locate(int(rows[row])))
+
+        return LabelCells(
+            taken(self.labels),
+            None if self.weights is None else taken(self.weights),
+            None if self.impressions is None else taken(self.impressions),
+        )
 
 
 @dataclass(frozen=True)
 class Target:
-    """How labels become numbers, and which columns hold them in a file."""
+    """How labels become numbers, and which columns hold them in a table.
+
+    A label becomes its position in `classes`, which are as the data spelled them. So of two classes, the
+    second is the positive one. Without classes, labels are 0 and 1, or words such as yes and no, or rates.
+    """
 
     task: str = "binary"
-    classes: Sequence[str] | None = None  # negative, positive; only for labels other than 0/1, -1/1, yes/no, true/false
+    classes: Sequence[str] | None = None
     label: str | None = None
     weight: str | None = None
     impressions: str | None = None  # with these, the label counts clicks
@@ -44,100 +80,200 @@ class Target:
     def columns(self) -> list[str]:
         return [name for name in (self.label, self.weight, self.impressions) if name]
 
+    @property
+    def class_names(self) -> list[str]:
+        """The negative and the positive class, or all of several. Numbers have none."""
+        return list(self.classes or ("0", "1")) if self.logistic else []
+
+    @property
+    def positive(self) -> str | None:
+        """The class whose probability is the score."""
+        return self.class_names[1] if len(self.class_names) == 2 else None
+
     def with_columns(self, other: Target) -> Target:
         """With the columns that `other` names, where it names any."""
-        names = ("label", "weight", "impressions")
-        return replace(self, **{name: getattr(other, name) or getattr(self, name) for name in names})
-
-    def found_in(self, chunk: Chunk) -> Target:
-        """Without a label column, the one that has a usual name for it."""
-        found = [] if isinstance(chunk, SparseRows) else [name for name in map(chunk.find, USUAL_LABELS) if name]
-        return replace(self, label=found[0]) if self.label is None and len(found) == 1 else self
-
-    def inferred(self, labels: pa.Array, task: str | None) -> Target:
-        """With the task and classes that suit these distinct label tokens."""
-        if task == "regression" or self.impressions:
-            return replace(self, task=task or "binary")
-        distinct = pc.utf8_lower(labels.filter(~matches(labels, NO_NUMBER)).drop_null()).unique()
-        values = _yes_or_no(distinct)
-        name = f"Column {self.label!r}" if self.label else "The label"
-        if len(distinct) == 1 or len(set(values)) == 1 and values[0] in (0, 1):
-            raise InputError(f"{name} has only one class, {distinct[0]}, so there is nothing to learn.")
-        if task is None and {"-1", "0", "1"} <= set(distinct.to_pylist()):
-            return replace(self, task="regression")
-        if np.isin(values, (0, 1)).all() or (task == "binary" and ((values >= 0) & (values <= 1)).all()):
-            return replace(self, task="binary")
-        if len(distinct) == 2:
-            order = np.argsort(distinct.to_pylist() if np.isnan(values).any() else read_numbers(distinct)[0])
-            return replace(self, task="binary", classes=distinct.take(order).to_pylist())
-        if task is None and np.isfinite(values).mean() > 0.5 and not np.isin(values, (0, 1))[np.isfinite(values)].all():
-            return replace(self, task="regression")
-        shown = ", ".join(distinct[:6].to_pylist())
-        raise InputError(
-            f"{name} has more than two classes ({shown}). For numbers use the task 'regression'; "
-            "for several classes use fk.FMClassifier."
+        return replace(
+            self,
+            label=other.label or self.label,
+            weight=other.weight or self.weight,
+            impressions=other.impressions or self.impressions,
         )
+
+    def found_in(self, chunk: Chunk, features: Collection[str] = ()) -> Target:
+        """Without a label column, the one that has a usual name for it, and is none of a model's `features`."""
+        if self.label is not None or isinstance(chunk, SparseRows):
+            return self
+        found = {chunk.find(name) for name in USUAL_LABELS} - {chunk.find(name) for name in features} - {None}
+        return replace(self, label=found.pop()) if len(found) == 1 else self
+
+    def inferred(
+        self, counts: LabelCounts, task: str | None, positive: Any = None, allows_several: bool = False
+    ) -> Target:
+        """With the task and the classes that suit these labels. `task` and `positive` are the user's choices."""
+        labels = counts.labels()
+        if task == "regression" or (task is None and not self.impressions and _are_amounts(labels)):
+            if positive is not None:
+                raise InputError(f"{self._subject} holds numbers to predict, so {positive!r} cannot be a class.")
+            return replace(self, task="regression")
+        if self.impressions or (task == "binary" and _are_rates(labels)):
+            return replace(self, task=task or "binary").with_positive(positive)
+
+        labels = _without_synonyms(labels, allows_several)
+        texts = [label.text for label in labels]
+        if not labels:
+            raise InputError(f"{self._subject} is missing in every row, so there is nothing to learn.")
+        if len(labels) == 1:
+            raise InputError(f"{self._subject} has only one class, {texts[0]}, so there is nothing to learn.")
+        if len(labels) == 2:
+            rarer = min(reversed(labels), key=lambda label: label.weight)
+            by_rule = names.positive_by_name(*texts) or rarer.text
+            positive = by_rule if positive is None else positive
+        elif allows_several:
+            self._check_several(counts)
+        else:
+            raise InputError(
+                f"{self._subject} has more than two classes ({', '.join(texts[:6])}). "
+                "For numbers use the task 'regression'; for several classes use fk.FMClassifier."
+            )
+        return replace(self, task=task or "binary", classes=texts).with_positive(positive)
+
+    def with_positive(self, positive: Any) -> Target:
+        """With this label, in any of its spellings, as the positive class. None changes nothing."""
+        if positive is None:
+            return self
+        if len(self.class_names) != 2:
+            raise InputError(f"The positive class {positive!r} can only be chosen where there are two classes.")
+        first, second = self.class_names
+        (position,) = names.positions_in(self.class_names, [positive])
+        if np.isnan(position):
+            raise InputError(f"The positive class {positive!r} is not a label. Choose {first!r} or {second!r}.")
+        return self if position == 1 else replace(self, classes=[second, first])
+
+    def check_positive(self, positive: Any) -> None:
+        """Refuse a choice that contradicts a trained model's."""
+        if self.with_positive(positive).positive != self.positive:
+            raise InputError(f"The model scores {self.positive!r}. To score {positive!r}, train a new one.")
 
     def label_cells(self, chunk: Chunk) -> Cells:
         if isinstance(chunk, SparseRows) and chunk.labels is not None:
             return Cells.of("label", chunk.labels, chunk.locate)
         if isinstance(chunk, SparseRows) or self.label is None:
-            raise InputError(f"{chunk.source} needs labels: name the label column, with --label or as y.")
+            advice = "" if isinstance(chunk, SparseRows) else chunk.header_advice()
+            message = f"{chunk.source} needs labels: name the label column, with --label or as y. {advice}"
+            raise InputError(message.strip())
         return chunk.cells(self.label)
+
+    def cells(self, chunk: Chunk, y: Any = None, weights: Any = None, impressions: Any = None) -> LabelCells:
+        """The arrays that are given, and the rest from the chunk's own columns."""
+
+        def one_of(column: str | None, argument: str, array: Any) -> Cells | None:
+            if array is not None:
+                return array_cells(argument, array, len(chunk))
+            if column and isinstance(chunk, SparseRows):
+                raise InputError(f"{chunk.source} has no named columns to take weights or impressions from.")
+            return None if not column or isinstance(chunk, SparseRows) else chunk.cells(column)
+
+        labels = self.label_cells(chunk) if y is None else array_cells("y", y)
+        if len(labels.index) != len(chunk):
+            raise InputError(f"X has {len(chunk)} rows, but y has {len(labels.index)}.")
+        return LabelCells(
+            labels,
+            one_of(self.weight, "sample_weight", weights),
+            one_of(self.impressions, "impressions", impressions),
+        )
 
     def read(self, chunk: Chunk) -> tuple[np.ndarray, np.ndarray]:
         """Targets and weights from a chunk's own columns."""
-        if isinstance(chunk, SparseRows):
-            if self.weight or self.impressions:
-                raise InputError(f"{chunk.source} has no named columns to take weights or impressions from.")
-            return self._combine(self.label_cells(chunk), None, None)
-        weights, shown = (chunk.cells(name) if name else None for name in (self.weight, self.impressions))
-        return self._combine(self.label_cells(chunk), weights, shown)
+        return self.read_cells(self.cells(chunk))
 
-    def read_arrays(self, y: Any, weights: Any = None, impressions: Any = None) -> tuple[np.ndarray, np.ndarray]:
+    def read_arrays(self, y: Any, weights: Any = None) -> tuple[np.ndarray, np.ndarray]:
         labels = array_cells("y", y)
-        return self._combine(
-            labels,
-            None if weights is None else array_cells("sample_weight", weights, len(labels.index)),
-            None if impressions is None else array_cells("impressions", impressions, len(labels.index)),
-        )
+        weight_cells = None if weights is None else array_cells("sample_weight", weights, len(labels.index))
+        return self.read_cells(LabelCells(labels, weight_cells))
 
-    def _combine(
-        self, labels: Cells, weights: Cells | None, impressions: Cells | None
+    def read_cells(
+        self, cells: LabelCells, class_weight: Mapping[int, float] | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
-        row_weights = np.ones(len(labels.index)) if weights is None else amounts(weights)
-        if impressions is None:
-            return self._targets(labels)[labels.index], row_weights
-        clicks, shown = amounts(labels), amounts(impressions)
+        """Targets and weights. `class_weight` knows a class by its position."""
+        weights = cells.row_weights()
+        if cells.impressions is None:
+            targets = self._targets(cells.labels)[cells.labels.index]
+        else:
+            shown = amounts(cells.impressions)
+            targets, weights = self._click_rates(cells.labels, shown), weights * shown
+        if not class_weight:
+            return targets, weights
+        if len(self.class_names) == 2:
+            return weigh_classes(targets, weights, class_weight)
+        by_position = np.array([class_weight.get(position, 1.0) for position in range(len(self.class_names))])
+        return targets, weights * by_position[targets.astype(int)]
+
+    @property
+    def _subject(self) -> str:
+        return f"Column {self.label!r}" if self.label else "The label"
+
+    @property
+    def _takes_rates(self) -> bool:
+        return len(self.class_names) == 2 and names.are_yes_and_no(self.class_names)
+
+    def _check_several(self, counts: LabelCounts) -> None:
+        labels = counts.labels()
+        values = read_numbers(names.texts_of(labels))[0]
+        if counts.is_full or (np.isfinite(values).all() and (values % 1 != 0).any()):
+            raise InputError(f"{self._subject} holds continuous numbers or ids, not classes. Use fk.FMRegressor.")
+        kept = [label.text for label in labels]
+        for spelling in counts.spellings():
+            if spelling.text not in kept:
+                (position,) = names.positions_in(kept, [spelling.text])
+                notice(f"The labels {spelling.text!r} and {kept[int(position)]!r} are read as one class.")
+
+    def _click_rates(self, labels: Cells, shown: np.ndarray) -> np.ndarray:
+        clicks = amounts(labels)
         if (clicks > shown).any():
             raise InputError(f"{labels.locate(int((clicks > shown).argmax()))} has more clicks than impressions.")
-        return np.divide(clicks, shown, out=np.zeros(len(shown)), where=shown > 0), row_weights * shown
+        rates = np.divide(clicks, shown, out=np.zeros(len(shown)), where=shown > 0)
+        return self._positive_share(rates)
+
+    def _positive_share(self, yes_share: np.ndarray) -> np.ndarray:
+        scores_no = self._takes_rates and not names.yes_or_no(self.class_names[1])
+        return 1 - yes_share if scores_no else yes_share
 
     def _targets(self, labels: Cells) -> np.ndarray:
-        text = pc.utf8_lower(tokens(labels.distinct))
-        labels.refuse(
-            is_null(text) | matches(text, NO_NUMBER), "is a missing label (NaN). Fill it in, or drop the row."
-        )
+        """A number for each distinct label."""
+        if self.logistic and not self._takes_rates:
+            positions = names.positions_in(self.class_names, labels.distinct.to_pylist())
+            if np.isnan(positions).any():
+                labels.refuse(np.isnan(positions) & _is_missing(tokens(labels.distinct)), MISSING_LABEL)
+                labels.refuse(np.isnan(positions), self._not_a_class())
+            return positions
+        text = tokens(labels.distinct)
+        labels.refuse(_is_missing(text), MISSING_LABEL)
         if not self.logistic:
             return numbers(labels)
-        if self.classes:
-            values = pc.index_in(text, pa.array(self.classes)).to_numpy(zero_copy_only=False)
-            labels.refuse(np.isnan(values), f"is neither {self.classes[0]!r} nor {self.classes[1]!r}.")
-            return values
-        values = _yes_or_no(text)
-        problem = "is not a binary label (0/1, -1/1, yes/no, true/false) or a rate. For ratings use task='regression'."
-        labels.refuse(~((values >= 0) & (values <= 1)), problem)
-        return values
+        shares = _yes_shares(text)
+        labels.refuse(~((shares >= 0) & (shares <= 1)), self._not_a_class())
+        return self._positive_share(shares)
+
+    def _not_a_class(self) -> str:
+        if not self.classes:
+            return (
+                "is not a binary label (0/1, -1/1, yes/no, true/false) or a rate. For named classes, pass "
+                "y == the positive one, or use fk.FMClassifier. For ratings use task='regression'."
+            )
+        if len(self.classes) == 2:
+            return f"is neither {self.classes[0]!r} nor {self.classes[1]!r}."
+        return f"is not one of the classes {', '.join(self.classes[:20])}."
 
 
 def array_cells(name: str, values: Any, rows: int | None = None) -> Cells:
-    """One value a row, from a list, a series, or an array with one column."""
+    """One value a row, from a list, a series or column of any library, or a table with one column."""
     if values is None:
         raise InputError(f"This requires {name} to be passed, but the target {name} is None.")
     if not isinstance(values, pd.Series):
         values = np.asarray(values, dtype=object if isinstance(values, list) else None)
-        values = values[:, 0] if values.ndim == 2 and values.shape[1] == 1 else values
-    if values.ndim != 1 or len(values) != (len(values) if rows is None else rows):
+        if values.ndim == 2 and values.shape[1] == 1:
+            values = values[:, 0]
+    if values.ndim != 1 or rows not in (None, len(values)):
         raise InputError(f"{name} must have one value for each row, but has shape {values.shape}.")
     return Cells.of(name, values)
 
@@ -159,6 +295,53 @@ def weigh_classes(
     return np.divide(positive, both, out=np.zeros(len(both)), where=both > 0), weights * both
 
 
-def _yes_or_no(text: pa.Array) -> np.ndarray:
-    is_yes, is_no = (pc.is_in(text, pa.array(words)).to_numpy(zero_copy_only=False) for words in (YES, NO))
-    return np.where(is_yes, 1, np.where(is_no, 0, read_numbers(text)[0]))
+def notice_unsure_negatives(target: Target, counts: LabelCounts) -> None:
+    """For down-sampled rows: the rarer class may be rarer only because it was thinned out."""
+    labels = counts.labels()
+    if target.positive is None or len(labels) != 2 or names.positive_by_name(*target.class_names):
+        return
+    rarer, commoner = sorted(label.weight for label in labels)
+    if rarer > commoner / 2:
+        notice(
+            f"The negative rate is taken to be that of {target.class_names[0]!r}, the commoner label. "
+            "Name the positive class, with --positive or positive=, to be sure."
+        )
+
+
+def _are_amounts(labels: Sequence[Label]) -> bool:
+    """Whether these are mostly numbers, and more than the spellings of two classes."""
+    if len(labels) <= 2:
+        return False
+    if {"-1", "0", "1"} <= {names.normalized(label.text) for label in labels}:
+        return True
+    values = _yes_shares(names.texts_of(labels))
+    finite = values[np.isfinite(values)]
+    return len(finite) > len(values) / 2 and not np.isin(finite, (0, 1)).all()
+
+
+def _are_rates(labels: Sequence[Label]) -> bool:
+    shares = _yes_shares(names.texts_of(labels))
+    return bool(((shares >= 0) & (shares <= 1)).all() and (shares % 1 > 0).any())
+
+
+def _without_synonyms(labels: list[Label], allows_several: bool) -> list[Label]:
+    """One label for 1, yes and true, and one for their opposites, where there are no others."""
+    answers = [names.yes_or_no(label.text) for label in labels]
+    if None in answers:
+        return labels
+    groups = [[label.text for label in labels if names.yes_or_no(label.text) is answer] for answer in set(answers)]
+    must_be_two = len(labels) > 2 and not allows_several
+    return names.merged(labels, answers) if must_be_two or all(map(names.are_synonyms, groups)) else labels
+
+
+def _is_missing(text: pa.Array) -> np.ndarray:
+    return is_null(text) | matches(text, NO_NUMBER)
+
+
+def _yes_shares(text: pa.Array) -> np.ndarray:
+    """1 for yes, 0 for no, a number as itself, and NaN for the rest."""
+    words = pc.utf8_lower(pc.utf8_trim_whitespace(pc.utf8_normalize(text, "NFKC")))
+    shares = read_numbers(words)[0].copy()
+    shares[pc.is_in(words, pa.array(names.YES)).to_numpy(zero_copy_only=False)] = 1
+    shares[pc.is_in(words, pa.array(names.NO)).to_numpy(zero_copy_only=False) | (shares == -1)] = 0
+    return shares

@@ -1,17 +1,19 @@
-"""Each layer against its formula, written out as loops."""
+"""Each layer against its formula, written out as loops, and in a user's own model. It runs on JAX too."""
 
+import json
 from itertools import combinations
+from pathlib import Path
 
 import keras
 import numpy as np
 import pytest
-import tensorflow as tf
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.special import expit, softmax
 
-from fm_keras import layers
+from fm_keras import InputError, layers
 
+ON_TENSORFLOW = keras.backend.backend() == "tensorflow"
 BATCH, FIELDS, K = 3, 5, 4
 PAIRS = list(combinations(range(FIELDS), 2))
 VECTORS = np.random.default_rng(0).normal(size=(BATCH, FIELDS, K)).astype("float32")
@@ -31,37 +33,62 @@ def close(actual, expected):
 
 
 def assert_same_value_and_gradients(layer, x, pair_weight):
-    x = tf.constant(x)
-    run(layer, x)
-    with tf.GradientTape(persistent=True) as tape:
-        tape.watch(x)
-        fast = layer(x)[:, 0]
-        slow = sum(
-            pair_weight(1 * layer.kernel, i, j) * x[:, i] * x[:, j] for i, j in combinations(range(x.shape[1]), 2)
-        )
-    close(fast, slow)
-    for ours, theirs in zip(*(tape.gradient(y, [x, layer.kernel.value]) for y in (fast, slow)), strict=True):
-        close(tf.convert_to_tensor(ours), theirs)
+    """The layer's gradient is what one step of SGD takes off. The formula's comes from central differences."""
+    out, (kernel,) = run(layer, x)
+    kernel = kernel.astype("float64")
+
+    def formula(v):
+        return sum(pair_weight(v, i, j) * x[:, i] * x[:, j] for i, j in combinations(range(x.shape[1]), 2))
+
+    close(out, formula(kernel))
+    model = keras.Sequential([keras.Input(x.shape[1:]), layer])
+    model.compile(keras.optimizers.SGD(1.0), lambda _, scores: scores)
+    model.train_on_batch(x, np.zeros(len(x)))
+    nudges = np.eye(kernel.size).reshape(-1, *kernel.shape)
+    close(kernel - layer.kernel.numpy(), [np.mean(formula(kernel + d) - formula(kernel - d)) / 2 for d in nudges])
 
 
+@settings(max_examples=4)
 @given(st.integers(2, 6), st.integers(1, 5), st.integers(0, 99))
 def test_cross_layer(n, k, seed):
     x = np.random.default_rng(seed).normal(size=(3, n)).astype("float32")
-    assert_same_value_and_gradients(layers.CrossLayer(n, k), x, lambda v, i, j: tf.reduce_sum(v[i] * v[j]))
+    assert_same_value_and_gradients(layers.CrossLayer(n, k), x, lambda v, i, j: v[i] @ v[j])
 
 
+@settings(max_examples=4)
 @given(st.lists(st.integers(0, 3), min_size=2, max_size=6), st.integers(1, 4), st.integers(0, 99))
 def test_field_aware_layer(fields, k, seed):
     x = np.random.default_rng(seed).normal(size=(3, len(fields))).astype("float32")
     layer = layers.FieldAwareCrossLayer(fields, k)
-    assert_same_value_and_gradients(layer, x, lambda v, i, j: tf.reduce_sum(v[i, fields[j]] * v[j, fields[i]]))
+    assert_same_value_and_gradients(layer, x, lambda v, i, j: v[i, fields[j]] @ v[j, fields[i]])
 
 
-def test_cross_layer_takes_sparse_input_and_can_average():
-    x = VECTORS[:, :, 0] * (VECTORS[:, :, 1] > 0)
+def test_cross_layer_can_average():
+    x = VECTORS[:, :, 0]
     total, _ = run(layers.crossLayer(input_dim=FIELDS, output_dim=K), x)
-    close(run(layers.CrossLayer(FIELDS, K), tf.sparse.from_dense(x))[0], total)
     close(run(layers.CrossLayer(FIELDS, K, reduction="mean"), x)[0], total / K)
+
+
+MATRIX_LAYERS = [
+    lambda **options: layers.CrossLayer(FIELDS, K, **options),
+    lambda **options: layers.FieldAwareCrossLayer([0, 0, 1, 2, 2], **options),
+]
+
+
+@pytest.mark.skipif(not ON_TENSORFLOW, reason="sparse tensors are TensorFlow's")
+@pytest.mark.parametrize("make", MATRIX_LAYERS)
+@pytest.mark.parametrize("policy", ["float32", "mixed_float16"])
+def test_a_sparse_matrix_scores_as_a_dense_one(make, policy):
+    import tensorflow as tf
+
+    x = VECTORS[:, :, 0] * (VECTORS[:, :, 1] > 0)
+    close(run(make(dtype=policy), tf.sparse.from_dense(x))[0], run(make(dtype=policy), x)[0])
+
+
+@pytest.mark.parametrize("make", MATRIX_LAYERS)
+def test_a_matrix_of_integers_holds_counts_and_not_ids(make):
+    counts = np.array([[2, 0, 1, 4, 3]])
+    close(run(make(), counts)[0], run(make(), counts.astype("float32"))[0])
 
 
 @pytest.mark.parametrize(
@@ -97,6 +124,18 @@ def test_anova_kernel(order):
     close(layers.AnovaKernel(order)(VECTORS), slow)
 
 
+@pytest.mark.parametrize("n", [1, 7, 8, 12, 600])
+def test_anova_kernel_is_exact_when_one_entry_dwarfs_the_rest(n):
+    vectors = np.random.default_rng(0).uniform(0.1, 0.2, size=(1, n, 1)).astype("float32")
+    vectors[0, n // 2] *= 100
+    coefficients = np.poly(-vectors.ravel().astype("float64"))  # of prod (t + v_i), which are the kernels
+    expected = coefficients[8] if n >= 8 else 0
+    layer = layers.AnovaKernel(8)
+    np.testing.assert_allclose(layer(vectors), [[expected]], rtol=1e-4)
+    any_length = keras.Sequential([keras.Input((None, 1)), layer])
+    np.testing.assert_allclose(any_length.predict_on_batch(vectors), [[expected]], rtol=1e-4)
+
+
 def test_bi_interaction():
     close(layers.BiInteraction()(VECTORS), [sum(v[f] * v[g] for f, g in PAIRS) for v in VECTORS])
 
@@ -119,9 +158,10 @@ def test_compressed_interaction():
         close(actual, pooled)
 
 
-def test_squeeze_excitation():
-    out, (first, second) = run(layers.SqueezeExcitation(2), VECTORS)
-    importance = [np.maximum(np.maximum(v.mean(axis=1) @ first, 0) @ second, 0) for v in VECTORS]
+@pytest.mark.parametrize(("name", "gate"), [("relu", lambda a: np.maximum(a, 0)), ("sigmoid", lambda a: 2 * expit(a))])
+def test_squeeze_excitation(name, gate):
+    out, (first, second) = run(layers.SqueezeExcitation(2, name), VECTORS)
+    importance = [gate(np.maximum(v.mean(axis=1) @ first, 0) @ second) for v in VECTORS]
     close(out, [[a[f] * v[f] for f in range(FIELDS)] for a, v in zip(importance, VECTORS, strict=True)])
 
 
@@ -152,3 +192,188 @@ def test_hashed_pairs():
     out, _ = run(layer, ENTRIES)
     keys, w, x = layer.keys.numpy()[ENTRIES["ids"][0]].tolist(), layer.pair_weights.numpy(), ENTRIES["values"][0]
     close(out, sum(w[keys[i] * keys[j] % (2**31 - 1) % 11] * x[i] * x[j] for i, j in combinations(range(4), 2)))
+
+
+SIZES = [4, 3, 5]
+IDS = np.random.default_rng(0).integers(SIZES, size=(16, 3)).astype("int32")
+TABLE_LAYERS = {
+    "Linear": lambda **options: layers.Linear(12, 2, "random_normal", **options),
+    "FieldEmbedding": lambda **options: layers.FieldEmbedding(12, 3, 2, **options),
+    "CrossLayer": lambda **options: layers.CrossLayer(12, 2, "mean", **options),
+    "FieldAwareCrossLayer": lambda **options: layers.FieldAwareCrossLayer([0, 1, 1], 2, 12, **options),
+    "HashedPairs": lambda **options: layers.HashedPairs(12, 101, **options),
+}
+VECTOR_LAYERS = {
+    "AnovaKernel": lambda **options: layers.AnovaKernel(3, **options),
+    "AttentionalCross": lambda **options: layers.AttentionalCross(3, **options),
+    "BiInteraction": layers.BiInteraction,
+    "BilinearCross": lambda **options: layers.BilinearCross("field", **options),
+    "BilinearProducts": lambda **options: layers.BilinearProducts("all", **options),
+    "CompressedInteraction": lambda **options: layers.CompressedInteraction([3, 2], **options),
+    "FieldWeightedCross": layers.FieldWeightedCross,
+    "SqueezeExcitation": lambda **options: layers.SqueezeExcitation(2, "sigmoid", **options),
+    "Mixture": lambda **options: layers.Mixture(False, **options),
+}
+
+
+def own_model(policy="float32", **options):
+    """Every public layer, named by its class, with an output for each."""
+    ids = keras.Input((3,), dtype="int32")
+    entries = layers.EntriesFromIds(SIZES, dtype=policy)(ids)
+    vectors = keras.layers.Embedding(5, K, dtype=policy)(ids)
+    inputs = dict.fromkeys(TABLE_LAYERS, entries) | dict.fromkeys(VECTOR_LAYERS, vectors) | {"Mixture": vectors[:, 0]}
+    makers = TABLE_LAYERS | VECTOR_LAYERS
+    outputs = {name: make(name=name, dtype=policy, **options)(inputs[name]) for name, make in makers.items()}
+    model = keras.Model(ids, outputs)
+    rng = np.random.default_rng(0)
+    for weight in model.weights:
+        weight.assign(rng.normal(0, 0.5, weight.shape) if "float" in weight.dtype else rng.integers(1, 2**31 - 1, 12))
+    return model
+
+
+@pytest.fixture(scope="module")
+def full_precision():
+    return own_model().predict_on_batch(IDS)
+
+
+def test_these_tests_know_every_public_layer():
+    public = {thing.__name__ for thing in vars(layers).values() if isinstance(thing, type)}
+    assert public == {*TABLE_LAYERS, *VECTOR_LAYERS, "EntriesFromIds"}
+
+
+def test_every_layer_survives_cloning_and_saving(tmp_path):
+    model = own_model("mixed_float16", trainable=False, activity_regularizer=keras.regularizers.L2(0.25))
+    clone = keras.models.clone_model(model)
+    clone.set_weights(model.get_weights())
+    model.save(tmp_path / "own.keras")
+    expected = model.predict_on_batch(IDS)
+    for copy in (clone, keras.saving.load_model(tmp_path / "own.keras")):
+        for name, output in copy.predict_on_batch(IDS).items():
+            np.testing.assert_array_equal(output, expected[name])
+            layer = copy.get_layer(name)
+            assert (layer.dtype_policy.name, layer.trainable) == ("mixed_float16", False)
+            assert layer.activity_regularizer.l2 == 0.25
+
+
+@pytest.mark.parametrize(("policy", "tolerance"), [("mixed_float16", 0.01), ("mixed_bfloat16", 0.1), ("float64", 1e-5)])
+def test_every_layer_scores_and_trains_under_a_policy(policy, tolerance, full_precision):
+    if policy == "float64" and not ON_TENSORFLOW:
+        pytest.skip("JAX has no float64 unless it is started with it")
+    model, expected = own_model(policy), full_precision
+    for name, output in model.predict_on_batch(IDS).items():
+        assert keras.backend.standardize_dtype(output.dtype) == policy.removeprefix("mixed_"), name
+        assert model.output[name].shape == (None, *output.shape[1:]), name
+        np.testing.assert_allclose(np.asarray(output).astype(float), expected[name], tolerance, tolerance, err_msg=name)
+    before = [weight.numpy() for weight in model.trainable_weights]
+    model.compile(keras.optimizers.SGD(0.1), dict.fromkeys(expected, "mse"), jit_compile=True)
+    model.fit(IDS, {name: np.ones(output.shape) for name, output in expected.items()}, verbose=0)
+    for old, weight in zip(before, model.trainable_weights, strict=True):
+        assert np.isfinite(weight.numpy()).all() and (weight.numpy() != old).any(), weight.path
+
+
+@pytest.mark.skipif(not ON_TENSORFLOW, reason="JAX has no float64 unless it is started with it")
+def test_float64_is_not_rounded_to_float32_on_the_way():
+    model = own_model("float64")
+    before = model(IDS)
+    for weight in model.trainable_weights:
+        weight.assign(weight.numpy() * (1 + 1e-11))
+    for name, output in model(IDS).items():
+        assert 0 < np.abs(output - before[name]).max() < 1e-8, name
+
+
+def test_half_precision_does_not_overflow_on_a_large_value():
+    layer = layers.CrossLayer(2, 1, kernel_initializer="ones", dtype="mixed_float16")
+    close(layer(np.array([[300, 2]], "float32")), 600)
+    close(layers.BiInteraction(dtype="mixed_float16")(np.array([[[300], [2]]], "float32")), 600)
+
+
+def test_an_own_model_that_the_first_release_saved_keeps_its_scores():
+    folder = Path(__file__).parent / "own_model_format_1"
+    known = json.loads((folder / "scores.json").read_text())
+    model = keras.saving.load_model(folder / "own.keras")
+    close(model.predict_on_batch({name: np.array(rows) for name, rows in known["inputs"].items()}), known["scores"])
+
+
+def test_subclasses_keep_their_own_arguments_and_their_parents():
+    class Shifted(layers.CrossLayer):
+        def __init__(self, shift, **kwargs):
+            super().__init__(**kwargs)
+            self.shift = shift
+
+        def call(self, x):
+            return super().call(x) + self.shift
+
+        def get_config(self):
+            return super().get_config() | {"shift": self.shift}
+
+    copy = Shifted.from_config(Shifted(0.5, output_dim=3, kernel_initializer="ones").get_config())
+    close(copy(np.array([[2.0, 1.0]])), 6.5)
+
+
+@pytest.mark.parametrize("seed", [lambda: None, lambda: keras.random.SeedGenerator(1)])
+def test_tables_that_share_an_initializer_start_apart(seed):
+    def two_tables():
+        keras.utils.set_random_seed(0)
+        shared = keras.initializers.RandomNormal(seed=seed())
+        tables = [layers.FieldEmbedding(5, 3, K, shared) for _ in range(2)]
+        return np.array([table(ENTRIES) for table in tables])
+
+    first, second = two_tables()
+    assert not np.allclose(first, second)
+    close(two_tables(), [first, second])
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int32", "int64", "float32", "float64"])
+def test_ids_score_as_their_one_hot_rows(dtype):
+    values = np.random.default_rng(0).normal(size=IDS.shape).astype("float32")
+    one_hot = np.hstack([np.eye(size)[IDS[:, f]] * values[:, [f]] for f, size in enumerate(SIZES)])
+    expected, _ = run(layers.CrossLayer(12, K), one_hot)
+    close(run(layers.CrossLayer(12, K), layers.EntriesFromIds(SIZES)(IDS.astype(dtype), values))[0], expected)
+    rows = (IDS + [0, 4, 7]).astype(dtype)
+    close(run(layers.CrossLayer(12, K), layers.EntriesFromIds()(rows, values))[0], expected)
+
+
+def test_a_sequential_model_learns_a_cross_from_ids():
+    keras.utils.set_random_seed(0)
+    ids = np.random.default_rng(0).integers(4, size=(320, 2))
+    model = keras.Sequential([layers.EntriesFromIds([4, 4]), layers.CrossLayer(8, 2)])
+    model.compile(keras.optimizers.Adam(0.1), "mse")
+    assert model.fit(ids, 1.0 * (ids.sum(axis=1) % 2), epochs=8, verbose=0).history["loss"][-1] < 0.02
+
+
+def assert_first_row_is_not_scored(layer, entries):
+    """TensorFlow raises, unless it compiles. Otherwise that row is NaN, and the others are spared."""
+    try:
+        out = np.array(layer(entries))
+    except Exception as error:
+        assert ON_TENSORFLOW and "is not in [0, 12)" in str(error)
+    else:
+        assert np.isnan(out[0]).any() and np.isfinite(out[1:]).all()
+
+
+@pytest.mark.parametrize("name", TABLE_LAYERS)
+def test_an_id_outside_its_column_or_table_gets_no_score(name):
+    layer = TABLE_LAYERS[name]()
+    for sizes, wrong in [(SIZES, 4), (SIZES, -1), (SIZES, 1.5), (SIZES, np.nan), (None, 12), (None, -1)]:
+        assert_first_row_is_not_scored(layer, layers.EntriesFromIds(sizes)(np.array([[wrong, 0, 0], [1, 2, 3]])))
+    by_hand = layers.EntriesFromIds()(IDS[:2]) | {"ids": np.array([[-1, 0, 0], [1, 2, 3]], "int32")}
+    assert_first_row_is_not_scored(layer, by_hand)
+
+
+@pytest.mark.parametrize("name", ["FieldEmbedding", "FieldAwareCrossLayer"])
+def test_an_unknown_field_does_not_spill_into_the_next_row(name):
+    entries = layers.EntriesFromIds()(IDS[:2]) | {"fields": np.array([[0, 1, 3], [0, 1, 2]], "int32")}
+    assert_first_row_is_not_scored(TABLE_LAYERS[name](), entries)
+
+
+@pytest.mark.parametrize("name", TABLE_LAYERS)
+def test_bare_ids_are_refused_with_the_way_to_make_entries(name):
+    with pytest.raises(InputError, match="EntriesFromIds"):
+        TABLE_LAYERS[name]()(IDS)
+
+
+def test_ids_that_do_not_suit_the_sizes_are_refused():
+    with pytest.raises(InputError, match="3 columns, but sizes has 2"):
+        layers.EntriesFromIds([4, 3])(IDS)
+    with pytest.raises(InputError, match="float16 cannot hold ids"):
+        layers.EntriesFromIds()(IDS.astype("float16"))

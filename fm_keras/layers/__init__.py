@@ -1,4 +1,4 @@
-"""One interaction a file. Each works in any Keras model."""
+"""One interaction a file. Each works in any Keras model, on TensorFlow or JAX."""
 
 from fm_keras.layers.attention import AttentionalCross as AttentionalCross
 from fm_keras.layers.bilinear import BilinearCross as BilinearCross
@@ -8,6 +8,7 @@ from fm_keras.layers.cross import CrossLayer as CrossLayer
 from fm_keras.layers.field_aware import FieldAwareCrossLayer as FieldAwareCrossLayer
 from fm_keras.layers.field_weighted import FieldWeightedCross as FieldWeightedCross
 from fm_keras.layers.hashed_pairs import HashedPairs as HashedPairs
+from fm_keras.layers.ids import EntriesFromIds as EntriesFromIds
 from fm_keras.layers.mixture import Mixture as Mixture
 from fm_keras.layers.pooling import AnovaKernel as AnovaKernel
 from fm_keras.layers.pooling import BiInteraction as BiInteraction

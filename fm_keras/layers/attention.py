@@ -30,6 +30,10 @@ class AttentionalCross(Layer):
     def call(self, vectors: Tensor) -> Tensor:
         count = pair_count(vectors.shape[1])
         products = ops.reshape(ops.multiply(*pairs(vectors, vectors)), (-1, vectors.shape[2]))
-        attention = ops.reshape(ops.relu(products @ self.w + self.b) @ self.h, (-1, count))
+        hidden = ops.relu(products @ self.w + self.b)
+        attention = ops.reshape(hidden @ self.h, (-1, count))
         attention = ops.softmax(attention) if count > 1 else ops.ones_like(attention)
         return count * ops.sum(attention * ops.reshape(products @ self.p, (-1, count)), axis=1, keepdims=True)
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"units": self.units}

@@ -1,6 +1,5 @@
 """What the layers share."""
 
-import inspect
 from typing import Any
 
 import keras
@@ -13,12 +12,11 @@ serializable = keras.saving.register_keras_serializable("fm_keras")
 
 
 class Layer(keras.layers.Layer):
-    """A layer that keeps each constructor argument under its own name, which makes its config."""
+    """The base of the layers here. One with arguments of its own adds them to the config."""
 
     def get_config(self) -> dict[str, Any]:
-        names = [name for name in inspect.signature(type(self)).parameters if name != "kwargs"]
-        own = {name: getattr(self, name) for name in names}
-        return {"name": self.name, "trainable": self.trainable, **keras.saving.serialize_keras_object(own)}
+        # Where no class defines this method, Keras guesses a config, and refuses arguments such as a regularizer.
+        return super().get_config()
 
 
 def pair_count(n_fields: int) -> int:
@@ -38,10 +36,11 @@ def pair_products(vectors: Tensor) -> Tensor:
 
 def _pick(vectors: Tensor, fields: np.ndarray) -> Tensor:
     """A product with a 0/1 matrix, whose gradient is much faster on a CPU than that of `take`."""
-    return ops.matmul(np.eye(vectors.shape[1], dtype="float32")[fields], vectors)
+    choices = ops.cast(np.eye(vectors.shape[1], dtype="float32")[fields], vectors.dtype)
+    return choices @ vectors
 
 
 def upper_triangle(by_pair: Tensor, n_fields: int) -> Tensor:
     """`(pairs, ...)` to `(F, F, ...)`, with zeros on and below the diagonal."""
     places = np.stack(np.triu_indices(n_fields, 1), axis=1)
-    return ops.scatter(places, by_pair, (n_fields, n_fields, *by_pair.shape[1:]))
+    return ops.scatter(places, ops.convert_to_tensor(by_pair), (n_fields, n_fields, *by_pair.shape[1:]))

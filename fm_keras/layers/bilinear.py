@@ -9,6 +9,12 @@ from fm_keras.core.errors import InputError
 from fm_keras.layers.base import Layer, Tensor, pair_count, pairs, serializable, upper_triangle
 
 
+def _identities(shape: tuple[int, int, int], dtype: str) -> Tensor:
+    """A stack of identity matrices, with which a layer starts as plain FM."""
+    count, k, _ = shape
+    return ops.tile(ops.eye(k, dtype=dtype)[None], (count, 1, 1))
+
+
 class _Bilinear(Layer):
     """Holds k x k matrices: one for `all` pairs, one for each left `field`, or one for each `pair`."""
 
@@ -21,16 +27,16 @@ class _Bilinear(Layer):
     def build(self, input_shape: Any) -> None:
         _, n_fields, k = input_shape
         count = {"all": 1, "field": n_fields - 1, "pair": pair_count(n_fields)}[self.sharing]
-        identities = np.tile(np.eye(k, dtype="float32"), (count, 1, 1))  # so that it starts as plain FM
-        self.matrices = self.add_weight(
-            name="matrices", shape=identities.shape, initializer=lambda *_, **__: identities
-        )
+        self.matrices = self.add_weight(name="matrices", shape=(count, k, k), initializer=_identities)
 
     def by_pair(self, n_fields: int) -> Tensor:
         """`(pairs, k, k)`."""
         left = np.triu_indices(n_fields, 1)[0]
         which = {"all": 0 * left, "field": left, "pair": np.arange(len(left))}[self.sharing]
         return ops.take(1 * self.matrices, which, axis=0)  # `1 *` keeps this small gradient dense
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"sharing": self.sharing}
 
 
 @serializable

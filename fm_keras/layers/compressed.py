@@ -1,6 +1,7 @@
 """The xDeepFM interaction."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 from keras import ops
@@ -25,7 +26,7 @@ class CompressedInteraction(Layer):
         n_fields = input_shape[1]
         self.filters = [
             self.add_weight(name=f"filters_{level}", shape=(before * n_fields, after))
-            for level, (before, after) in enumerate(zip((n_fields, *self.sizes), self.sizes, strict=False))
+            for level, (before, after) in enumerate(pairwise((n_fields, *self.sizes)))
         ]
 
     def call(self, vectors: Tensor) -> Tensor:
@@ -33,6 +34,10 @@ class CompressedInteraction(Layer):
         fields = level = ops.reshape(ops.swapaxes(vectors, 1, 2), (-1, n_fields))  # one row for each factor
         outputs = []
         for filters in self.filters:
-            level = ops.reshape(level[:, :, None] @ fields[:, None, :], (-1, filters.shape[0])) @ filters
+            products = level[:, :, None] @ fields[:, None, :]
+            level = ops.reshape(products, (-1, filters.shape[0])) @ filters
             outputs.append(ops.sum(ops.reshape(level, (-1, k, filters.shape[1])), axis=1))
         return ops.concatenate(outputs, axis=1)
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"sizes": self.sizes}

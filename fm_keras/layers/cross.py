@@ -3,9 +3,9 @@
 from typing import Any
 
 import keras
-import tensorflow as tf
 from keras import ops
 
+from fm_keras.core.errors import InputError
 from fm_keras.layers.base import Tensor, pair_products, serializable
 from fm_keras.layers.tables import FeatureTable, lookup, scaled_rows
 
@@ -38,23 +38,46 @@ class CrossLayer(FeatureTable):
     ) -> None:
         super().__init__(**kwargs)
         if reduction not in ("sum", "mean"):
-            raise ValueError(f"reduction must be 'sum' or 'mean', not {reduction!r}.")
+            raise InputError(f"reduction must be 'sum' or 'mean', not {reduction!r}.")
         self.input_dim, self.output_dim, self.reduction = input_dim, output_dim, reduction
         self.kernel_initializer = keras.initializers.get(kernel_initializer)
 
     def build(self, input_shape: Any) -> None:
+        if isinstance(input_shape, dict) and not self.input_dim:
+            raise InputError("Entries do not show the number of features. Give CrossLayer an input_dim.")
         self.add_table((self.input_dim or input_shape[-1], self.output_dim), self.kernel_initializer)
 
     def call(self, x: Tensor) -> Tensor:
         if isinstance(x, dict):
             by_factor = pair_products(scaled_rows(self.kernel, x))
-        elif isinstance(x, tf.SparseTensor):
-            xv = lookup(self.kernel, x.indices[:, 1]) * x.values[:, None]
-            total, squares = (ops.segment_sum(term, x.indices[:, 0], ops.shape(x)[0]) for term in (xv, xv * xv))
-            by_factor = 0.5 * (ops.square(total) - squares)
+        elif hasattr(x, "dense_shape"):  # TensorFlow's sparse tensor
+            by_factor = self._cross_sparse(x)
         else:
-            by_factor = 0.5 * (ops.square(x @ self.kernel) - ops.square(x) @ ops.square(self.kernel))
-        return (ops.sum if self.reduction == "sum" else ops.mean)(by_factor, axis=1, keepdims=True)
+            by_factor = self._cross_dense(x)
+        reduce = ops.sum if self.reduction == "sum" else ops.mean
+        return ops.cast(reduce(by_factor, axis=1, keepdims=True), self.compute_dtype)
+
+    def _cross_dense(self, x: Tensor) -> Tensor:
+        if x.shape[-1] not in (None, self.kernel.shape[0]):
+            raise InputError(
+                f"The matrix has {x.shape[-1]} columns, but input_dim is {self.kernel.shape[0]}. "
+                "If it holds ids, pass it through fm_keras.layers.EntriesFromIds first."
+            )
+        x = ops.cast(ops.convert_to_tensor(x, sparse=False), self.kernel.dtype)
+        return 0.5 * (ops.square(x @ self.kernel) - ops.square(x) @ ops.square(self.kernel))
+
+    def _cross_sparse(self, x: Tensor) -> Tensor:
+        rows, columns, n_rows = x.indices[:, 0], x.indices[:, 1], ops.shape(x)[0]
+        xv = lookup(self.kernel, columns) * ops.cast(x.values, self.kernel.dtype)[:, None]
+        return 0.5 * (ops.square(ops.segment_sum(xv, rows, n_rows)) - ops.segment_sum(xv * xv, rows, n_rows))
 
     def compute_output_shape(self, input_shape: Any) -> tuple[int | None, int]:
         return (None, 1)
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {
+            "input_dim": self.input_dim,
+            "output_dim": self.output_dim,
+            "reduction": self.reduction,
+            "kernel_initializer": keras.initializers.serialize(self.kernel_initializer),
+        }

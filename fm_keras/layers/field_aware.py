@@ -6,8 +6,9 @@ from typing import Any
 import keras
 from keras import ops
 
+from fm_keras.core.errors import InputError
 from fm_keras.layers.base import Tensor, serializable
-from fm_keras.layers.tables import FeatureTable, scaled_rows, sum_by_field
+from fm_keras.layers.tables import FeatureTable, scaled_rows, sum_by_field, within_fields
 
 
 @serializable
@@ -41,17 +42,25 @@ class FieldAwareCrossLayer(FeatureTable):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.fields, self.output_dim, self.input_dim = tuple(int(field) for field in fields), output_dim, input_dim
+        self.fields = tuple(int(field) for field in fields)
+        self.output_dim, self.input_dim = output_dim, input_dim
         self.n_fields = max(self.fields) + 1
         self.kernel_initializer = keras.initializers.get(kernel_initializer)
 
     def build(self, input_shape: Any) -> None:
         if not isinstance(input_shape, dict) and input_shape[-1] != len(self.fields):
-            raise ValueError(f"The input has {input_shape[-1]} columns, but fields has {len(self.fields)} items.")
+            raise InputError(f"The input has {input_shape[-1]} columns, but fields has {len(self.fields)} items.")
+        if not isinstance(input_shape, dict) and self.input_dim not in (None, len(self.fields)):
+            raise InputError(
+                f"The matrix has {input_shape[-1]} columns, but input_dim is {self.input_dim}. "
+                "If it holds ids, pass it through fm_keras.layers.EntriesFromIds first."
+            )
         self.add_table((self.input_dim or len(self.fields), self.n_fields, self.output_dim), self.kernel_initializer)
 
     def call(self, x: Tensor) -> Tensor:
-        if not isinstance(x, dict):
+        if isinstance(x, dict):
+            x = within_fields(x, len(self.fields))
+        else:
             x = ops.convert_to_tensor(x, sparse=False)
             columns = ops.broadcast_to(ops.arange(len(self.fields)), ops.shape(x))
             x = {"ids": columns, "fields": columns, "values": x}
@@ -59,8 +68,17 @@ class FieldAwareCrossLayer(FeatureTable):
         vectors = scaled_rows(self.kernel, x)  # (batch, entries, fields, k)
         by_field = sum_by_field(vectors, fields, self.n_fields)  # (batch, fields, fields, k)
         all_pairs = ops.sum(by_field * ops.swapaxes(by_field, 1, 2), axis=(1, 2, 3))
-        with_itself = ops.sum(ops.sum(ops.square(vectors), axis=3) * ops.one_hot(fields, self.n_fields), axis=(1, 2))
-        return 0.5 * (all_pairs - with_itself)[:, None]
+        is_own_field = ops.one_hot(fields, self.n_fields, dtype=self.kernel.dtype)
+        with_itself = ops.sum(ops.sum(ops.square(vectors), axis=3) * is_own_field, axis=(1, 2))
+        return ops.cast(0.5 * (all_pairs - with_itself)[:, None], self.compute_dtype)
 
     def compute_output_shape(self, input_shape: Any) -> tuple[int | None, int]:
         return (None, 1)
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {
+            "fields": self.fields,
+            "output_dim": self.output_dim,
+            "input_dim": self.input_dim,
+            "kernel_initializer": keras.initializers.serialize(self.kernel_initializer),
+        }

@@ -18,5 +18,5 @@ class FieldWeightedCross(Layer):
         self.strengths = self.add_weight(name="strengths", shape=(pair_count(input_shape[1]),), initializer="ones")
 
     def call(self, vectors: Tensor) -> Tensor:
-        partners = ops.matmul(upper_triangle(self.strengths, vectors.shape[1]), vectors)
+        partners = upper_triangle(self.strengths, vectors.shape[1]) @ vectors
         return ops.sum(vectors * partners, axis=(1, 2))[:, None]

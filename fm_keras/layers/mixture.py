@@ -25,5 +25,9 @@ class Mixture(Layer):
         gates, experts = ops.split(scores, 2, axis=1)
         if not self.logistic:
             return ops.sum(ops.softmax(gates) * experts, axis=1, keepdims=True)
-        yes, no = (ops.logsumexp(gates + ops.log_sigmoid(sign * experts), axis=1, keepdims=True) for sign in (1, -1))
+        yes = ops.logsumexp(gates + ops.log_sigmoid(experts), axis=1, keepdims=True)
+        no = ops.logsumexp(gates + ops.log_sigmoid(-experts), axis=1, keepdims=True)
         return yes - no
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"logistic": self.logistic}

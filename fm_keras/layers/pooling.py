@@ -1,11 +1,15 @@
 """The interactions of DeepFM, NFM and HOFM, which have no weights of their own."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from keras import ops
 
+from fm_keras.core.errors import check_number
 from fm_keras.layers.base import Layer, Tensor, pair_products, serializable
+
+SHORT_ROW = 512  # entries
 
 
 @serializable
@@ -16,33 +20,68 @@ class BiInteraction(Layer):
     """
 
     def call(self, vectors: Tensor) -> Tensor:
-        return pair_products(vectors)
+        precise = ops.cast(vectors, self.variable_dtype)  # a difference of squares needs more than half precision
+        return ops.cast(pair_products(precise), self.compute_dtype)
 
 
 @serializable
 class AnovaKernel(Layer):
     """The sum, over all sets of `order` vectors and over the factors, of their product. Order 2 is FM.
 
-    Newton's identities give it from the power sums p_t = sum_i v_i^t in O(order * n * k):
-    e_m = (e_{m-1} p_1 - e_{m-2} p_2 + ...) / m.
+    A dynamic programme gives it in O(order * n * k): the sets of m vectors that end at j are v_j
+    times the sets of m - 1 that end before j. Nothing is subtracted, so one large vector does not
+    drown the others.
 
     Shapes: `(batch, n, k)` to `(batch, 1)`. Parameters: none.
+    Paper: Blondel, Fujino, Ueda and Ishihata, "Higher-Order Factorization Machines", NeurIPS 2016.
     """
 
     def __init__(self, order: int = 2, **kwargs: Any) -> None:
         super().__init__(**kwargs)
+        check_number("order", order, 1, whole=True)
         self.order = order
 
     def call(self, vectors: Tensor) -> Tensor:
-        _, n, k = vectors.shape
-        if self.order == 2 and n is not None:  # DeepFM's case: flat rows and one product beat sums over a middle axis
-            flat = ops.reshape(vectors, (-1, n * k))
-            total = flat @ np.tile(np.eye(k, dtype="float32"), (n, 1))
-            return 0.5 * (ops.sum(ops.square(total), 1, keepdims=True) - ops.sum(ops.square(flat), 1, keepdims=True))
-        power, power_sums = vectors, []
-        elementary: list[Tensor] = [1.0]
-        for m in range(1, self.order + 1):
-            power_sums.append(ops.sum(power, axis=1))
-            elementary.append(sum((-1) ** t * elementary[m - 1 - t] * power_sums[t] for t in range(m)) / m)
-            power = power * vectors
-        return ops.sum(elementary[-1], axis=1, keepdims=True)
+        precise = ops.cast(vectors, self.variable_dtype)
+        total = _sum_of_pairs(precise) if self.order == 2 else _sum_of_sets(precise, self.order)
+        return ops.cast(total[:, None], self.compute_dtype)
+
+    def compute_output_shape(self, input_shape: Any) -> tuple[int | None, int]:
+        return (input_shape[0], 1)
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"order": self.order}
+
+
+def _sum_of_sets(vectors: Tensor, order: int) -> Tensor:
+    def programme(sums_before: Callable[[Tensor], Tensor]) -> Tensor:
+        ending_here = vectors  # at each place, the sum of the products of the sets that end there
+        for _ in range(order - 1):
+            ending_here = vectors * sums_before(ending_here)
+        return ops.sum(ending_here, axis=(1, 2))
+
+    if vectors.shape[1] is not None:
+        return programme(_sums_by_product if vectors.shape[1] <= SHORT_ROW else _sums_by_scan)
+    is_short = ops.shape(vectors)[1] <= SHORT_ROW
+    return ops.cond(is_short, lambda: programme(_sums_by_product), lambda: programme(_sums_by_scan))
+
+
+def _sums_by_scan(terms: Tensor) -> Tensor:
+    """At each place, the sum of the terms before it."""
+    return ops.pad(ops.cumsum(terms, axis=1)[:, :-1], [(0, 0), (1, 0), (0, 0)])
+
+
+def _sums_by_product(terms: Tensor) -> Tensor:
+    """The same by a triangular matrix: quadratic, but on short rows many times faster than TensorFlow's `cumsum`."""
+    places = ops.arange(ops.shape(terms)[1])
+    return ops.cast(places[:, None] > places, terms.dtype) @ terms
+
+
+def _sum_of_pairs(vectors: Tensor) -> Tensor:
+    """Order 2 by FM's difference of squares, which is faster."""
+    _, n, k = vectors.shape
+    if n is None:
+        return ops.sum(pair_products(vectors), axis=1)
+    flat = ops.reshape(vectors, (-1, n * k))  # flat rows and one product beat sums over a middle axis
+    total = flat @ ops.cast(np.tile(np.eye(k, dtype="float32"), (n, 1)), vectors.dtype)
+    return 0.5 * (ops.sum(ops.square(total), axis=1) - ops.sum(ops.square(flat), axis=1))

@@ -4,19 +4,27 @@ from typing import Any
 
 from keras import ops
 
+from fm_keras.core.errors import InputError
 from fm_keras.layers.base import Layer, Tensor, serializable
 
 
 @serializable
 class SqueezeExcitation(Layer):
-    """a_f v_f, where a = relu(relu(z W1) W2) and z_f is the mean of v_f.
+    """a_f v_f, where a = gate(relu(z W1) W2) and z_f is the mean of v_f.
 
     Shapes: `(batch, F, k)` to the same. Parameters: 2 F max(F // reduction, 1).
+
+    Args:
+        reduction: How many times narrower than F the hidden layer is.
+        gate: `relu`, or `sigmoid` for 2 sigmoid(.). Small vectors, as embeddings are, leave a `relu`
+            gate near 0 and the output with it. A `sigmoid` gate starts near 1.
     """
 
-    def __init__(self, reduction: int = 3, **kwargs: Any) -> None:
+    def __init__(self, reduction: int = 3, gate: str = "relu", **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.reduction = reduction
+        if gate not in ("relu", "sigmoid"):
+            raise InputError(f"gate must be 'relu' or 'sigmoid', not {gate!r}.")
+        self.reduction, self.gate = reduction, gate
 
     def build(self, input_shape: Any) -> None:
         shape = (input_shape[1], max(input_shape[1] // self.reduction, 1))
@@ -24,5 +32,9 @@ class SqueezeExcitation(Layer):
         self.excite = self.add_weight(name="excite", shape=shape[::-1])
 
     def call(self, vectors: Tensor) -> Tensor:
-        importance = ops.relu(ops.relu(ops.mean(vectors, axis=2) @ self.squeeze) @ self.excite)
+        scores = ops.relu(ops.mean(vectors, axis=2) @ self.squeeze) @ self.excite
+        importance = ops.relu(scores) if self.gate == "relu" else 2 * ops.sigmoid(scores)
         return vectors * importance[:, :, None]
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"reduction": self.reduction, "gate": self.gate}

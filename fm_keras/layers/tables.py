@@ -3,26 +3,78 @@
 They take *entries*: a dict of three `(batch, entries)` tensors, `ids`, `fields` and `values`.
 Looking a row up by its id and scaling it by its value is the product of a one-hot matrix with
 the table, without the matrix. Padding has the value 0.
+
+Under mixed precision they compute in the table's own type, and cast only their result: casting
+a table would cost time in proportion to its size.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import keras
-import tensorflow as tf
+import numpy as np
 from keras import ops
 
+from fm_keras.core.errors import InputError
 from fm_keras.layers.base import Layer, Tensor, serializable
+
+RowReader = Callable[[keras.Variable, Tensor], Tensor]
+
+
+def take_rows(table: keras.Variable, ids: Tensor) -> Tensor:
+    """`table[ids]` on any backend. An id outside the table is an error or gives NaN, as the backend has it."""
+    past_the_end = table.shape[0]  # for negative ids, which `take` would count from the end
+    return ops.take(table.value, ops.where(ids < 0, past_the_end, ids), axis=0)
+
+
+_read_rows: RowReader = take_rows
+
+
+def read_rows_with(reader: RowReader) -> None:
+    """Replace `take_rows` by a backend's own, faster way to do the same."""
+    global _read_rows
+    _read_rows = reader
 
 
 def lookup(table: keras.Variable, ids: Tensor) -> Tensor:
-    """`table[ids]`, at a cost that does not depend on the table's size, unlike `keras.layers.Embedding`."""
-    return tf.gather(table.value, ids)
+    """`table[ids]`. Every layer reads its table through this."""
+    return _read_rows(table, ops.convert_to_tensor(ids))
 
 
 def scaled_rows(table: keras.Variable, entries: dict[str, Tensor]) -> Tensor:
     """x * v for every entry: `(batch, entries, ...)`."""
-    values = entries["values"][(..., *[None] * (len(table.shape) - 1))]
+    values = ops.cast(entries["values"], table.dtype)
+    for _ in table.shape[1:]:
+        values = values[..., None]
     return lookup(table, entries["ids"]) * values
+
+
+def require_entries(layer: Layer, input_shape: Any) -> None:
+    if not isinstance(input_shape, dict):
+        raise InputError(
+            f"{type(layer).__name__} takes entries, a dict of ids, fields and values. "
+            "Make them from a tensor of ids with fm_keras.layers.EntriesFromIds."
+        )
+
+
+def within_fields(entries: dict[str, Tensor], n_fields: int) -> dict[str, Tensor]:
+    """The entries, with NaN as the value of any whose field does not exist: it would count in another row."""
+    fields = ops.clip(entries["fields"], 0, n_fields - 1)
+    values = nan_unless(ops.equal(fields, entries["fields"]), entries["values"])
+    return {"ids": entries["ids"], "fields": fields, "values": values}
+
+
+def nan_unless(is_valid: Tensor, values: Tensor) -> Tensor:
+    """Marks faulty entries. Compiled code cannot raise an error, but a NaN reaches the row's score."""
+    return ops.where(is_valid, values, ops.cast(np.nan, values.dtype))
+
+
+def with_own_seed(initializer: Any) -> Any:
+    """A clone of a random initializer that was given no seed: by itself, it repeats its numbers at every call."""
+    config = initializer.get_config() if isinstance(initializer, keras.Initializer) else {}
+    if "seed" in config and config["seed"] is None:
+        return initializer.from_config(config)
+    return initializer
 
 
 def sum_by_field(rows: Tensor, fields: Tensor, n_fields: int) -> Tensor:
@@ -37,7 +89,9 @@ class FeatureTable(Layer):
     """A layer whose `kernel` has one row for each feature."""
 
     def add_table(self, shape: tuple[int, ...], initializer: Any) -> None:
-        self.kernel = self.add_weight(name="kernel", shape=shape, initializer=initializer)
+        self.kernel = self.add_weight(
+            name="kernel", shape=shape, initializer=with_own_seed(initializer), autocast=False
+        )
 
 
 @serializable
@@ -53,11 +107,20 @@ class Linear(FeatureTable):
         self.kernel_initializer = keras.initializers.get(kernel_initializer)
 
     def build(self, input_shape: Any) -> None:
+        require_entries(self, input_shape)
         self.add_table((self.input_dim, self.units), self.kernel_initializer)
         self.bias = self.add_weight(name="bias", shape=(self.units,), initializer="zeros")
 
     def call(self, entries: dict[str, Tensor]) -> Tensor:
-        return ops.sum(scaled_rows(self.kernel, entries), axis=1) + self.bias
+        total = ops.sum(scaled_rows(self.kernel, entries), axis=1)
+        return ops.cast(total, self.compute_dtype) + self.bias
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {
+            "input_dim": self.input_dim,
+            "units": self.units,
+            "kernel_initializer": keras.initializers.serialize(self.kernel_initializer),
+        }
 
 
 @serializable
@@ -80,14 +143,33 @@ class FieldEmbedding(FeatureTable):
         self.kernel_initializer = keras.initializers.get(kernel_initializer)
 
     def build(self, input_shape: Any) -> None:
+        require_entries(self, input_shape)
         self.add_table((self.input_dim, self.output_dim), self.kernel_initializer)
 
     def call(self, entries: dict[str, Tensor]) -> Tensor:
-        rows = scaled_rows(self.kernel, entries)
-        fields, n_fields = entries["fields"], self.n_fields
-        if n_fields is None:
-            return rows
+        if self.n_fields is None:
+            vectors = scaled_rows(self.kernel, entries)
+        else:
+            vectors = self._by_field(within_fields(entries, self.n_fields), self.n_fields)
+        return ops.cast(vectors, self.compute_dtype)
+
+    def _by_field(self, entries: dict[str, Tensor], n_fields: int) -> Tensor:
+        rows, fields = scaled_rows(self.kernel, entries), entries["fields"]
+        if fields.shape[1] not in (None, n_fields):  # JAX needs both branches below to have one shape
+            return sum_by_field(rows, fields, n_fields)
         width = ops.shape(fields)[1]
         needs_no_sums = ops.logical_and(ops.equal(width, n_fields), ops.all(ops.equal(fields, ops.arange(width))))
         by_field = ops.cond(needs_no_sums, lambda: rows, lambda: sum_by_field(rows, fields, n_fields))
         return ops.reshape(by_field, (-1, n_fields, self.output_dim))
+
+    def compute_output_shape(self, input_shape: Any) -> tuple[int | None, int | None, int]:
+        batch, n_entries = input_shape["ids"]
+        return (batch, self.n_fields or n_entries, self.output_dim)
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {
+            "input_dim": self.input_dim,
+            "n_fields": self.n_fields,
+            "output_dim": self.output_dim,
+            "kernel_initializer": keras.initializers.serialize(self.kernel_initializer),
+        }

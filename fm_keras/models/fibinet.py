@@ -1,4 +1,5 @@
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 
 import keras
 
@@ -8,7 +9,13 @@ from fm_keras.models.builder import DEEP_PENALTY, builder
 from fm_keras.models.graph import Graph
 
 
+def _relu_unless_told(terms: Callable[..., list[Tensor]]) -> Callable[..., list[Tensor]]:
+    """Files of 0.1.0 name no gate, and had `relu`. A new model is always told its gate, by the builder."""
+    return functools.wraps(terms)(lambda graph, gate="relu", **arguments: terms(graph, gate=gate, **arguments))
+
+
 @builder("fibinet", penalty=DEEP_PENALTY)
+@_relu_unless_told
 def FiBiNET(
     graph: Graph,
     factors: int = 10,
@@ -16,10 +23,12 @@ def FiBiNET(
     reduction: int = 3,
     hidden: Sequence[int] = (128, 128),
     dropout: float = 0.2,
+    gate: str = "sigmoid",
 ) -> list[Tensor]:
     """FiBiNET: y = b + sum_i w_i x_i + MLP(B(V), B'(SENET(V))), where B lists (v_f W) * v_g for all f < g.
 
-    SENET weighs the fields row by row, and both the plain and the weighed vectors are crossed.
+    SENET weighs the fields row by row, and both the plain and the weighed vectors are crossed. Its
+    `gate` is 2 sigmoid(.), which starts at 1. With `relu`, as in 0.1.0, the weighed vectors stay near 0.
 
     Shapes: V is `(n, k)`, and the MLP takes F (F - 1) k inputs. Parameters: 1 + n + n k, twice the
     matrices of `BilinearFFM`, 2 F (F // reduction), and the MLP's.
@@ -29,5 +38,6 @@ def FiBiNET(
     503
     """
     vectors = graph.field_vectors(factors)
-    crosses = [BilinearProducts(sharing)(side) for side in (vectors, SqueezeExcitation(reduction)(vectors))]
+    weighed = SqueezeExcitation(reduction, gate)(vectors)
+    crosses = [BilinearProducts(sharing)(side) for side in (vectors, weighed)]
     return [graph.linear(), graph.mlp(keras.layers.Concatenate()(crosses), hidden, dropout)]

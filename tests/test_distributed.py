@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import signal
 import socket
 import subprocess
 import sys
@@ -18,7 +20,7 @@ ADS = fk.datasets.load_ads()
 
 
 @contextmanager
-def workers(*arguments, count=2):
+def workers(*arguments, count=2, started=2):
     with ExitStack() as stack:
         ports = [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
     cluster = {"worker": [f"127.0.0.1:{port}" for port in ports]}
@@ -31,7 +33,7 @@ def workers(*arguments, count=2):
             stderr=subprocess.PIPE,
             text=True,
         )
-        for index in range(count)
+        for index in range(started)
     ]
     try:
         yield processes
@@ -84,6 +86,24 @@ def test_two_workers_take_the_steps_of_one(tmp_path, monkeypatch):
         np.testing.assert_allclose(chief[name][0], alone.predict(ads[:50]), atol=1e-4)
 
 
+@pytest.mark.parametrize("ending", [signal.SIGTERM, "time-out"])
+def test_a_lonely_worker_says_whom_it_waits_for_and_can_be_ended(ending, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("FM_KERAS_WORKER_TIMEOUT", "2" if ending == "time-out" else "500")
+    ADS[:100].to_csv("train.csv", index=False)
+    with workers("-m", "fm_keras", "train", "train.csv", started=1) as (worker,):
+        message = next(line for line in worker.stderr if "waits" in line)
+        own, other = re.findall(r"127\.0\.0\.1:(\d+)", message)
+        assert own != other and "port is open" in message
+        if ending == "time-out":
+            assert f"after 2 seconds of waiting for 127.0.0.1:{other}" in worker.stderr.read()
+            assert worker.wait(60) == 2
+        else:
+            socket.create_connection(("127.0.0.1", int(own))).close()
+            worker.send_signal(ending)
+            assert worker.wait(60) == -ending
+
+
 def test_the_command_resumes_after_a_lost_worker(cli):
     ADS[:10_000].to_csv("train.csv", index=False)
     ADS[10_000:].to_csv("valid.csv", index=False)
@@ -108,7 +128,8 @@ def test_the_command_resumes_after_a_lost_worker(cli):
         while not Path(".model.keras.work/checkpoint.npz").exists():
             assert time.monotonic() < deadline and processes[0].poll() is None, processes[0].communicate()
             time.sleep(0.01)
-        processes[1].kill()
+        processes[1].terminate()
+        assert processes[1].wait(60) == -signal.SIGTERM
         assert "A worker was lost" in processes[0].communicate(timeout=200)[1] and processes[0].returncode == 2
     assert not Path("model.keras").exists()
     with workers("-m", "fm_keras", *train) as processes:

@@ -19,6 +19,7 @@ import numpy as np
 import tensorflow as tf
 
 from fm_keras.core.errors import InputError
+from fm_keras.training.rendezvous import meeting
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -55,8 +56,10 @@ class Team:
         if not os.environ.get("TF_CONFIG"):
             return Team()
         try:
-            return _team_of(tf.distribute.MultiWorkerMirroredStrategy())
-        except (ValueError, KeyError) as error:
+            return _team_of(_strategy_from_environment())
+        except InputError:
+            raise
+        except (ValueError, KeyError, TypeError) as error:
             raise InputError(f"TF_CONFIG does not describe a cluster and this task's place in it: {error}") from None
 
     @property
@@ -113,6 +116,19 @@ def outside_scope(function: Callable[Arguments, Result]) -> Callable[Arguments, 
             return thread.submit(function, *args, **kwargs).result()
 
     return run
+
+
+def _strategy_from_environment() -> tf.distribute.Strategy:
+    resolver = tf.distribute.cluster_resolver.TFConfigClusterResolver()
+    cluster = resolver.cluster_spec()
+    addresses = [address for job in ("chief", "worker") if job in cluster.jobs for address in cluster.job_tasks(job)]
+    if len(addresses) < 2:
+        return tf.distribute.MultiWorkerMirroredStrategy()
+    own = cluster.task_address(resolver.task_type, resolver.task_id)
+    if len(set(addresses)) < len(addresses):
+        raise InputError("TF_CONFIG lists an address twice. Give each worker a port of its own.")
+    with meeting(own, [address for address in addresses if address != own]):
+        return tf.distribute.MultiWorkerMirroredStrategy()
 
 
 @cache

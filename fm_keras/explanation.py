@@ -25,7 +25,7 @@ def explain(model: Any, rows: Any, pairs: bool = False) -> pd.DataFrame:
     its own effect plus half of every pair that it is in, which is its Shapley value. With
     `pairs`, it is its own effect alone, and each pair has a column named `a × b`.
 
-    It works for LR, Poly2, FM, FFM, BilinearFFM, FwFM and FmFM.
+    `rows` is any table or file that `predict` takes. It works for LR, Poly2, FM, FFM, BilinearFFM, FwFM and FmFM.
     """
     model = keras_model(model)
     network, names = model.network, model.encoder.field_names
@@ -42,7 +42,9 @@ def explain(model: Any, rows: Any, pairs: bool = False) -> pd.DataFrame:
             effects = _effects(network, entries.take(some)) * network.unit
             own = np.diagonal(effects, axis1=1, axis2=2)
             parts.append(np.hstack([own, 2 * effects[:, first, second]]) if pairs else effects.sum(axis=2))
-    labels = names + [f"{names[f]}{PAIR_SIGN}{names[g]}" for f, g in zip(first, second, strict=True)] * pairs
+    labels = list(names)
+    if pairs:
+        labels += [f"{names[f]}{PAIR_SIGN}{names[g]}" for f, g in zip(first, second, strict=True)]
     frame = pd.DataFrame(np.concatenate(parts), rows.index if isinstance(rows, pd.DataFrame) else None, labels)
     frame.insert(0, "(bias)" if "bias" in names else "bias", float(network.linear.bias.numpy()[0]) * network.unit)
     return frame

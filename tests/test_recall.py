@@ -142,6 +142,34 @@ def test_positives_alone_reveal_two_tastes():
     assert fk.ranking_metrics(found, users, test)["recall@10"] > 0.9
 
 
+def test_items_without_interactions_are_placed_by_their_topic_for_old_and_new_users():
+    rng = np.random.default_rng(0)
+    items = pd.DataFrame({"item": range(68), "topic": [f"t{i % 4}" for i in range(68)]})
+    user = rng.integers(200, size=1200)
+    log = pd.DataFrame({"user": user, "likes": user % 4, "item": 4 * rng.integers(15, size=1200) + user % 4})
+    retriever = fk.Retriever(fk.fit_positives(log, items, "user", "item", factors=8, seed=0), items, "item")
+    for ids in (np.arange(40), np.arange(1000, 1040)):
+        found = retriever.recommend(pd.DataFrame({"user": ids, "likes": ids % 4}), k=68)
+        new_in_topic = found[(found["item"] >= 60) & (found["item"] % 4 == found["query"] % 4)]
+        assert new_in_topic["rank"].max() <= 17  # the items of one topic
+
+
+@pytest.mark.parametrize("unit", [1, 1e6])
+def test_the_item_that_a_user_plays_most_ranks_first(unit):
+    rng = np.random.default_rng(0)
+    liked = np.array([rng.choice(30, 4, replace=False) for _ in range(60)])
+    plays = np.tile([20, 1, 1, 2], 60) * unit
+    log = pd.DataFrame({"user": np.repeat(range(60), 4), "item": liked.ravel(), "plays": plays})
+    items = pd.DataFrame({"item": range(30)})
+    model = fk.fit_positives(log, items, "user", "item", weight="plays", seed=0)
+    assert model.encoder.field_names == ["user", "item"]
+    best = fk.Retriever(model, items, "item").recommend(pd.DataFrame({"user": range(60)}), k=1)["item"]
+    assert (best == liked[:, 0]).mean() > 0.9
+    for fault in (-1, np.nan):
+        with pytest.raises(fk.InputError, match=r"'plays'.*not a weight"):
+            fk.fit_positives(log.assign(plays=fault), items, "user", "item", weight="plays")
+
+
 def test_ranking_metrics_by_hand():
     found = pd.DataFrame({"query": [0, 0, 0, 1, 1], "item": list("abcab"), "rank": [1, 2, 3, 1, 2]})
     result = fk.ranking_metrics(found, pd.DataFrame({"user": [1, 2, 3]}), [["b", "c"], ["a"], []], k=2)

@@ -5,15 +5,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fm_keras.core.errors import InputError
-from fm_keras.io.cells import Cells
-from fm_keras.io.table import Table
-from fm_keras.recall.ids import id_tokens, query_item_pairs
+from fm_keras.core.errors import InputError, check_number
+from fm_keras.io.inputs import as_table
+from fm_keras.recall.ids import id_tokens, whole_numbers
+from fm_keras.recall.user_items import UserItems
 
 
 def ranking_metrics(
-    recommendations: pd.DataFrame,
-    users: pd.DataFrame,
+    recommendations: Any,
+    users: Any,
     relevant: Any,
     item_id: str = "item",
     k: int = 10,
@@ -25,18 +25,22 @@ def ranking_metrics(
     them, and divides by the best sum possible.
 
     Args:
-        recommendations: What `Retriever.recommend(users)` returned.
-        users: The frame that it was given.
+        recommendations: What `Retriever.recommend(users)` returned, or any table or file of that.
+        users: The table that it was given.
         relevant: Held-out items, in any form that `exclude` takes.
-        item_id: The item column, if `relevant` is a frame of interactions.
+        item_id: The item column, if `relevant` is a table of interactions.
         k: Ranks beyond this count for nothing.
         user_id: As for `recommend`.
     """
-    truth = query_item_pairs(relevant, Table.from_frame(users), item_id, user_id).drop_duplicates()
+    check_number("k", k, 1, whole=True)
+    table = as_table(recommendations)
+    table.require(["query", "item", "rank"])
+    found = pd.DataFrame({name: whole_numbers(table.cells(name)) for name in ("query", "rank")})
+    found["item"] = id_tokens(table.cells("item"))
+    truth = UserItems(users, item_id, user_id, pd.Index(found["item"])).pairs(relevant).drop_duplicates()
     if truth.empty:
         raise InputError("None of these users has a relevant item.")
-    top = recommendations[recommendations["rank"] <= k]
-    ranks = truth.merge(top.assign(item=id_tokens(Cells.of(item_id, top["item"]))), how="left", on=["query", "item"])
+    ranks = truth.merge(found[found["rank"] <= k], how="left", on=["query", "item"])
     by_query = ranks.assign(gain=1 / np.log2(1 + ranks["rank"])).groupby("query")["gain"]
     best = np.cumsum(1 / np.log2(np.arange(2, k + 2)))[np.minimum(by_query.size(), k) - 1]
     return {

@@ -9,7 +9,9 @@ import pandas as pd
 from fm_keras.core.entries import Entries, Examples, offsets
 from fm_keras.core.errors import InputError, check_number
 from fm_keras.data.dataset import Dataset
+from fm_keras.features.cells import numbers
 from fm_keras.features.encoder import FeatureEncoder
+from fm_keras.io.inputs import as_frame
 from fm_keras.io.table import Table
 from fm_keras.models.builder import build
 from fm_keras.models.model import FactorizationModel
@@ -19,6 +21,7 @@ from fm_keras.solvers.objective import Penalty
 from fm_keras.training.callbacks import WeightAverage
 
 POSITIVES_PER_BLOCK = 50_000
+PROPORTIONAL_UP_TO = 10  # times the median weight, roughly
 
 
 class NegativeSampler:
@@ -54,8 +57,8 @@ class NegativeSampler:
 
 
 def sample_negatives(
-    positives: pd.DataFrame,
-    items: pd.DataFrame,
+    positives: Any,
+    items: Any,
     user_id: str,
     item_id: str,
     negatives: int = 4,
@@ -63,58 +66,99 @@ def sample_negatives(
 ) -> tuple[pd.DataFrame, np.ndarray]:
     """A table and its labels: every positive, and for each some items that its user has no positive for."""
     check_number("negatives", negatives, 1, whole=True)
+    positives, items = as_frame(positives), as_frame(items)
     sampler = NegativeSampler(positives, items, user_id, item_id)
     rows, positions, labels = sampler.draw(np.arange(len(positives)), negatives, np.random.default_rng(seed))
     return _side_by_side(positives, items, rows, positions), labels
 
 
 def fit_positives(
-    positives: pd.DataFrame,
-    items: pd.DataFrame,
+    positives: Any,
+    items: Any,
     user_id: str,
     item_id: str,
     model: str = "fm",
     negatives: int = 16,
     epochs: int = 20,
     verbose: Any = 0,
+    weight: str | None = None,
     **options: Any,
 ) -> FactorizationModel:
     """Train a model for recall, with fresh negatives in every epoch. Its scores rank; they are not click rates.
 
     Args:
         positives: One row for each interaction, with the user's and the context's columns and `item_id`.
-        items: One row for each item in the catalogue, with its side features.
+        items: One row for each item in the catalogue, with its side features, which alone place
+            an item that has no interactions yet.
         user_id: The column that names a user.
         item_id: The column that names an item.
         model: A model name.
         negatives: For each positive.
         epochs: Passes over the positives.
         verbose: As in `fit`.
+        weight: A column of `positives` that says how much each counts, such as plays. Rows of 0 are left out.
         options: For the builder, such as `factors`, `l2`, `seed` or `threads`.
     """
     check_number("negatives", negatives, 1, whole=True)
-    recipe, sampler = find_recipe(model), NegativeSampler(positives, items, user_id, item_id)
+    positives, weights = _weighed(as_frame(positives), weight)
+    recipe, items = find_recipe(model), as_frame(items)
+    sampler = NegativeSampler(positives, items, user_id, item_id)
+    if len(items.columns) > 1:
+        # An item without interactions could only ever be a negative, and its id would outweigh its side features.
+        items = items.iloc[np.unique(sampler.items)]
+        sampler = NegativeSampler(positives, items, user_id, item_id)
     every_row = np.append(np.arange(len(positives)), np.arange(len(items)) % len(positives))
     table = _side_by_side(positives, items, every_row, np.append(sampler.items, np.arange(len(items))))
     encoder = FeatureEncoder(sparse=[user_id, item_id], min_count=1, verbose=bool(verbose)).fit(table)
-    usual: dict[str, Any] = {"factors": 128 if recipe.name == "fm" else 16} if "factors" in recipe.defaults else {}
+    usual: dict[str, Any] = {}
+    if "factors" in recipe.defaults:
+        usual["factors"] = 128 if recipe.name == "fm" else 16
     if recipe.is_compiled:
         usual |= {
             "l2": Penalty(l2=0.005, prior=0.5, linear_l2=0.03, linear_prior=1),
             "learning_rate": 0.2 / encoder.n_fields,
         }
     trained = build(recipe, encoder, **usual | options)
-    data = _Resampled(sampler, encoder, Table.from_frame(positives), Table.from_frame(items), negatives)
+    data = _Resampled(
+        sampler, encoder, Table.from_frame(positives), Table.from_frame(items), negatives=negatives, weights=weights
+    )
     trained.fit(data, epochs=epochs, batch_size=1024, verbose=verbose, callbacks=[WeightAverage()])
     return trained
 
 
+def _weighed(positives: pd.DataFrame, column: str | None) -> tuple[pd.DataFrame, np.ndarray]:
+    """The rows that count, without the column, and their weights, whose mean is 1.
+
+    Counts such as plays have a long tail, so far above the median a weight grows only with their logarithm.
+    """
+    if column is None or positives.empty:
+        return positives, np.ones(len(positives))
+    table = Table.from_frame(positives)
+    cells = table.cells(column)
+    distinct = numbers(cells)
+    cells.refuse(~(distinct >= 0), "is not a weight. Give a number of at least 0.")
+    amounts = distinct[cells.index]
+    kept = amounts > 0
+    if not kept.any():
+        raise InputError(f"Every weight in column {column!r} is zero.")
+    weights = np.log1p(amounts[kept] / np.median(amounts[kept]) / PROPORTIONAL_UP_TO)
+    is_feature = [name != table.spelling(column) for name in table.names]
+    return positives.loc[kept, is_feature], weights / weights.mean()
+
+
 class _Resampled(Dataset):
     def __init__(
-        self, sampler: NegativeSampler, encoder: FeatureEncoder, positives: Table, items: Table, negatives: int
+        self,
+        sampler: NegativeSampler,
+        encoder: FeatureEncoder,
+        positives: Table,
+        items: Table,
+        *,
+        negatives: int,
+        weights: np.ndarray,
     ) -> None:
         super().__init__(encoder.n_features)
-        self._sampler, self._negatives = sampler, negatives
+        self._sampler, self._negatives, self._weights = sampler, negatives, weights
         is_item = np.array([items.find(name) is not None for name in encoder.field_names])
         self._users = encoder.some_entries(positives, np.flatnonzero(~is_item).tolist())
         self._items = encoder.some_entries(items, np.flatnonzero(is_item).tolist())
@@ -124,9 +168,8 @@ class _Resampled(Dataset):
         for some in np.array_split(rng.permutation(len(self._users)), -(-len(self._users) // POSITIVES_PER_BLOCK)):
             by_user = some[np.argsort(self._sampler.users[some], kind="stable")]  # makes the sampler's searches local
             rows, positions, labels = self._sampler.draw(by_user, self._negatives, rng)
-            yield Examples(
-                Entries.join([self._users.take(rows), self._items.take(positions)]), labels, np.ones(len(rows))
-            )
+            entries = Entries.join([self._users.take(rows), self._items.take(positions)])
+            yield Examples(entries, labels, np.where(labels == 1, self._weights[rows], 1))
 
 
 def _side_by_side(

@@ -12,15 +12,17 @@ import numpy as np
 import pandas as pd
 
 from fm_keras.core import metrics
+from fm_keras.core.entries import Entries
 from fm_keras.core.errors import InputError, check_number
-from fm_keras.io.atomic import PathLike, atomic
+from fm_keras.io.atomic import PathLike, atomic, local_path
 from fm_keras.io.cells import Cells
-from fm_keras.io.inputs import as_files, as_frame
+from fm_keras.io.inputs import as_table
 from fm_keras.io.table import Table
 from fm_keras.models.model import FactorizationModel
 from fm_keras.models.pairwise import keras_model
-from fm_keras.recall.ids import distinct_ids, id_tokens, query_item_pairs
+from fm_keras.recall.ids import distinct_ids, id_tokens
 from fm_keras.recall.index import Index
+from fm_keras.recall.user_items import UserItems, as_list
 from fm_keras.recall.vectors import Sides, table_encoder
 from fm_keras.serving.export import export
 
@@ -33,7 +35,7 @@ class Retriever:
 
     Args:
         model: An LR, FM, FFM, BilinearFFM, FwFM or FmFM on a table, or a fitted estimator of one.
-        items: A raw frame with one row an item. Its columns that the model has are the item's;
+        items: A raw table or file with one row an item. Its columns that the model has are the item's;
             the model's other columns come from the users.
         item_id: The column that names an item. The model need not use it.
         index: `exact`, or `ivf` or `hnsw`, which are faster and may miss a few.
@@ -51,7 +53,7 @@ class Retriever:
         depth: int | None = None,
         pooling: str = "exact",
     ) -> None:
-        model, table = keras_model(model), _table(items)
+        model, table = keras_model(model), as_table(items)
         fields = [field for field, name in enumerate(table_encoder(model).field_names) if table.find(name)]
         self._attach(model, item_id, fields, pooling)
         if not len(table):
@@ -63,18 +65,19 @@ class Retriever:
         """The best k items for each row of `users`: a frame of `query` (row position), `item`, `rank` and `score`.
 
         Args:
-            users: A raw frame with the model's user and context columns.
+            users: A raw table or file with the model's user and context columns.
             k: Items for each query. There are fewer if the catalogue runs out.
-            exclude: Items to leave out: a frame of past interactions, a list with the ids for each
-                query, a dict from row position to ids, or one list for all.
-            user_id: The column that matches interactions to users, if they share more than one.
+            exclude: Items to leave out: a table or file of past interactions, a Series or dict from
+                user to ids, a dict from row position to ids, a list with the ids for each query,
+                or one list for all.
+            user_id: The column that matches those to users, where that is not plain.
         """
         check_number("k", k, 1, whole=True)
-        table, count = _table(users), len(self._tokens)
-        entries = self._query_entries(table)
+        queries, count = UserItems(users, self.item_id, user_id, self._tokens), len(self._tokens)
+        entries = self._query_entries(queries.users)
         vectors, banned = self._sides.queries(entries), np.zeros(0, np.int64)
         if exclude is not None:
-            pairs = query_item_pairs(exclude, table, self.item_id, user_id)
+            pairs = queries.pairs(exclude)
             positions = self._tokens.get_indexer(pairs["item"])
             banned = np.unique((pairs["query"].to_numpy() * count + positions)[positions >= 0])
         found = self._search(vectors, k, banned)
@@ -85,12 +88,12 @@ class Retriever:
 
     def query_vectors(self, users: Any) -> np.ndarray:
         """What to search `item_vectors` with, by inner product."""
-        return self._sides.queries(self._query_entries(_table(users)))
+        return self._sides.queries(self._query_entries(as_table(users, with_empty_rows=True)))
 
     def similar(self, items: Any, k: int = 10) -> pd.DataFrame:
         """For each of these ids, the other items whose vectors point most nearly its way. `score` is the cosine."""
         check_number("k", k, 1, whole=True)
-        wanted = id_tokens(Cells.of(self.item_id, pd.Series(items, dtype=object)))
+        wanted = id_tokens(Cells.of(self.item_id, pd.Series(as_list(items), dtype=object)))
         positions = self._tokens.get_indexer(wanted)
         if (positions < 0).any():
             raise InputError(f"The item {wanted[positions.argmin()]!r} is not in the index.")
@@ -103,7 +106,7 @@ class Retriever:
 
     def add(self, items: Any) -> None:
         """Index new items. One whose id the model has never seen is placed by its other columns."""
-        tokens, ids, vectors = self._encode_items(_table(items))
+        tokens, ids, vectors = self._encode_items(as_table(items))
         if len(known := tokens.intersection(self._tokens)):
             raise InputError(f"The item {known[0]!r} is already in the index.")
         self._index.add(vectors)
@@ -112,14 +115,12 @@ class Retriever:
 
     def save(self, path: PathLike) -> None:
         """Write the index to one file. The model is saved separately."""
+        path = local_path(path)
         self._check_model_unchanged()
         about = {"format_version": FORMAT_VERSION, "model": _fingerprint(self.model), "item_id": self.item_id}
         about |= {"fields": self._sides.item_fields, "pooling": self._sides.pooling, "depth": self._index.depth}
-        ids = (
-            (self._tokens if self.item_ids.dtype == object else self.item_ids)
-            .to_frame(index=False, name="id")
-            .to_parquet()
-        )
+        typed_ids = self._tokens if self.item_ids.dtype == object else self.item_ids  # Parquet takes no mixed types
+        ids = typed_ids.to_frame(index=False, name="id").to_parquet()
         arrays = {"vectors": self.item_vectors, "index": self._index.to_bytes(), "ids": np.frombuffer(ids, np.uint8)}
         with atomic(path) as draft, draft.open("wb") as file:
             np.savez(file, about=json.dumps(about), allow_pickle=False, **arrays)
@@ -127,9 +128,9 @@ class Retriever:
     @classmethod
     def load(cls, path: PathLike, model: Any) -> Retriever:
         """Open an index, for the very model that it was built from."""
-        self, model = cls.__new__(cls), keras_model(model)
+        self, model, local = cls.__new__(cls), keras_model(model), local_path(path)
         try:
-            with open(path, "rb") as file, np.load(file) as saved:
+            with open(local, "rb") as file, np.load(file) as saved:
                 about, self.item_vectors, index = json.loads(saved["about"].item()), saved["vectors"], saved["index"]
                 ids = pd.read_parquet(io.BytesIO(saved["ids"].tobytes()))["id"]
         except (zipfile.BadZipFile, KeyError, ValueError, EOFError, TypeError):
@@ -158,12 +159,18 @@ class Retriever:
 
     def _encode_items(self, table: Table) -> tuple[pd.Index, pd.Index, np.ndarray]:
         self._check_model_unchanged()
-        vectors = self._sides.items(self.model.encoder.some_entries(table, self._sides.item_fields))
-        return distinct_ids(table.cells(self.item_id)), pd.Index(table.raw(self.item_id)), vectors
+        vectors = self._sides.items(self._entries(table, self._sides.item_fields))
+        tokens = distinct_ids(table.cells(self.item_id))
+        return tokens, pd.Index(table.to_frame()[table.spelling(self.item_id)]), vectors
 
-    def _query_entries(self, table: Table) -> Any:
+    def _query_entries(self, table: Table) -> Entries:
         self._check_model_unchanged()
-        return self.model.encoder.some_entries(table, self._sides.query_fields)
+        return self._entries(table, self._sides.query_fields)
+
+    def _entries(self, table: Table, fields: list[int]) -> Entries:
+        names = self.model.encoder.field_names
+        table.require([names[field] for field in fields])
+        return self.model.encoder.some_entries(table, fields)
 
     def _search(self, vectors: np.ndarray, k: int, banned: np.ndarray, index: Index | None = None) -> pd.DataFrame:
         """`banned` holds `query * items + position`. A query asks for as many more as it may have to drop."""
@@ -183,12 +190,6 @@ class Retriever:
         order = np.argsort(queries, kind="stable")
         items = self.item_ids.take(positions[order]).array
         return pd.DataFrame({"query": queries[order], "item": items, "rank": ranks[order], "score": products[order]})
-
-
-def _table(rows: Any) -> Table:
-    if isinstance(rows, Table):
-        return rows
-    return Table.from_frame(files.to_frame() if (files := as_files(rows)) else as_frame(rows))
 
 
 def _steps_taken(model: FactorizationModel) -> int:

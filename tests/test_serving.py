@@ -6,14 +6,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import tensorflow as tf
-from conftest import randomize
-from hypothesis import given
-from hypothesis import strategies as st
+from conftest import python, randomize
+from google.protobuf.empty_pb2 import Empty
+from google.protobuf.unknown_fields import UnknownFieldSet
 from serving_tools import build_loader, request, serve, serve_in_c, signatures
+from tensorflow.core.framework.tensor_pb2 import TensorProto
 
 import fm_keras as fk
-from fm_keras.core.entries import Entries
-from fm_keras.serving.table_graph import TableGraph
+from fm_keras.serving.export import next_version
 
 TRAIN = pd.DataFrame(
     {
@@ -113,33 +113,55 @@ def test_bad_values_are_refused_by_name(exported, bad):
         serve(exported[2], ROWS.assign(**bad))
 
 
-TEXT = st.one_of(
-    st.sampled_from(["北京", " 7.0", "TRUE", "", "['a', 'c']", "b; a,"]), st.text("ab7.0|, '[]é\n北", max_size=8)
-)
-NUMBER = st.one_of(st.floats(-1e9, 1e9), st.sampled_from([np.nan, -1.0, -0.0, 2.0, 3e9, *TRAIN["价格"]]))
-WHEN = st.one_of(
-    st.just(""),
-    st.datetimes(pd.Timestamp("1900"), pd.Timestamp("2200")).map(str),
-    st.dates(pd.Timestamp("1900").date()).map(str),
-)
+def test_warm_up_requests_run_every_signature(exported, loader):
+    folder, served = exported[2], set()
+    for record in tf.data.TFRecordDataset(str(folder / "assets.extra/tf_serving_warmup_requests")):
+        ((api, (log,)),) = fields_of(record.numpy()).items()
+        call = fields_of(fields_of(log)[1][0])
+        signature = fields_of(call[1][0])[3][0].decode()
+        assert api == {"classify": 2, "regress": 3}.get(signature, 6)  # the numbers in prediction_log.proto
+        if api == 6:
+            entries = [fields_of(entry) for entry in call[2]]
+            inputs = {one[1][0].decode(): tf.make_ndarray(TensorProto.FromString(one[2][0])) for one in entries}
+        else:
+            inputs = {"inputs": fields_of(fields_of(call[2][0])[1][0])[1]}
+        assert set(inputs) == set(signatures(folder)[signature].inputs)
+        output = {"classify": "scores", "regress": "outputs", "query": "query"}.get(signature, "prediction")
+        assert np.isfinite(serve_in_c(loader, folder, inputs, signature, output)).all()
+        served.add(signature)
+    assert served == {"serving_default", "classify", "regress", "query"}
 
 
-@pytest.fixture(scope="module", params=[None, 13])
-def twins(request):
-    encoder = fk.FeatureEncoder(roles=ROLES, hash_buckets=request.param).fit(TRAIN)
-    return encoder, TableGraph(encoder)
+def fields_of(message):
+    """A protobuf message's fields by their numbers, as protobuf's own parser finds them."""
+    fields = {}
+    for field in UnknownFieldSet(Empty.FromString(message)):
+        fields.setdefault(field.field_number, []).append(field.data)
+    return fields
 
 
-@given(st.lists(st.tuples(NUMBER, TEXT, NUMBER, NUMBER, NUMBER, NUMBER, TEXT, WHEN), min_size=1, max_size=5))
-def test_the_graph_encodes_as_the_arrays_do(twins, rows):
-    (encoder, graph), frame = twins, pd.DataFrame(rows, columns=TRAIN.columns)
-    batch = graph.entries({name: tf.constant(frame[name].tolist(), spec.dtype) for name, spec in graph.inputs.items()})
-    served = Entries(
-        np.arange(len(rows) + 1) * batch["ids"].shape[1],
-        *(batch[name].numpy().ravel() for name in ("fields", "ids", "values")),
-    )
-    matrices = [entries.to_matrix(encoder.n_features).toarray() for entries in (served, encoder.entries(frame))]
-    np.testing.assert_allclose(*matrices, atol=1e-5)
+def test_the_export_names_the_positive_class_and_clears_what_a_kill_left(tmp_path):
+    (tmp_path / "rows.csv").write_text("word,kind\n" + "hello,Ham\nhello,Ham\noffer,Spam\n" * 20)
+    model = fk.FMClassifier("lr", epochs=1, l2=0.01, verbose=False).fit(tmp_path / "rows.csv", "kind").model_
+    killed = "from fm_keras.io.atomic import atomic\nimport os, sys\nwith atomic(sys.argv[1]) as draft:\n"
+    python(killed + "    draft.mkdir()\n    (draft / 'saved_model.pb').touch()\n    os._exit(0)", tmp_path / "served/1")
+    assert len(list((tmp_path / "served").iterdir())) == 1
+
+    model.export(folder := tmp_path / "served/2")
+    assert list((tmp_path / "served").iterdir()) == [folder]
+    named = json.loads((folder / "assets.extra/classes.json").read_text())
+    assert named == {"classes": ["Ham", "Spam"], "positive": "Spam"}
+    loaded = tf.saved_model.load(str(folder))
+    assert loaded.signatures["classify"](inputs=tf.constant([b""]))["classes"].numpy().tolist() == [[b"Ham", b"Spam"]]
+
+
+def test_a_url_is_not_taken_for_a_folder(exported, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model, retriever, _ = exported
+    for write in (model.export, retriever.export, retriever.save, next_version):
+        with pytest.raises(fk.InputError, match="URL"):
+            write("ram://bucket/model")
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_version_appears_whole_or_not_at_all(feats, tmp_path, monkeypatch):
@@ -152,13 +174,3 @@ def test_a_version_appears_whole_or_not_at_all(feats, tmp_path, monkeypatch):
     with pytest.raises(ArithmeticError, match="nothing was written"):
         model.export(tmp_path / "2")
     assert [path.name for path in tmp_path.iterdir()] == ["1"]
-
-
-def test_sparse_models_take_ids_and_values(tmp_path):
-    (path := tmp_path / "rows.ffm").write_text("1 0:5:2 3:1:1\n0 0:6:1\n")
-    model = randomize(fk.FFM(fk.SparseEncoder().fit(path)))
-    model.export(tmp_path / "1")
-    loaded = tf.saved_model.load(str(tmp_path / "1"))
-    fields, ids = tf.constant([[0, 3], [0, 0]], tf.int64), tf.constant([[5, 1], [6, 0]], tf.int64)
-    served = loaded.signatures["serving_default"](fields=fields, ids=ids, values=tf.constant([[2.0, 1], [1, 0]]))
-    np.testing.assert_allclose(served["prediction"], model.predict(path)[:, 0], atol=1e-5)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -20,6 +21,10 @@ from fm_keras.io.sparse_rows import SparseRows, split_keys
 from fm_keras.io.table import Table
 
 MOST_INFERRED_FIELDS = 64
+NUMBERING_ADVICE = (
+    "Give the rows in the form that the model was trained on (fk.read_sparse reads a file as it is). Or, in Python, "
+    "set model.encoder.zero_based to True if column 0 is the id 0, and to False if it is the id 1; save keeps that."
+)
 
 
 class SparseEncoder(Encoder):
@@ -28,11 +33,17 @@ class SparseEncoder(Encoder):
     In libffm text each (field, id) pair is a feature of its own, so fields never share weights.
     Without fields, each run of neighbouring ids that never occur together is one field, which
     recovers the columns behind one-hot data. Values beyond 1 are scaled by their feature's largest.
+
+    Args:
+        zero_based: For a model that gets both text and matrices: whether column 0 is the id 0, or
+            else the id 1. By default, rows in the other form are refused unless they show which.
     """
 
     kind = "sparse"
 
-    def __init__(self) -> None:
+    def __init__(self, zero_based: bool | None = None) -> None:
+        self.zero_based = zero_based
+        self.fitted_on: str | None = None  # "text" or "matrix"; the first release did not record it
         self.keys = np.zeros(0, np.int64)  # sorted
         self.scales = np.zeros(0, np.float32)
         self.field_starts = np.zeros(0, np.int64)  # the lowest key of each field
@@ -48,12 +59,13 @@ class SparseEncoder(Encoder):
         for chunk in chunks:
             rows = sparse_rows(chunk)
             if not keys:
-                self.has_fields = rows.has_fields
+                self.has_fields, self.fitted_on = rows.has_fields, _form_of(rows)
                 self.field_starts = self.field_starts if rows.has_fields else _one_hot_blocks(rows)
             keys.append(rows.keys)
             scales.append(_largest(rows.index, rows.values, len(rows.keys)))
             if sum(map(len, keys[1:])) > 4 * len(keys[0]):
-                keys, scales = ([merged] for merged in _merge(keys, scales))
+                merged_keys, merged_scales = _merge(keys, scales)
+                keys, scales = [merged_keys], [merged_scales]
         self.keys, self.scales = _merge(keys, scales)
         if not len(self.keys):
             raise InputError(f"{rows.source} has no entries to learn from.")
@@ -64,6 +76,7 @@ class SparseEncoder(Encoder):
     def entries(self, rows: Any) -> Entries:
         rows = sparse_rows(rows)
         _check_fields(rows, self.has_fields)
+        rows = self._in_own_numbering(rows)
         ids = np.searchsorted(self.keys, rows.keys).clip(max=len(self.keys) - 1).astype(np.int32)
         values = rows.values
         if (self.scales[ids] != 1).any():
@@ -89,7 +102,8 @@ class SparseEncoder(Encoder):
         return pd.DataFrame({"column": columns, "value": split_keys(self.keys)[1]})
 
     def extended(self, chunks: Iterable[Any]) -> tuple[Self, np.ndarray]:
-        seen, grown = SparseEncoder().fit_chunks(chunks), copy.copy(self)
+        seen = SparseEncoder().fit_chunks(self._in_own_numbering(sparse_rows(chunk)) for chunk in chunks)
+        grown = copy.copy(self)
         if seen.has_fields != self.has_fields or (
             self.has_fields and not np.isin(seen.field_starts, self.field_starts).all()
         ):
@@ -98,13 +112,39 @@ class SparseEncoder(Encoder):
         grown.keys, grown.scales = _merge([self.keys, seen.keys[is_new]], [self.scales, seen.scales[is_new]])
         return grown, np.searchsorted(grown.keys, self.keys)
 
+    def _in_own_numbering(self, rows: SparseRows) -> SparseRows:
+        """Column j of a matrix is the id j or j + 1 of a file: scikit-learn chooses anew for each file."""
+        form = _form_of(rows)
+        if self.has_fields or rows.has_fields or form == self.fitted_on or not len(rows.keys):
+            return rows
+        if self.fitted_on is None and not (rows.width and self.keys[0] > 0 and rows.width <= self.keys[-1]):
+            return rows  # otherwise the training rows do not fit in this matrix, so they were text
+        step = 1 if form == "matrix" else -1  # to the model's numbers, if the text counts from 1
+        lowest, highest = rows.keys.min(), rows.keys.max()
+        if self.zero_based is not None:
+            return rows if self.zero_based else _renumbered(rows, step)
+        if (form == "text" and lowest == 0) or (lowest, highest) == (self.keys[0], self.keys[-1]):
+            return rows
+        if (lowest + step, highest + step) == (self.keys[0], self.keys[-1]):
+            return _renumbered(rows, step)
+        trained_on = "the ids of a text file" if form == "matrix" else "the columns of a matrix"
+        raise InputError(
+            f"{rows.source} may be numbered from 0 or from 1: the model was trained on {trained_on}, and "
+            f"scikit-learn moves ids down by one if a file has no id 0. {NUMBERING_ADVICE}"
+        )
+
     def _state(self) -> dict[str, Any]:
-        arrays = {name: getattr(self, name).tolist() for name in ("keys", "scales", "field_starts")}
-        return {**arrays, "has_fields": self.has_fields}
+        state = {name: getattr(self, name).tolist() for name in ("keys", "scales", "field_starts")}
+        state["has_fields"] = self.has_fields
+        for name in ("fitted_on", "zero_based"):  # only if set, so that an older encoder keeps its fingerprint
+            if getattr(self, name) is not None:
+                state[name] = getattr(self, name)
+        return state
 
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> Self:
-        encoder = cls()
+        encoder = cls(state.get("zero_based"))
+        encoder.fitted_on = state.get("fitted_on")
         encoder.keys, encoder.field_starts = (np.array(state[name], np.int64) for name in ("keys", "field_starts"))
         encoder.scales, encoder.has_fields = np.array(state["scales"], np.float32), state["has_fields"]
         return encoder
@@ -119,13 +159,27 @@ class MatrixEncoder(Encoder):
             are. By default each of up to 64 columns is a field, and more are all in one.
         scaling: `unit` divides each row by its length, as libffm and xLearn do. `xlearn-fm` doubles
             the features, since xLearn's FM divides by the length in one term and by its square in the other.
+        zero_based: False if files count from 1, so that the id 1 is column 0. By default the id 0 is,
+            and a file is refused if it has no id 0 and ends just one past the last column.
+        other_fields: What becomes of a libffm entry in a field that the model lacks: `drop` it, or
+            `keep` it, in the last field.
     """
 
     kind = "matrix"
 
-    def __init__(self, width: int, fields: Sequence[int] | int | None = None, scaling: str | None = None) -> None:
+    def __init__(
+        self,
+        width: int,
+        fields: Sequence[int] | int | None = None,
+        scaling: str | None = None,
+        *,
+        zero_based: bool | None = None,
+        other_fields: str = "drop",
+    ) -> None:
         check_number("The width", width, 1, MAX_FEATURES // 2, whole=True)
-        self.width, self.scaling = int(width), scaling
+        if other_fields not in ("drop", "keep"):
+            raise InputError(f"other_fields must be 'drop' or 'keep', not {other_fields!r}.")
+        self.width, self.scaling, self.zero_based, self.other_fields = int(width), scaling, zero_based, other_fields
         self.fields = fields if fields is None or isinstance(fields, int) else [int(field) for field in fields]
         if isinstance(self.fields, list) and (len(self.fields) != width or min(self.fields) < 0):
             raise InputError(f"fields must give a field number from 0 up for each of the {width} columns.")
@@ -136,10 +190,10 @@ class MatrixEncoder(Encoder):
 
     def entries(self, rows: Any) -> Entries:
         rows = sparse_rows(rows)
-        _check_fields(rows, self.has_fields)
-        if rows.width not in (None, self.width):
-            raise InputError(f"The matrix has {rows.width} columns, but the model has {self.width}.")
-        fields, ids = split_keys(rows.keys)
+        self._check(rows)
+        fields, ids = split_keys(self._as_columns(rows).keys)
+        if self.other_fields == "keep":
+            fields = np.minimum(fields, self.n_fields - 1)
         is_known = (ids < self.width) & ((fields < self.n_fields) | (not self.has_fields))
         ids = ids * is_known
         fields = fields * is_known if self.has_fields else self.column_fields[ids]
@@ -169,21 +223,51 @@ class MatrixEncoder(Encoder):
         return pd.DataFrame({"column": np.array(self.field_names)[self.column_fields[ids]], "value": ids})
 
     def extended(self, chunks: Iterable[Any]) -> tuple[Self, np.ndarray]:
-        top = max((int(split_keys(sparse_rows(chunk).keys)[1].max(initial=0)) for chunk in chunks), default=0)
+        top = 0
+        for rows in map(sparse_rows, chunks):
+            _, ids = split_keys(self._as_columns(rows).keys)
+            top = max(top, int(ids.max(initial=0)))
         old_ids = np.arange(self.n_features)
         if top < self.width or isinstance(self.fields, list) or (self.fields is None and self.n_fields > 1):
             return self, old_ids
-        grown = type(self)(
-            top + 1, self.fields if self.has_fields or top >= MOST_INFERRED_FIELDS else [0] * (top + 1), self.scaling
-        )
+        fields = self.fields if self.has_fields or top >= MOST_INFERRED_FIELDS else [0] * (top + 1)
+        grown = type(self)(top + 1, fields, self.scaling, zero_based=self.zero_based, other_fields=self.other_fields)
         return grown, old_ids // self.width * grown.width + old_ids % self.width
 
+    def _check(self, rows: SparseRows) -> None:
+        # As in xLearn, either form will do if the model tells no fields apart. Its last is for the others.
+        takes_either = self.other_fields == "keep" and (not self.has_fields or self.n_fields <= 2)
+        if not takes_either:
+            _check_fields(rows, self.has_fields)
+        if rows.width not in (None, self.width):
+            raise InputError(f"The matrix has {rows.width} columns, but the model has {self.width}.")
+
+    def _as_columns(self, rows: SparseRows) -> SparseRows:
+        """The rows with the ids of a libsvm file as column numbers."""
+        if self.zero_based or rows.has_fields or _form_of(rows) == "matrix" or not len(rows.keys):
+            return rows
+        if self.zero_based is not None:
+            return _renumbered(rows, -1)
+        if rows.keys.min() > 0 and rows.keys.max() == self.width:
+            raise InputError(
+                f"{rows.source} seems to be numbered from 1: its ids end at {self.width}, and the model's columns "
+                f"at {self.width - 1}. {NUMBERING_ADVICE}"
+            )
+        return rows
+
     def _state(self) -> dict[str, Any]:
-        return {"width": self.width, "fields": self.fields, "scaling": self.scaling}
+        state: dict[str, Any] = {"width": self.width, "fields": self.fields, "scaling": self.scaling}
+        for name, value in _FIRST_RELEASE.items():  # only if different, so that an older encoder keeps its fingerprint
+            if getattr(self, name) != value:
+                state[name] = getattr(self, name)
+        return state
 
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> Self:
-        return cls(**state)
+        return cls(**_FIRST_RELEASE | state)
+
+
+_FIRST_RELEASE: dict[str, Any] = {"zero_based": True, "other_fields": "drop"}
 
 
 def sparse_rows(data: Any) -> SparseRows:
@@ -202,6 +286,16 @@ def sparse_rows(data: Any) -> SparseRows:
                 "Build the model from the frame instead: FM(feats)."
             )
     return SparseRows.from_matrix(data if scipy.sparse.issparse(data) else np.asarray(data))
+
+
+def _form_of(rows: SparseRows) -> str:
+    return "text" if rows.width is None else "matrix"
+
+
+def _renumbered(rows: SparseRows, step: int) -> SparseRows:
+    if rows.keys.min() + step < 0:
+        raise InputError(f"{rows.source} has the id 0, but zero_based=False says that ids count from 1.")
+    return replace(rows, keys=rows.keys + step)
 
 
 def _check_fields(rows: SparseRows, expected: bool) -> None:

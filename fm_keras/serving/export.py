@@ -16,12 +16,14 @@ from tensorflow.core.protobuf import saved_model_pb2
 
 from fm_keras.core.errors import InputError
 from fm_keras.features.encoder import FeatureEncoder
-from fm_keras.io.atomic import PathLike, atomic
+from fm_keras.io.atomic import PathLike, atomic, local_path
 from fm_keras.layers.base import Tensor
+from fm_keras.serving import warmup
 from fm_keras.serving.sparse_graph import SparseGraph
 from fm_keras.serving.table_graph import TableGraph
 
 TOLERANCE = 1e-5
+EMPTY_EXAMPLE = b""  # a tf.Example in which every value is missing
 
 
 @dataclass(frozen=True)
@@ -34,61 +36,44 @@ class Query:
 
 def export(model: keras.Model, path: PathLike, query: Query | None = None) -> None:
     """`model` has an `encoder`, `class_names`, and a `serve` method from entries to `(rows, outputs)` predictions."""
-    target = Path(path)
+    target = local_path(path)
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise InputError(
             f"{target} exists, and may be in service. Export to a new version, such as {next_version(target.parent)}"
         )
     encoder = model.encoder
     graph = TableGraph(encoder) if isinstance(encoder, FeatureEncoder) else SparseGraph(encoder)
-    archive = keras.export.ExportArchive()
-    archive.track(model)
-
-    def predict(raw: dict[str, Tensor]) -> Tensor:
-        return model.serve(graph.entries(raw))
-
-    def squeezed(predictions: Tensor) -> Tensor:
-        return predictions[:, 0] if predictions.shape[1] == 1 else predictions
-
     names = input_names(graph.inputs)
-    _add_signature(archive, "serving_default", graph, names, lambda raw: {"prediction": squeezed(predict(raw))})
-    examples = [tf.TensorSpec([None], tf.string, name="inputs")]
-    if len(model.class_names) <= 2:
-        archive.add_endpoint("regress", lambda inputs: {"outputs": predict(graph.parse_examples(inputs))}, examples)
-    if classes := model.class_names:
-        archive.add_endpoint(
-            "classify", lambda inputs: _classify(predict(graph.parse_examples(inputs)), classes), examples
-        )
-    if query:
-        part = TableGraph(encoder, query.fields)
-        _add_signature(archive, "query", part, names, lambda raw: {"query": query.vector(part.entries(raw))})
+    columns, rows = graph.probe()
+    inputs = {names[column]: tf.constant(values, graph.inputs[column].dtype) for column, values in columns.items()}
+    instance = {names[column]: values[0] for column, values in columns.items()}
+    notes: dict[str, Any] = {
+        "example_request": {"signature_name": "serving_default", "instances": [instance]},
+        "input_names": names,
+    }
+    if classes := list(model.class_names):
+        notes["classes"] = {"classes": classes, "positive": classes[1]} if len(classes) == 2 else {"classes": classes}
 
     with atomic(target) as draft:
-        logger, level = tf.get_logger(), tf.get_logger().level
-        logger.setLevel(max(level, logging.WARNING))  # or it announces the hidden folder
+        extras = draft / "assets.extra"
         try:
-            archive.write_out(str(draft), verbose=False)
+            _write(_archive(model, graph, names, query), draft)
+            loaded = tf.saved_model.load(str(draft))  # which owns the variables of its signatures
+            signatures = loaded.signatures
+            _check_scores(signatures["serving_default"](**inputs)["prediction"], model.predict(rows, verbose=0))
+            extras.mkdir()
+            warmup.write(extras, [_warmup_log(name, signature, inputs) for name, signature in signatures.items()])
         except tf.errors.ResourceExhaustedError as error:
             raise OSError(f"The disk is full: no room to write {target}. Existing files are unchanged") from error
-        finally:
-            logger.setLevel(level)
-        _name_methods(draft)
-        inputs, rows = graph.probe()
-        tensors = {names[column]: tf.constant(values, graph.inputs[column].dtype) for column, values in inputs.items()}
-        _check_scores(draft, tensors, model.predict(rows, verbose=0))
-        request = {
-            "signature_name": "serving_default",
-            "instances": [{names[c]: values[0] for c, values in inputs.items()}],
-        }
-        (draft / "assets.extra").mkdir()
-        for name, content in (("example_request", request), ("input_names", names)):
-            (draft / f"assets.extra/{name}.json").write_text(json.dumps(content, indent=1, ensure_ascii=False), "utf-8")
+        for name, content in notes.items():
+            (extras / f"{name}.json").write_text(json.dumps(content, indent=1, ensure_ascii=False), "utf-8")
 
 
 def next_version(folder: PathLike) -> Path:
     """The next numbered folder, which TF Serving will prefer to the ones before."""
-    versions = [int(child.name) for child in Path(folder).glob("*") if re.fullmatch(r"[0-9]+", child.name)]
-    return Path(folder, str(max(versions, default=0) + 1))
+    base = local_path(folder)
+    versions = [int(child.name) for child in base.glob("*") if re.fullmatch(r"[0-9]+", child.name)]
+    return base / str(max(versions, default=0) + 1)
 
 
 def input_names(columns: Iterable[str]) -> dict[str, str]:
@@ -96,11 +81,37 @@ def input_names(columns: Iterable[str]) -> dict[str, str]:
     names: dict[str, str] = {}
     for position, column in enumerate(columns):
         name = re.sub(r"[^A-Za-z0-9_]+", "_", column).strip("_")
-        name = f"column_{position}" if not name else f"column_{name}" if name[0].isdigit() else name
+        if not name or name[0].isdigit():
+            name = f"column_{name or position}"
         while keyword.iskeyword(name) or name == "self" or name.lower() in map(str.lower, names.values()):
             name += "_"
         names[column] = name
     return names
+
+
+def _archive(model: keras.Model, graph: TableGraph | SparseGraph, names: dict[str, str], query: Query | None) -> Any:
+    """The model's weights and all its signatures."""
+    archive = keras.export.ExportArchive()
+    archive.track(model)
+    classes = list(model.class_names)
+
+    def predict(raw: dict[str, Tensor]) -> dict[str, Tensor]:
+        predictions = model.serve(graph.entries(raw))
+        return {"prediction": predictions[:, 0] if predictions.shape[1] == 1 else predictions}
+
+    def score_examples(inputs: Tensor) -> Tensor:
+        return model.serve(graph.entries(graph.parse_examples(inputs)))
+
+    _add_signature(archive, "serving_default", graph, names, predict)
+    examples = [tf.TensorSpec([None], tf.string, name="inputs")]
+    if len(classes) <= 2:
+        archive.add_endpoint("regress", lambda inputs: {"outputs": score_examples(inputs)}, examples)
+    if classes:
+        archive.add_endpoint("classify", lambda inputs: _classify(score_examples(inputs), classes), examples)
+    if query:
+        part = TableGraph(model.encoder, query.fields)
+        _add_signature(archive, "query", part, names, lambda raw: {"query": query.vector(part.entries(raw))})
+    return archive
 
 
 def _add_signature(
@@ -117,6 +128,16 @@ def _classify(probabilities: Tensor, classes: Sequence[str]) -> dict[str, Tensor
     return {"classes": tf.broadcast_to(tf.constant(classes), tf.shape(scores)), "scores": scores}
 
 
+def _write(archive: Any, folder: Path) -> None:
+    logger, level = tf.get_logger(), tf.get_logger().level
+    logger.setLevel(max(level, logging.WARNING))  # or it announces the hidden folder
+    try:
+        archive.write_out(str(folder), verbose=False)
+    finally:
+        logger.setLevel(level)
+    _name_methods(folder)
+
+
 def _name_methods(folder: Path) -> None:
     """TF Serving's classify and regress APIs may ask for these method names, which TensorFlow 2 has no way to set."""
     saved = saved_model_pb2.SavedModel.FromString((folder / "saved_model.pb").read_bytes())
@@ -127,10 +148,19 @@ def _name_methods(folder: Path) -> None:
     (folder / "fingerprint.pb").unlink(missing_ok=True)  # optional, and of the file as it was
 
 
-def _check_scores(folder: Path, inputs: dict[str, Tensor], expected: np.ndarray) -> None:
-    loaded = tf.saved_model.load(str(folder))
-    served = loaded.signatures["serving_default"](**inputs)
-    difference = np.abs(served["prediction"].numpy().reshape(expected.shape) - expected).max()
+def _warmup_log(name: str, signature: Any, inputs: dict[str, Tensor]) -> bytes:
+    """A request of one row, which any batch size allows. It is run first, since one that fails stops TF Serving."""
+    if name in ("classify", "regress"):
+        signature(inputs=tf.constant([EMPTY_EXAMPLE]))
+        return warmup.example_log(name, EMPTY_EXAMPLE)
+    _, wanted = signature.structured_input_signature
+    row = {input_name: inputs[input_name][:1] for input_name in wanted}
+    signature(**row)
+    return warmup.predict_log(name, row)
+
+
+def _check_scores(served: Tensor, expected: np.ndarray) -> None:
+    difference = np.abs(served.numpy().reshape(expected.shape) - expected).max()
     if not difference <= TOLERANCE * max(np.abs(expected).max(), 1):
         raise ArithmeticError(
             f"The export's scores differ from the model's by {difference:.2g}, so nothing was written."

@@ -8,6 +8,10 @@ import tensorflow as tf
 from fm_keras.features.sparse import MatrixEncoder, SparseEncoder
 from fm_keras.io.sparse_rows import ID_BITS, SparseRows, split_keys
 from fm_keras.layers.base import Tensor
+from fm_keras.serving.batching import without_padding
+
+FIELD_LIMIT = 1 << 15
+EXACT_IN_FLOAT32 = 1 << 24
 
 
 class SparseGraph:
@@ -19,50 +23,108 @@ class SparseGraph:
         self.inputs = {
             name: tf.TensorSpec([None, None], tf.float32 if name == "values" else tf.int64) for name in names
         }
-        self.resources: list[Any] = []
+        if isinstance(encoder, SparseEncoder):
+            tables = {"keys": encoder.keys, "scales": encoder.scales}
+            tables["fields"] = encoder.fields_of(np.arange(encoder.n_features))
+        else:
+            tables = {} if encoder.has_fields else {"fields": encoder.column_fields}
+        # Variables are saved beside the graph. Constants would be in it, and it cannot pass 2 GiB.
+        self._tables = {name: tf.Variable(table, trainable=False, name=name) for name, table in tables.items()}
+        self.resources: list[Any] = list(self._tables.values())
 
     def entries(self, raw: dict[str, Tensor]) -> dict[str, Tensor]:
-        encoder, ids, values = self._encoder, raw["ids"], raw["values"]
-        values = tf.debugging.check_numerics(values, "values must be finite")
-        fields = raw["fields"] if encoder.has_fields else tf.zeros_like(ids)
-        is_known = (ids >= 0) & (ids < 1 << ID_BITS) & (fields >= 0) & (fields < 1 << 15)
-        if isinstance(encoder, SparseEncoder):
-            keys = fields * (1 << ID_BITS) + ids
-            found = tf.searchsorted(encoder.keys[None], tf.reshape(keys, [1, -1]))
-            ids = tf.reshape(tf.minimum(found, encoder.n_features - 1), tf.shape(keys))
-            values = tf.where(
-                is_known & (tf.gather(encoder.keys, ids) == keys), values / tf.gather(encoder.scales, ids), 0
-            )
-            fields = tf.gather(encoder.fields_of(np.arange(encoder.n_features)).astype(np.int32), ids)
-            return {"fields": fields, "ids": ids, "values": values}
-
-        is_known &= (ids < encoder.width) & (fields < encoder.n_fields)
-        ids, fields = (tf.cast(tf.where(is_known, part, 0), tf.int32) for part in (ids, fields))
-        fields = fields if encoder.has_fields else tf.gather(encoder.column_fields.astype(np.int32), ids)
-        length = tf.norm(values, axis=1, keepdims=True) if encoder.scaling else 1.0
-        copies = range(encoder.n_features // encoder.width)
-        return {
-            "fields": tf.concat([fields for _ in copies], 1),
-            "ids": tf.concat([ids + i * encoder.width for i in copies], 1),
-            "values": tf.concat(
-                [tf.math.divide_no_nan(tf.where(is_known, values, 0), length ** (i + 1)) for i in copies], 1
-            ),
-        }
+        shortfall = tf.maximum(1 - tf.shape(raw["values"])[1], 0)  # a request of empty rows has no width
+        raw = without_padding({name: tf.pad(part, [[0, 0], [0, shortfall]]) for name, part in raw.items()})
+        ids, values = raw["ids"], tf.debugging.check_numerics(raw["values"], "values must be finite")
+        fields = raw["fields"] if self._encoder.has_fields else tf.zeros_like(ids)
+        if isinstance(self._encoder, SparseEncoder):
+            return self._learnt_entries(fields, ids, values)
+        return self._matrix_entries(self._encoder, fields, ids, values)
 
     def parse_examples(self, serialized: Tensor) -> dict[str, Tensor]:
-        features = {name: tf.io.RaggedFeature(spec.dtype) for name, spec in self.inputs.items()}
-        return {name: values.to_tensor() for name, values in tf.io.parse_example(serialized, features).items()}
+        """Each list may hold whole numbers or floats, since TF Serving types a JSON number by its spelling."""
+        features = _decode(_decode(serialized, "Example", "features")[:, 0], "Features", "feature")
+        names, contents = (_decode(features, "Features.FeatureEntry", part)[..., 0] for part in ("key", "value"))
+        raw, lengths = {}, []
+        for name, spec in self.inputs.items():
+            feature = tf.strings.reduce_join(tf.where(names == name, contents, ""), axis=1)
+            numbers = _numbers(feature, name, spec.dtype)
+            lengths.append(numbers.row_lengths())
+            raw[name] = tf.pad(numbers.to_tensor(), [[0, 0], [1, 0]])  # so that no entry is taken for a batcher's
+        agree = tf.reduce_all(tf.stack(lengths) == lengths[0])
+        with tf.control_dependencies([_assert(agree, f"{' and '.join(raw)} must be lists of the same length.")]):
+            return {name: tf.identity(part) for name, part in raw.items()}
 
     def probe(self, rows: int = 24) -> tuple[dict[str, list[Any]], Any]:
         """Made-up rows: as inputs, and as the encoder takes them."""
         encoder, rng = self._encoder, np.random.default_rng(0)
         if isinstance(encoder, SparseEncoder):
             keys = rng.choice(encoder.keys, (rows, 4))
+            width = int(encoder.keys[-1]) + 1 if encoder.fitted_on == "matrix" else None
         else:
             fields = rng.integers(encoder.n_fields if encoder.has_fields else 1, size=(rows, 4))
-            keys = fields << ID_BITS | rng.integers(encoder.width, size=(rows, 4))
+            keys, width = fields << ID_BITS | rng.integers(encoder.width, size=(rows, 4)), encoder.width
         keys[1::2, 0] += 10**9  # unknown ids
         values = rng.integers(1, 5, keys.shape) / 4
+        indptr = np.arange(rows + 1) * 4
+        parsed = SparseRows.of(indptr, keys.ravel(), values.ravel(), has_fields=encoder.has_fields, width=width)
         inputs = dict(zip(("fields", "ids", "values"), (*split_keys(keys), values), strict=True))
-        parsed = SparseRows.of(np.arange(rows + 1) * 4, keys.ravel(), values.ravel(), has_fields=encoder.has_fields)
-        return {name: inputs[name].tolist() for name in self.inputs}, parsed
+        # Each row begins with an entry of the value 0, which is the form to copy from the example request.
+        return {name: np.pad(inputs[name], [(0, 0), (1, 0)]).tolist() for name in self.inputs}, parsed
+
+    def _learnt_entries(self, fields: Tensor, ids: Tensor, values: Tensor) -> dict[str, Tensor]:
+        is_valid = (ids >= 0) & (ids < 1 << ID_BITS) & (fields >= 0) & (fields < FIELD_LIMIT)
+        keys = fields * (1 << ID_BITS) + ids
+        found = tf.searchsorted(tf.reshape(self._table("keys"), [1, -1]), tf.reshape(keys, [1, -1]))
+        features = tf.reshape(tf.minimum(found, self._encoder.n_features - 1), tf.shape(keys))
+        is_known = is_valid & (tf.gather(self._table("keys"), features) == keys)
+        return {
+            "fields": tf.cast(tf.gather(self._table("fields"), features), tf.int32),
+            "ids": features,
+            "values": tf.where(is_known, values / tf.gather(self._table("scales"), features), 0),
+        }
+
+    def _matrix_entries(self, encoder: MatrixEncoder, fields: Tensor, ids: Tensor, values: Tensor) -> dict[str, Tensor]:
+        if encoder.other_fields == "keep":
+            fields = tf.minimum(fields, encoder.n_fields - 1)
+        is_known = (ids >= 0) & (ids < encoder.width) & (fields >= 0) & (fields < encoder.n_fields)
+        ids = tf.cast(tf.where(is_known, ids, 0), tf.int32)
+        fields = tf.where(is_known, fields, 0) if encoder.has_fields else tf.gather(self._table("fields"), ids)
+        length = tf.norm(values, axis=1, keepdims=True) if encoder.scaling else 1.0
+        values = tf.where(is_known, values, 0)
+        copies = range(encoder.n_features // encoder.width)
+        return {
+            "fields": tf.concat([tf.cast(fields, tf.int32) for _ in copies], 1),
+            "ids": tf.concat([ids + i * encoder.width for i in copies], 1),
+            "values": tf.concat([tf.math.divide_no_nan(values, length ** (i + 1)) for i in copies], 1),
+        }
+
+    def _table(self, name: str) -> Tensor:
+        """As a tensor: once a variable is gathered from directly, every whole read of it makes a copy."""
+        return tf.convert_to_tensor(self._tables[name])
+
+
+def _decode(messages: Tensor, kind: str, field: str) -> Tensor:
+    """A field of protobuf messages, along a new last axis that is padded with empty text."""
+    return tf.io.decode_proto(messages, f"tensorflow.{kind}", [field], [tf.string]).values[0]
+
+
+def _numbers(features: Tensor, name: str, dtype: tf.DType) -> tf.RaggedTensor:
+    """The list in each `tensorflow.Feature`."""
+
+    def listed(field: str, kind: str, own_type: tf.DType) -> tf.RaggedTensor:
+        lists = _decode(features, "Feature", field)[:, 0]
+        sizes, (padded,) = tf.io.decode_proto(lists, f"tensorflow.{kind}", ["value"], [own_type])
+        return tf.RaggedTensor.from_tensor(padded, lengths=sizes[:, 0])
+
+    whole, floats = listed("int64_list", "Int64List", tf.int64), listed("float_list", "FloatList", tf.float32)
+    checks = [_assert(tf.reduce_all(_decode(features, "Feature", "bytes_list") == ""), f"{name} must be numbers.")]
+    if dtype == tf.int64:
+        is_exact = (floats.values == tf.round(floats.values)) & (tf.abs(floats.values) < EXACT_IN_FLOAT32)
+        checks.append(_assert(tf.reduce_all(is_exact), f"{name} must be whole numbers, without a decimal point."))
+    with tf.control_dependencies(checks):
+        return tf.concat([tf.cast(whole, dtype), tf.cast(floats, dtype)], axis=1)
+
+
+def _assert(condition: Tensor, message: str) -> Any:
+    return tf.raw_ops.Assert(condition=condition, data=[message])

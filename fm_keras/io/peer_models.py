@@ -20,6 +20,13 @@ class PeerModel:
     linear: np.ndarray
     vectors: np.ndarray  # (n, 0), (n, k) or (n, fields, k)
 
+    @property
+    def kind(self) -> str:
+        """Our name for the model."""
+        if self.vectors.ndim == 3:
+            return "ffm"
+        return "fm" if self.vectors.shape[1] else "lr"
+
 
 def read_peer_model(path: Path) -> PeerModel:
     data = path.read_bytes()

@@ -23,6 +23,7 @@ from fm_keras.features.targets import Target
 from fm_keras.io.atomic import PathLike
 from fm_keras.io.inputs import chunks_of
 from fm_keras.layers.base import serializable
+from fm_keras.models import probit
 from fm_keras.models.graph import Graph
 from fm_keras.models.recipe import Recipe, find_recipe
 from fm_keras.models.saving import FORMAT_VERSION, check_version, save
@@ -69,6 +70,8 @@ class FactorizationModel(keras.Model):
             is_plain_matrix = isinstance(encoder, MatrixEncoder) and encoder.fields is None and not encoder.scaling
             graph = Graph(encoder, settings, recipe.takes_matrix and is_plain_matrix)
             network, output = graph.finish(recipe.terms(graph, **arguments))
+            if settings.link == "probit":
+                output = probit.probabilities(network.scorer.output)
             model = cls(inputs=graph.inputs, outputs=output, name=recipe.name.replace("-", "_"))
             model.network, model.recipe, model.team, model.threads = network, recipe, team, 1
             model._arguments = json.dumps(arguments)
@@ -159,6 +162,8 @@ class FactorizationModel(keras.Model):
         check_number("validation_split", validation_split, 0, 0.999)
         check_number("batch_size", DEFAULT_BATCH_SIZE if batch_size is None else batch_size, 1, whole=True)
         self._assert_compile_called("fit")
+        if self.settings.link == "probit":
+            raise InputError(probit.NO_TRAINING)
         if Team.current().has_strategy:
             self.team = Team.current()
         folder, target = None if checkpoint is None else Path(checkpoint), self.settings.target
@@ -224,15 +229,18 @@ class FactorizationModel(keras.Model):
     def scorer(self) -> Callable[[Entries], np.ndarray]:
         """A function from entries to the model's equation, before any sigmoid. It serves until the weights change."""
         if compiled_engine.has_kernel(self.network):
-            return outside_scope(compiled_engine.compiled_scorer(self.network, self.threads))
-        return outside_scope(self.network.graph_scores)
+            score = outside_scope(compiled_engine.compiled_scorer(self.network, self.threads))
+        else:
+            score = outside_scope(self.network.graph_scores)
+        return (lambda entries: probit.as_logits(score(entries))) if self.settings.link == "probit" else score
 
     def score_entries(self, entries: Entries) -> np.ndarray:
         return self.scorer()(entries)
 
     def serve(self, entries: dict[str, Any]) -> Any:
         """Predictions for padded entries, as graph ops."""
-        return self.network.link(self.network.scorer(self.network.feed(entries)))
+        link = probit.probabilities if self.settings.link == "probit" else self.network.link
+        return link(self.network.scorer(self.network.feed(entries)))
 
     def train_on_batch(
         self, x: Any, y: Any = None, sample_weight: Any = None, class_weight: Any = None, return_dict: bool = False

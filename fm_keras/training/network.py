@@ -19,6 +19,7 @@ from fm_keras.features.targets import Target
 from fm_keras.layers.base import Tensor
 from fm_keras.layers.scale import Scale
 from fm_keras.solvers.objective import Objective, Penalty, mean_score, unit_of
+from fm_keras.training import rows as _rows  # noqa: F401 (so that a step costs nothing in proportion to a table)
 
 PREDICT_ENTRIES = 1 << 16
 
@@ -35,6 +36,7 @@ class Settings:
     negative_rate: float
     seed: int
     seed_was_given: bool
+    link: str | None = None  # "probit" for a classifier of libFM's ALS; otherwise the task's own
 
 
 @dataclass(eq=False)

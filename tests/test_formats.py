@@ -122,6 +122,7 @@ def test_sparse_text_is_unpacked_too(name, content, write):
         ("a.txt", b"1 3:1 4:1\n0 5:0.5\n", "--format libsvm"),
         ("a.zip", zipped({"a.csv": CSV, "b.csv": CSV}), r"2 files \(a.csv, b.csv\)"),
         ("a.jsonl", b'{"a": 1}\n\n{"a": \n', "line 3 is not valid JSON"),
+        ("a.json", FRAME.to_json().encode(), 'orient="records"'),
         ("a.csv", b"a,b\n1,x\n2,K\xf6ln\n", "line 3 is not utf-8 text"),
     ],
 )
@@ -214,6 +215,21 @@ def test_a_partitioned_folder_gives_the_whole_table(pattern, write, tmp_path):
         write("x", f"seed=1/{marker}")
     read = fk.read_table(tmp_path / "seed=1" / pattern)
     pd.testing.assert_frame_equal(read, frame, check_like=True)
+
+
+def test_small_parts_are_one_chunk_whose_rows_still_name_their_file(write, tmp_path):
+    for day in (1, 2):
+        write(FRAME.to_parquet(), f"day={day}/part.parquet")
+    (chunk,) = fk.Files(tmp_path).chunks()
+    assert chunk.locate(3).endswith("day=2/part.parquet, row 2")
+
+
+def test_parts_may_each_have_their_own_categories(write, tmp_path):
+    values = [f"v{number}" for number in range(200)]
+    for part in (0, 1):
+        write(pd.DataFrame({"c": values[part::2]}, dtype="category").to_parquet(), f"{part}.parquet")
+    cells = as_table(tmp_path).cells("c")
+    assert cells.distinct.take(cells.index).to_pylist() == values[0::2] + values[1::2]
 
 
 def test_one_partition_gives_its_value_to_whoever_asks(write):

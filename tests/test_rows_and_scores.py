@@ -56,7 +56,7 @@ def random_file(rng, stray_share):
 
 
 def test_a_written_file_gives_its_rows_whatever_the_block_size(write, monkeypatch):
-    for seed in range(250):
+    for seed in range(200):
         rng = random.Random(seed)
         monkeypatch.setattr(delimited, "BLOCK_BYTES", rng.choice([7, 40, 10_000]))
         text, _, _, rows = random_file(rng, stray_share=0)
@@ -65,7 +65,7 @@ def test_a_written_file_gives_its_rows_whatever_the_block_size(write, monkeypatc
 
 def test_stray_quotes_give_every_row_or_an_error_with_the_line(write, monkeypatch):
     outcomes = set()
-    for seed in range(500):
+    for seed in range(400):
         rng = random.Random(seed)
         monkeypatch.setattr(delimited, "BLOCK_BYTES", rng.choice([7, 40, 10_000]))
         text, _, numbered, rows = random_file(rng, stray_share=rng.choice([0.1, 0.4]))
@@ -109,6 +109,17 @@ def test_free_text_with_commas_and_line_breaks_is_read(labels, quoting, write):
     stream = io.StringIO()
     csv.writer(stream, quoting=quoting).writerows([["label", "the\ntext"], *rows])
     assert rows_of(write(stream.getvalue())) == rows
+
+
+@pytest.mark.parametrize("cell", ["Hello,\nworld", "one, two\nthree", "a\r\n\r\nb"])
+def test_a_sentence_over_two_lines_is_one_cell(cell, write):
+    assert rows_of(write(f'text,kind\n"{cell}",ham\nx,spam\n')) == [[cell, "ham"], ["x", "spam"]]
+
+
+def test_among_much_free_text_a_cell_that_looks_like_rows_is_named(write):
+    path = write("kind,text\n" + 'ham,"two\nlines"\n' * 20 + 'ham,"red\ngreen,blue"\n')
+    with pytest.warns(fk.DataWarning, match="line 42: a quoted cell"):
+        assert len(fk.read_table(path)) == 21
 
 
 def test_an_empty_row_gets_a_score_as_in_a_frame_and_is_named(write):

@@ -24,13 +24,11 @@ def to_series(column: Any) -> pd.Series:
         sign = "Int" if pa.types.is_signed_integer(column.type) else "UInt"
         nullable = pd.api.types.pandas_dtype(f"{sign}{column.type.bit_width}")
         return column.to_pandas(types_mapper={column.type: nullable}.get)
-    if pa.types.is_dictionary(column.type):  # through signed indices, since pandas takes no others
-        column = column.cast(pa.dictionary(pa.int32(), column.type.value_type, column.type.ordered))
     return column.to_pandas(integer_object_nulls=True)
 
 
-def without_views(column: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
-    """With plain strings in place of string views, which few of Arrow's functions take."""
+def with_plain_type(column: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    """Without string views, which few of Arrow's functions take, and with room in a dictionary to join others."""
     plain = _plain_type(column.type)
     return column if plain == column.type else column.cast(plain)
 
@@ -54,7 +52,7 @@ def _plain_type(kind: pa.DataType) -> pa.DataType:
     if pa.types.is_binary_view(kind):
         return pa.large_binary()
     if pa.types.is_dictionary(kind):
-        return pa.dictionary(kind.index_type, _plain_type(kind.value_type), kind.ordered)
+        return pa.dictionary(pa.int32(), _plain_type(kind.value_type), kind.ordered)
     is_list = pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
     if is_list and _plain_type(kind.value_type) != kind.value_type:
         return pa.large_list(_plain_type(kind.value_type))

@@ -15,37 +15,31 @@ def read_parquet(source: Source) -> Iterator[Table]:
 
     with source.open_seekable() as stream:
         file = ParquetFile(stream, pre_buffer=False)
-        yield from _tables(
-            source, file.iter_batches(CHUNK_ROWS), _counting_index(file.schema_arrow, file.metadata.num_rows)
-        )
+        index = _counting_index(file.schema_arrow)
+        # The parts of a partitioned table each carry the whole table's range, which says nothing of their own rows.
+        index = {name: values for name, values in index.items() if len(values) == file.metadata.num_rows}
+        yield from _tables(source, file.iter_batches(CHUNK_ROWS), index)
 
 
 def read_feather(source: Source) -> Iterator[Table]:
     """Arrow's own format, as a file or as a stream."""
     with source.open_seekable() as stream:
-        if source.head(6) == b"ARROW1":
-            file = pa.ipc.open_file(stream)
-            batches = map(file.get_batch, range(file.num_record_batches))
-            index = _counting_index(file.schema, None)
-            if index:
-                index = _counting_index(
-                    file.schema, sum(len(file.get_batch(i)) for i in range(file.num_record_batches))
-                )
-            yield from _tables(source, batches, index)
-        else:
+        if source.head(6) != b"ARROW1":
             yield from _tables(source, pa.ipc.open_stream(stream), {})
+            return
+        file = pa.ipc.open_file(stream)
+        index = _counting_index(file.schema)
+        if index:
+            rows = sum(len(file.get_batch(number)) for number in range(file.num_record_batches))
+            index = {name: values for name, values in index.items() if len(values) == rows}
+        yield from _tables(source, map(file.get_batch, range(file.num_record_batches)), index)
 
 
-def _counting_index(schema: pa.Schema, rows: int | None) -> dict[str, range]:
-    """A named pandas index that counts in even steps. It is stored as a range in the metadata, not as a column.
-
-    The parts of a partitioned table each carry the whole table's range, which says nothing of their own rows.
-    """
+def _counting_index(schema: pa.Schema) -> dict[str, range]:
+    """A named pandas index that counts in even steps. It is stored as a range in the metadata, not as a column."""
     for index in (schema.pandas_metadata or {}).get("index_columns", []):
         if isinstance(index, dict) and index["name"] is not None and index["name"] not in schema.names:
-            values = range(index["start"], index["stop"], index["step"])
-            if rows in (None, len(values)):
-                return {str(index["name"]): values}
+            return {str(index["name"]): range(index["start"], index["stop"], index["step"])}
     return {}
 
 
@@ -54,22 +48,9 @@ def _tables(source: Source, batches: Iterable[pa.RecordBatch], index: dict[str, 
         return f"{source.name}, row {rows_before + row + 1}"
 
     done = 0
-    for chunk in _regrouped(batches):
+    for chunk in filter(len, batches):
         for name, values in index.items():
             own = values[done : done + len(chunk)]
             chunk = chunk.append_column(name, pa.array(np.arange(own.start, own.stop, own.step)))
         yield Table.from_arrow(chunk, source.name, partial(locate, done))
         done += len(chunk)
-
-
-def _regrouped(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
-    """Small batches joined, since encoding has a cost for each chunk."""
-    held, rows = [], 0
-    for batch in batches:
-        held.append(batch)
-        rows += len(batch)
-        if rows >= CHUNK_ROWS // 2:
-            yield pa.Table.from_batches(held)
-            held, rows = [], 0
-    if rows:
-        yield pa.Table.from_batches(held)

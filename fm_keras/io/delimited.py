@@ -18,9 +18,10 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from fm_keras.core.errors import InputError
+from fm_keras.core.notices import notice
 from fm_keras.io.dialect import STAND_IN, find_dialect, first_records, other_reading
 from fm_keras.io.headers import Header, count_filled, find_header
-from fm_keras.io.sources import Source
+from fm_keras.io.sources import Source, arrow_reader
 from fm_keras.io.stray_quotes import find_stray_quote
 from fm_keras.io.table import CHUNK_ROWS, Table
 from fm_keras.io.text_blocks import count_lines, line_blocks, not_text
@@ -28,7 +29,7 @@ from fm_keras.io.text_rows import TextRows, as_tables
 
 SAMPLE_BYTES = 256 << 10
 BLOCK_BYTES = 64 << 20  # the most that is read at a time
-THREAD_BYTES = 2 << 20  # what one of Arrow's threads parses at a time
+THREAD_BYTES = 1 << 20  # what one of Arrow's threads parses at a time
 LONGEST_CELL = 16 << 20
 QUOTE_ADVICE = "Remove the quote, or pass --no-quoting (quoting=False) if quotes are plain text in this file."
 
@@ -54,12 +55,14 @@ class _DelimitedFile:
         self.source, self.encoding = source, options.encoding
         sample = next((text for text in line_blocks(source, options.encoding, SAMPLE_BYTES)), b"")
         if b"\0" in sample:
-            raise not_text(source.name, options.encoding)
+            line = count_lines(sample.partition(b"\0")[0]) + 1
+            raise not_text(f"{source.name}, which has a NUL byte on line {line},", options.encoding)
         self.dialect, width = find_dialect(sample, options.separator, options.quoting)
         records = first_records(sample, self.dialect)
         cells = [self.dialect.cells(record) for record in records]
         if not any(map(count_filled, cells)) and options.names is None:
             raise InputError(f"{source.name} is empty.")
+        self.options_to_check = "--separator" if options.names is None else "--names and --separator"
         self.other_reading = ""
         if options.separator is None and sample.strip():
             self.other_reading, is_sure = other_reading(sample, self.dialect, width)
@@ -71,8 +74,9 @@ class _DelimitedFile:
         top = records[: header.records_above_data]
         self._check_top(top)
         self.lines_above_data, self.bytes_above_data = count_lines(b"".join(top)), sum(map(len, top))
-        # A writer that quotes even its header leaves no quote unescaped.
-        self.trusts_quotes = bool(top) and top[-1].startswith(b'"') and top[-1].count(b'"') >= 2 * self.width
+        # A writer that quotes all text, even the header's, leaves no quote unescaped.
+        has_quoted_header = bool(top) and top[-1].startswith(b'"')
+        self.trusts_quotes = has_quoted_header and all(map(self.dialect.quotes_all_text, records[len(top) - 1 :]))
         chunk_bytes = len(sample) * CHUNK_ROWS // max(count_lines(sample), 1)
         self.block_bytes = min(max(chunk_bytes, 4 << 20), BLOCK_BYTES)
 
@@ -110,7 +114,9 @@ class _DelimitedFile:
 
     def _record_by_record(self, text: bytes, first_line: int) -> tuple[TextRows, int, bytes]:
         """The rows, the number of the next line, and the rest of the text from a record whose quote is still open."""
-        records, lines, long = [], [], []
+        records: list[bytes] = []
+        lines: list[int] = []
+        long: list[int] = []  # the positions of records with several lines
         line, used = first_line, 0
         filler = b' \t\r\n"' if self.dialect.quoting else b" \t\r\n"
         for record in self.dialect.records(text):
@@ -125,14 +131,19 @@ class _DelimitedFile:
                 records.append(record)
                 lines.append(line)
             line += spanned
-        if (stray := self._stray_quote(records, long)) is not None:
-            raise self._swallowing(lines[stray], records[stray])
+        self._check_quotes(records, lines, long)
         return TextRows(self._parse_records(records, lines), np.array(lines, np.int64)), line, text[used:]
 
-    def _stray_quote(self, records: Sequence[bytes], long: Sequence[int]) -> int | None:
+    def _check_quotes(self, records: Sequence[bytes], lines: Sequence[int], long: Sequence[int]) -> None:
         if self.trusts_quotes:
-            return next((position for position in long if not self.dialect.is_well_quoted(records[position])), None)
-        return find_stray_quote(records, long, self.dialect, self.width)
+            long = [position for position in long if not self.dialect.quotes_all_text(records[position])]
+        suspect = find_stray_quote(records, long, self.dialect, self.width)
+        if suspect is None:
+            return
+        line = lines[suspect.position]
+        if not suspect.is_chance:
+            raise self._swallowing(line, records[suspect.position])
+        notice(f"{self.source.name}, line {line}: a quoted cell is read as text, but its lines look like rows.")
 
     def _parse_records(self, records: Sequence[bytes], lines: Sequence[int]) -> list[pa.DictionaryArray]:
         if not records:
@@ -144,7 +155,7 @@ class _DelimitedFile:
         for record, line in zip(records, lines, strict=True):
             self._check_encoding(record, line)
             if (count := len(self.dialect.cells(record))) != self.width:
-                advice = self.other_reading or "Mend the line, or name another separator with --separator."
+                advice = self.other_reading or f"Mend the line, or check {self.options_to_check}."
                 if self.dialect.quoting and b'"' in record:
                     advice = f"If a stray quote is the cause: {QUOTE_ADVICE}"
                 separated = f"{count} cells separated by {self.dialect.separator!r}"
@@ -161,7 +172,7 @@ class _DelimitedFile:
             ignore_empty_lines=False,
         )
         as_text = pa.csv.ConvertOptions(column_types=dict.fromkeys(numbered, pa.string()), check_utf8=False)
-        table = pa.csv.read_csv(pa.BufferReader(text), reading, parsing, as_text)
+        table = pa.csv.read_csv(arrow_reader(text), reading, parsing, as_text)
         if len(text) < THREAD_BYTES:
             return [self._packed(column) for column in table.columns]
         with ThreadPoolExecutor(pa.cpu_count()) as pool:

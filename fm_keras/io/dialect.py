@@ -63,6 +63,11 @@ class Dialect:
         """Whether a CSV writer could have made the record: no quote stands outside a quoted cell."""
         return self._well_quoted_record.fullmatch(record) is not None
 
+    def quotes_all_text(self, record: bytes) -> bool:
+        """Whether only numbers, times and truth values stand outside quotes."""
+        plain = [plain for _, plain in self._cell.findall(self.byte + record)]
+        return all(re.fullmatch(rb"(?i)[-+.:\d etz]*|na|true|false", cell) for cell in plain)
+
     @property
     def spelled(self) -> str:
         """The separator as it stands inside a quoted cell."""

@@ -9,6 +9,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import astuple
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,7 @@ from fm_keras.io.formats import format_of as format_of
 from fm_keras.io.json_lines import read_json
 from fm_keras.io.sources import STANDARD_INPUT, Source, find_sources
 from fm_keras.io.sparse_rows import SparseRows
-from fm_keras.io.table import Table
+from fm_keras.io.table import CHUNK_ROWS, Table
 from fm_keras.io.workbooks import read_workbook
 
 Chunk = Table | SparseRows
@@ -128,6 +129,11 @@ class Files:
         return self.to_table(with_empty_rows).to_frame()
 
     def _read(self, with_empty_rows: bool) -> Iterator[Chunk]:
+        chunks = self._read_each_file(with_empty_rows)
+        # Text files stay apart, since each may spell its numbers and dates in its own way.
+        return _joined(chunks) if set(self._formats) <= {"parquet", "feather"} else chunks
+
+    def _read_each_file(self, with_empty_rows: bool) -> Iterator[Chunk]:
         for source, format in zip(self._sources, self._formats, strict=True):
             with _naming_damage(source):
                 if format in SPARSE_FORMATS:
@@ -169,6 +175,21 @@ def read_sparse(pattern: PathLike | Sequence[PathLike], **options: Any) -> tuple
         raise InputError(f"{files.name} does not end in .svm, .libsvm, .libfm or .ffm. Name its format.")
     rows = SparseRows.stack([chunk for chunk in files.chunks() if isinstance(chunk, SparseRows)], files.name)
     return rows, np.asarray(rows.labels)
+
+
+def _joined(chunks: Iterator[Chunk]) -> Iterator[Table]:
+    """Small tables of the same columns as one. A partitioned folder has thousands, and each chunk has a cost."""
+    tables = (chunk for chunk in chunks if isinstance(chunk, Table))
+    for _, alike in groupby(tables, key=lambda table: [(name, table.raw(name).type) for name in table.names]):
+        held, rows = [], 0
+        for table in alike:
+            held.append(table)
+            rows += len(table)
+            if rows >= CHUNK_ROWS // 2:
+                yield Table.concat(held, held[0].source)
+                held, rows = [], 0
+        if held:
+            yield Table.concat(held, held[0].source)
 
 
 def _format_of(source: Source) -> str:

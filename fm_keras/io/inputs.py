@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 
 from fm_keras.core.errors import InputError
-from fm_keras.io.arrow_columns import to_series, without_views
+from fm_keras.io.arrow_columns import to_series, with_plain_type
 from fm_keras.io.files import Chunk, Files
 from fm_keras.io.sparse_rows import SparseRows
 from fm_keras.io.table import Table
@@ -164,7 +164,7 @@ def _column(values: Any) -> Any:
         return to_series(list(values.values())).set_axis(list(values))
     if hasattr(values, "__arrow_c_stream__") or isinstance(values, pa.Array):
         arrow = values if isinstance(values, pa.Array) else pa.chunked_array(values)
-        return to_series(without_views(arrow)).array
+        return to_series(with_plain_type(arrow)).array
     if not hasattr(values, "__array__"):
         return to_series(list(values)).array
     array = np.asarray(values)

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from fm_keras.core.errors import InputError
 from fm_keras.io.arrow_columns import EXACT_IN_A_FLOAT
-from fm_keras.io.sources import Source
+from fm_keras.io.sources import Source, arrow_reader
 from fm_keras.io.table import Table, folded
 from fm_keras.io.text_blocks import line_blocks, not_text
 
@@ -24,13 +24,16 @@ def read_json(source: Source, encoding: str) -> Iterator[Table]:
     if first.lstrip().startswith(b"["):
         yield from _read_list(b"".join([first, *blocks]), source.name, encoding)
         return
-    first_line = 1
+    first_line, is_first = 1, True
     for block in chain([first], blocks):
         lines = block.splitlines()
         filled = {number: line for number, line in enumerate(lines, first_line) if line.strip()}
         first_line += len(lines)
         if not filled:
             continue
+        if is_first and len(filled) == 1:
+            _refuse_whole_table(_record(block, source.name, 1, encoding), source.name)
+        is_first = False
         locate = partial(_locate, source.name, list(filled))
         table = _parsed_by_arrow(block)
         if table is not None and len(table) == len(filled):
@@ -45,10 +48,10 @@ def _parsed_by_arrow(block: bytes) -> pa.Table | None:
     from pyarrow import json as arrow_json
 
     try:
-        table = arrow_json.read_json(pa.BufferReader(block))
+        table = arrow_json.read_json(arrow_reader(block))
         schema = pa.schema([(field.name, _times_as_text(field.type)) for field in table.schema])
         if schema != table.schema:
-            table = arrow_json.read_json(pa.BufferReader(block), parse_options=arrow_json.ParseOptions(schema))
+            table = arrow_json.read_json(arrow_reader(block), parse_options=arrow_json.ParseOptions(schema))
         table.validate(full=True)
     except pa.ArrowException:
         return None
@@ -75,6 +78,15 @@ def _read_list(text: bytes, name: str, encoding: str) -> Iterator[Table]:
             raise InputError(f'{name}, item {number} is not a record such as {{"user": "u1"}}.')
     if records:
         yield Table.from_records(records, name, lambda row: f"{name}, record {row + 1}")
+
+
+def _refuse_whole_table(record: dict[str, Any], name: str) -> None:
+    """pandas saves a table by default as one object of columns, which must not pass for one row."""
+    if record and all(isinstance(value, dict | list) for value in record.values()):
+        raise InputError(
+            f"{name} holds one object of lists or objects, not a record for each row. "
+            'In pandas, save it with to_json(orient="records", lines=True).'
+        )
 
 
 def _record(text: bytes, name: str, line: int, encoding: str) -> dict[str, Any]:

@@ -87,7 +87,7 @@ class Source:
         if self.compression is None:
             return pa.OSFile(str(self.path))
         with self.open() as stream:
-            return pa.BufferReader(stream.read())
+            return arrow_reader(stream.read())
 
     def head(self, size: int) -> bytes:
         with self.open() as stream:
@@ -122,6 +122,13 @@ def find_sources(patterns: Sequence[PathLike]) -> list[Source]:
     found = [(path, name) for path, name in found if path.stat().st_size] or found[:1]
     shared_depth = len(Path(os.path.commonpath([root.absolute() for root in roots])).parts) if roots else 0
     return [_with_partitions(path, name, shared_depth) for path, name in found]
+
+
+def arrow_reader(data: bytes) -> pa.BufferReader:
+    """Over a copy that Arrow owns. A thread of Arrow's that frees Python's bytes as Python exits aborts the process."""
+    copy = pa.allocate_buffer(len(data))
+    pa.FixedSizeBufferWriter(copy).write(data)
+    return pa.BufferReader(copy)
 
 
 def _with_partitions(path: Path, name: str, shared_depth: int) -> Source:
@@ -163,12 +170,14 @@ def _files_in(folder: Path) -> list[Path]:
 
 def _files_by_glob(pattern: Path, root: Path) -> list[Path]:
     matches = [Path(match) for match in glob.glob(str(pattern), recursive=True)]
-    # `*.csv` asks for `_old.csv` too, but `*` does not ask for `_SUCCESS`.
-    wanted = [path for path in matches if _is_data(path.relative_to(root).parent)]
-    if pattern.name.endswith("*") and not NOT_DATA.fullmatch(pattern.name):
+    wanted = [path for path in matches if _is_data(path.relative_to(root).parent) and not path.name.startswith("~$")]
+    takes_any_ending = pattern.name.endswith("*")
+    if takes_any_ending and not NOT_DATA.fullmatch(pattern.name):  # `*.csv` asks for `_old.csv`, but `*` does not
         wanted = [path for path in wanted if _is_data(Path(path.name))]
     files = [path for path in wanted if path.is_file()]
-    folders = [path for path in wanted if path.is_dir() and (PARTITION.fullmatch(path.name) or not files)]
+    folders = [path for path in wanted if path.is_dir()]
+    if takes_any_ending and files:  # `logs/*` does not ask for `logs/old/`, but does for `logs/day=1/`
+        folders = [folder for folder in folders if PARTITION.fullmatch(folder.name)]
     return files + [file for folder in folders for file in _files_in(folder)]
 
 

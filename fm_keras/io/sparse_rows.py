@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import scipy.sparse
 
 from fm_keras.core.entries import offsets
 from fm_keras.core.errors import InputError
@@ -62,6 +61,8 @@ class SparseRows:
 
     @staticmethod
     def from_matrix(matrix: Any) -> SparseRows:
+        import scipy.sparse
+
         if matrix.ndim != 2:
             raise InputError(f"Expected a matrix of rows and columns, got shape {matrix.shape}. Reshape your data.")
         try:

@@ -2,7 +2,9 @@
  *
  *   loader FOLDER OUTPUT_OP OUTPUT_INDEX ROWS < inputs
  *
- * For each input, stdin has its op's name, "d" or "s", and ROWS numbers or strings as LENGTH:BYTES. */
+ * For each input, stdin has its op's name, and then either "s" and ROWS strings as LENGTH:BYTES, or "d", the width
+ * of a row (0 for a single number) and the numbers. */
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -28,10 +30,13 @@ int main(int argc, char** argv) {
   int count = 0;
   for (size_t length; count < 256 && scanf("%255s %c", name, &kind) == 2; count++) {
     inputs[count] = (TF_Output){TF_GraphOperationByName(graph, name), 0};
+    int64_t shape[2] = {rows, 0};
+    if (kind == 'd' && scanf("%" SCNd64, &shape[1]) != 1) return 2;
+    int64_t cells = shape[1] ? rows * shape[1] : rows;
     size_t size = kind == 'd' ? sizeof(double) : sizeof(TF_TString);
-    tensors[count] = TF_AllocateTensor(kind == 'd' ? TF_DOUBLE : TF_STRING, &rows, 1, rows * size);
-    for (int row = 0; row < rows; row++) {
-      void* cell = (char*)TF_TensorData(tensors[count]) + row * size;
+    tensors[count] = TF_AllocateTensor(kind == 'd' ? TF_DOUBLE : TF_STRING, shape, shape[1] ? 2 : 1, cells * size);
+    for (int i = 0; i < cells; i++) {
+      void* cell = (char*)TF_TensorData(tensors[count]) + i * size;
       if (kind == 'd') {
         if (scanf("%lf", (double*)cell) != 1) return 2;
       } else {

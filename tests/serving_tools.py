@@ -19,7 +19,7 @@ def request(folder, rows, signature="serving_default"):
     specs, inputs = signatures(folder)[signature].inputs, {}
     for column, name in json.loads((folder / "assets.extra/input_names.json").read_text()).items():
         if name in specs and specs[name].dtype == tf.float64.as_datatype_enum:
-            inputs[name] = rows[column].to_numpy(float, na_value=np.nan)
+            inputs[name] = _numbers(rows[column], [size.size for size in specs[name].tensor_shape.dim[1:]])
         elif name in specs:
             cells = [
                 "|".join(cell) if isinstance(cell, list) else "" if pd.isna(cell) else str(cell)
@@ -27,6 +27,12 @@ def request(folder, rows, signature="serving_default"):
             ]
             inputs[name] = np.array(cells, object)
     return inputs
+
+
+def _numbers(column, shape):
+    if not shape:
+        return column.to_numpy(float, na_value=np.nan)
+    return np.array([np.full(shape, np.nan) if vector is None else vector for vector in column], float)
 
 
 def serve(folder, rows, signature="serving_default"):
@@ -50,7 +56,8 @@ def serve_in_c(loader, folder, inputs, signature="serving_default", output="pred
     for name, values in inputs.items():
         text += definition.inputs[name].name.removesuffix(":0").encode()
         if definition.inputs[name].dtype == tf.float64.as_datatype_enum:
-            text += b" d " + " ".join(map(str, values)).encode()
+            text += f" d {np.shape(values)[1] if np.ndim(values) > 1 else 0} ".encode()
+            text += " ".join(map(str, np.ravel(values))).encode()
         else:
             cells = [value if isinstance(value, bytes) else value.encode() for value in values]
             text += b" s " + b" ".join(b"%d:%s" % (len(cell), cell) for cell in cells)

@@ -12,9 +12,10 @@ import pyarrow.compute as pc
 
 from fm_keras.core.entries import Entries, offsets
 from fm_keras.core.errors import InputError
+from fm_keras.features import lists
 from fm_keras.features.base import Encoder
-from fm_keras.features.columns import Category, Column, Number, Tags
-from fm_keras.io.inputs import as_frame
+from fm_keras.features.columns import Category, Column, Log, Number, Tags, Vector
+from fm_keras.io.inputs import as_frame, is_records
 from fm_keras.io.table import Table
 
 CODE_TYPE = np.uint32  # rare in raw data, so it also tells codes from raw ids
@@ -36,20 +37,21 @@ class Stamp(str):
         return self  # pandas copies `attrs` in almost every operation
 
 
-def holds_codes(rows: Any, columns: Sequence[Column], fingerprint: str) -> bool:
-    """Whether `rows` is encoded. An array is, a frame says so by its stamp, and a dict of columns by its values."""
-    if isinstance(rows, list | tuple) and rows and isinstance(rows[0], Mapping):
+def holds_codes(rows: Any, table: Table, columns: Sequence[Column], fingerprint: str) -> bool:
+    """Whether `rows`, which have names, are encoded. A frame says so by its stamp, and a dict by its values."""
+    if isinstance(rows, Table) or is_records(rows):
         return False
     if isinstance(rows, Mapping):  # what `tf.data` makes of a frame
-        return all(column.n_codes is None for column in columns) or _looks_encoded(as_frame(rows), columns)
-    if not isinstance(rows, pd.DataFrame):
-        return True
-    if (stamp := rows.attrs.get(Stamp.KEY)) is not None and stamp != fingerprint:
+        if all(column.n_codes is None for column in columns):  # of these, only logarithms differ from raw values
+            return any(isinstance(column, Log) for column in columns)
+        return _looks_encoded(table, columns)
+    stamp = rows.attrs.get(Stamp.KEY) if isinstance(rows, pd.DataFrame) else None
+    if stamp is not None and stamp != fingerprint:
         raise InputError(
             "This frame was made by another encoder, so its codes mean other things. "
             "Call process_feat once; for new rows use model.encoder.transform(raw_rows)."
         )
-    if stamp is None and _looks_encoded(rows, columns):
+    if stamp is None and _looks_encoded(table, columns):
         raise InputError(
             "This frame looks encoded, but no longer says by which encoder, as happens after a merge or a CSV file. "
             "Pass model.encoder.transform(raw_rows), or frame.to_numpy() if the codes are this model's."
@@ -59,13 +61,21 @@ def holds_codes(rows: Any, columns: Sequence[Column], fingerprint: str) -> bool:
 
 def read_codes(rows: Any, columns: Sequence[Column]) -> list[Any]:
     """Each column's codes, checked to be codes that it can have."""
-    frame = as_frame(rows)
-    if not isinstance(rows, pd.DataFrame | Mapping):
+    if not isinstance(rows, Table):
+        frame = as_frame(rows)
         if frame.shape[1] != len(columns):
             raise InputError(f"The array has {frame.shape[1]} columns, but the model has {len(columns)}.")
-        frame.columns = [column.name for column in columns]
-    table = Table.from_frame(frame)
-    return [_checked(table, column) for column in columns]
+        rows = Table.from_frame(frame.set_axis([column.name for column in columns], axis=1))
+    return [_checked(rows, column) for column in columns]
+
+
+def as_frame_column(column: Column, codes: Any) -> np.ndarray:
+    """A column's codes as an encoded frame holds them."""
+    if isinstance(column, Tags | Vector):
+        return pd.Series(codes.tolist(), dtype=object).to_numpy()
+    if column.n_codes is not None and column.n_codes <= np.iinfo(CODE_TYPE).max:
+        return codes.astype(CODE_TYPE)
+    return codes
 
 
 def assemble(columns: Sequence[Column], codes: Sequence[Any], first_ids: np.ndarray, fields: Sequence[int]) -> Entries:
@@ -88,22 +98,24 @@ def assemble(columns: Sequence[Column], codes: Sequence[Any], first_ids: np.ndar
         layout = np.tile(np.array([field for field, _, _ in fixed], np.int16), rows)
         flat_values = None if all_values is None else all_values.T.ravel()
         parts.append(Entries(np.arange(rows + 1) * len(fixed), layout, all_ids.T.ravel(), flat_values))
-    for field, column, lists in zip(fields, columns, codes, strict=True):
+    for field, column, tags in zip(fields, columns, codes, strict=True):
         if isinstance(column, Tags):
-            lengths, ids = pc.list_value_length(lists).to_numpy(), lists.flatten().to_numpy() + first_ids[field]
+            lengths, ids = pc.list_value_length(tags).to_numpy(), tags.flatten().to_numpy() + first_ids[field]
             values = 1 / np.sqrt(np.repeat(lengths, lengths))
             parts.append(Entries(offsets(lengths), np.full(len(ids), field), ids, values))
     return parts[0] if len(parts) == 1 else Entries.join(parts)
 
 
 def _checked(table: Table, column: Column) -> Any:
+    if isinstance(column, Vector):
+        return lists.vectors(table.cells(column.name), column.width)
     problem = f"is not a code of column {column.name!r}. Encode raw rows with model.encoder.transform(rows)."
     try:
         if isinstance(column, Tags):
-            lists = pa.array(table.raw(column.name), pa.large_list(pa.int64())).fill_null([0])
-            values = lists.flatten().to_numpy()
+            tags = pa.array(table.raw(column.name), pa.large_list(pa.int64())).fill_null([0])
+            values = tags.flatten().to_numpy()
         else:
-            values = table.raw(column.name).to_numpy()
+            values = np.asarray(table.raw(column.name))
             values = values if values.dtype.kind in "iuf" else values.astype(np.float64)
     except (TypeError, ValueError):
         raise InputError(f"Text {problem}") from None
@@ -114,18 +126,25 @@ def _checked(table: Table, column: Column) -> Any:
     if is_bad.any():
         where = "A list" if isinstance(column, Tags) else table.locate(int(is_bad.argmax()))
         raise InputError(f"{where}: {values[is_bad.argmax()]} {problem}")
-    return lists if isinstance(column, Tags) else values if column.n_codes is None else values.astype(np.int64)
+    if isinstance(column, Tags):
+        return tags
+    return values if column.n_codes is None else values.astype(np.int64)
 
 
-def _looks_encoded(frame: pd.DataFrame, columns: Sequence[Column]) -> bool:
+def _looks_encoded(table: Table, columns: Sequence[Column]) -> bool:
     """Whether all coded columns hold valid codes, which as raw values would be mostly unknown or of the codes' type."""
     suspect = False
     for column in columns:
-        if column.n_codes is None or isinstance(column, Tags) or column.name not in frame:
+        if column.n_codes is None or isinstance(column, Tags) or table.find(column.name) is None:
             continue
-        values = frame[column.name]
-        if values.ndim > 1 or values.dtype.kind not in "iu" or not values.between(0, column.n_codes - 1).all():
+        cells = table.cells(column.name)
+        if cells.holds_lists or not pa.types.is_integer(cells.distinct.type) or cells.distinct.null_count:
+            return False
+        values = cells.distinct.to_numpy()
+        if not ((values >= 0) & (values < column.n_codes)).all():
             return False
         known = column.vocabulary.tokens[:100] if type(column) is Category else []
-        suspect |= values.dtype == CODE_TYPE or (bool(known) and not any(token.isdigit() for token in known))
-    return suspect and len(frame) > 0
+        # polars counts in the codes' type, so only in pandas is that type a sign.
+        has_code_type = values.dtype == CODE_TYPE and isinstance(table.raw(column.name), pd.Series)
+        suspect |= has_code_type or (bool(known) and not any(token.isdigit() for token in known))
+    return suspect and len(table) > 0

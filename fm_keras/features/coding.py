@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fm_keras.features.cells import is_null
+from fm_keras.features.cells import LARGEST, is_null, tokens
+from fm_keras.features.spelling import plain_forms
 
 MISSING, RARE, RESERVED = 0, 1, 2
 
@@ -17,36 +19,58 @@ MISSING, RARE, RESERVED = 0, 1, 2
 # That takes a few array operations in NumPy and in a TensorFlow graph alike.
 HASH_PRIME = 2**31 - 1
 HASH_FACTORS = np.array([pow(742_938_285, power + 1, HASH_PRIME) for power in range(256)])
+# Arrow builds a hash table of the whole vocabulary for each call. For this many tokens, a kept dict is quicker.
+DICT_LOOKUPS = 1000
 
 
 @dataclass(frozen=True)
 class Vocabulary:
-    """Code 0 is missing, 1 is rare or unseen, and the rest are known tokens or hash buckets."""
+    """Code 0 is missing, 1 is rare or unseen, and the rest are known tokens or hash buckets.
+
+    Tokens are kept as they were most often written, and are compared by their `keys`.
+    """
 
     tokens: list[str] = field(default_factory=list)
     hash_buckets: int = 0
+    _: KW_ONLY
+    ignores: Literal["nothing", "form", "case"] = "nothing"  # `case` means Unicode's forms and the letter case
 
     @property
     def size(self) -> int:
         return RESERVED + (self.hash_buckets or len(self.tokens))
 
-    @cached_property
-    def _array(self) -> pa.Array:
-        return pa.array(self.tokens, pa.string())
+    def keys(self, text: pa.Array) -> pa.Array:
+        """What is left of tokens without the differences that this vocabulary ignores."""
+        if self.ignores == "nothing":
+            return text
+        plain = plain_forms(text, lower=self.ignores == "case")
+        return text if plain is text else tokens(plain)
 
-    def codes(self, tokens: pa.Array) -> np.ndarray:
+    @cached_property
+    def known_keys(self) -> pa.Array:
+        return self.keys(pa.array(self.tokens, pa.string()))
+
+    @cached_property
+    def _code_of(self) -> dict[str | None, int]:
+        return {None: MISSING} | {key: code for code, key in enumerate(self.known_keys.to_pylist(), RESERVED)}
+
+    def codes(self, text: pa.Array) -> np.ndarray:
+        keys = self.keys(text)
         if self.hash_buckets:
-            positions = _hashes(tokens.fill_null("")) % self.hash_buckets
+            positions = _hashes(keys.fill_null("")) % self.hash_buckets
+        elif len(keys) <= DICT_LOOKUPS:
+            return np.array([self._code_of.get(key, RARE) for key in keys.to_pylist()], np.int32)
         else:
-            positions = pc.index_in(tokens, self._array).fill_null(RARE - RESERVED).to_numpy()
-        return np.where(is_null(tokens), MISSING, positions + RESERVED).astype(np.int32)
+            positions = pc.index_in(keys, self.known_keys).fill_null(RARE - RESERVED).to_numpy()
+        return np.where(is_null(keys), MISSING, positions + RESERVED).astype(np.int32)
 
     def extended(self, candidates: pa.Array, limit: int) -> Vocabulary:
         """With the new tokens appended, so that every old code keeps its meaning."""
         if self.hash_buckets:
             return self
-        new = candidates.filter(pc.invert(pc.is_in(candidates, self._array)))
-        return Vocabulary(self.tokens + new[: max(limit - len(self.tokens), 0)].to_pylist())
+        if self.tokens:
+            candidates = candidates.filter(pc.invert(pc.is_in(self.keys(candidates), self.known_keys)))
+        return replace(self, tokens=self.tokens + candidates[: max(limit - len(self.tokens), 0)].to_pylist())
 
     def labels(self) -> list[str]:
         return ["<missing>", "<rare>", *(self.tokens or (f"<hash {i}>" for i in range(self.hash_buckets)))]
@@ -63,7 +87,7 @@ class Buckets:
 
     @staticmethod
     def of_quantiles(sample: np.ndarray, count: int) -> Buckets:
-        sample = sample[np.abs(sample) <= np.finfo(np.float32).max].astype(np.float32)
+        sample = sample[np.abs(sample) <= LARGEST].astype(np.float32)
         if not len(sample):
             return Buckets([])
         distinct = np.unique(sample)
@@ -74,8 +98,12 @@ class Buckets:
     def size(self) -> int:
         return len(self.edges) + 2
 
+    @cached_property
+    def _edges(self) -> np.ndarray:
+        return np.array(self.edges, np.float32)
+
     def codes(self, numbers: np.ndarray) -> np.ndarray:
-        positions = np.searchsorted(np.array(self.edges, np.float32), numbers.astype(np.float32))
+        positions = self._edges.searchsorted(numbers.astype(np.float32))
         return np.where(np.isnan(numbers), MISSING, positions + 1).astype(np.int32)
 
     def labels(self) -> list[str]:

@@ -2,37 +2,34 @@
 
 `encode` gives one code a row, which is what an encoded frame shows. `expand` turns codes into
 entries with plain arithmetic, so that it runs on NumPy arrays and in the exported graph alike.
+
+A keyword-only field is a way of reading that came after format 1. Its default is what format 1 did, and is not saved.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from fm_keras.core.entries import offsets
-from fm_keras.features import dates
-from fm_keras.features.cells import (
-    ID_LIKE,
-    MAX_EXACT,
-    NO_NUMBER,
-    is_null,
-    is_numeric,
-    matches,
-    number_tokens,
-    numbers,
-    tags,
-    tokens,
-)
+from fm_keras.features import dates, format_1_dates, lists
+from fm_keras.features.cells import numbers, numbers_among_words, read_numbers_among_words, tokens, whole_tokens
 from fm_keras.features.coding import MISSING, RARE, Buckets, Vocabulary
+from fm_keras.features.time_numbers import DAY, HOUR, month_of
 from fm_keras.io.cells import Cells
 
 Expanded = list[tuple[Any, Any]]  # for each entry of a row: ids within the column, and values or None for 1
-NOT_WHOLE = "<not whole>"
 SLOPE_LIMIT = 5.0
+NOT_A_DATE = "is not a date such as 2024-01-31, or a time such as 2024-01-31T09:30:00-08:00."
+
+
+class Encoded(NamedTuple):
+    codes: Any
+    is_odd: np.ndarray | None = None  # the distinct values that made no sense in this role, and count as missing
 
 
 @dataclass(frozen=True)
@@ -40,7 +37,11 @@ class Column:
     name: str
 
     role: ClassVar[str]
-    takes_numbers: ClassVar[bool] = False  # in the export; the others take text
+
+    @property
+    def takes_numbers(self) -> bool:
+        """Whether the export takes numbers for this column, and not text."""
+        return False
 
     @property
     def size(self) -> int:
@@ -52,7 +53,7 @@ class Column:
         """The number of codes, or None if the encoded column holds real numbers."""
         return self.size
 
-    def encode(self, cells: Cells) -> Any:
+    def encode(self, cells: Cells) -> Encoded:
         raise NotImplementedError
 
     def expand(self, codes: Any) -> Expanded:
@@ -66,19 +67,41 @@ class Column:
         """The features that training may never see."""
         return [MISSING]
 
+    def magnitudes(self, text: pa.Array) -> np.ndarray | None:
+        """A number for each token, or NaN, if the role puts values in an order. It refuses nothing."""
+        return None
+
 
 @dataclass(frozen=True)
-class Log(Column):
+class Numeric(Column):
+    """What the roles that read one number share."""
+
+    _: KW_ONLY
+    skips_words: bool = False
+
+    @property
+    def takes_numbers(self) -> bool:
+        return True
+
+    def read(self, cells: Cells) -> tuple[np.ndarray, np.ndarray | None]:
+        return numbers_among_words(cells) if self.skips_words else (numbers(cells), None)
+
+    def magnitudes(self, text: pa.Array) -> np.ndarray:
+        return read_numbers_among_words(text)[0]
+
+
+@dataclass(frozen=True)
+class Log(Numeric):
     """One feature, whose value is log(1 + x), or -1 for x <= -1. Missing is 0."""
 
     role = "log"
-    takes_numbers = True
     size = 1
     n_codes = None
 
-    def encode(self, cells: Cells) -> np.ndarray:
-        x = np.nan_to_num(numbers(cells))
-        return np.where(x > -1, np.log1p(np.where(x > -1, x, 0)), -1)[cells.index]
+    def encode(self, cells: Cells) -> Encoded:
+        values, is_odd = self.read(cells)
+        x = np.where(np.isnan(values), 0, values)
+        return Encoded(np.where(x > -1, np.log1p(np.where(x > -1, x, 0)), -1)[cells.index], is_odd)
 
     def expand(self, codes: Any) -> Expanded:
         return [(0, codes)]
@@ -91,27 +114,27 @@ class Log(Column):
 
 
 @dataclass(frozen=True)
-class Quantile(Column):
+class Quantile(Numeric):
     """A number as its quantile bucket."""
 
     buckets: Buckets
 
     role = "quantile"
-    takes_numbers = True
 
     @property
     def size(self) -> int:
         return self.buckets.size
 
-    def encode(self, cells: Cells) -> np.ndarray:
-        return self.buckets.codes(numbers(cells))[cells.index]
+    def encode(self, cells: Cells) -> Encoded:
+        values, is_odd = self.read(cells)
+        return Encoded(self.buckets.codes(values)[cells.index], is_odd)
 
     def labels(self) -> list[str]:
         return self.buckets.labels()
 
 
 @dataclass(frozen=True)
-class Number(Column):
+class Number(Numeric):
     """A real number: its quantile bucket, for any shape, and its standard score, for a smooth trend."""
 
     buckets: Buckets
@@ -119,18 +142,18 @@ class Number(Column):
     spread: float
 
     role = "number"
-    takes_numbers = True
     n_codes = None
 
     @property
     def size(self) -> int:
         return self.buckets.size + 1
 
-    def encode(self, cells: Cells) -> np.ndarray:
-        return numbers(cells).astype(np.float32)[cells.index]
+    def encode(self, cells: Cells) -> Encoded:
+        values, is_odd = self.read(cells)
+        return Encoded(values.astype(np.float32)[cells.index], is_odd)
 
     def expand(self, codes: np.ndarray) -> Expanded:
-        scores = np.nan_to_num((codes.astype(np.float64) - self.center) / self.spread).clip(-SLOPE_LIMIT, SLOPE_LIMIT)
+        scores = _standard_scores(codes, self.center, self.spread)
         return [(self.buckets.codes(codes), None), (self.buckets.size, scores)]
 
     def labels(self) -> list[str]:
@@ -149,12 +172,12 @@ class Category(Column):
     def size(self) -> int:
         return self.vocabulary.size
 
-    @staticmethod
-    def tokens(cells: Cells) -> pa.Array:
-        return tokens(cells.distinct)
+    def items(self, text: pa.Array) -> tuple[pa.Array, np.ndarray]:
+        """What the vocabulary is asked for, given the cells' tokens, and the position that each came from."""
+        return text, np.arange(len(text))
 
-    def encode(self, cells: Cells) -> Any:
-        return self.vocabulary.codes(self.tokens(cells))[cells.index]
+    def encode(self, cells: Cells) -> Encoded:
+        return Encoded(self.vocabulary.codes(tokens(cells.distinct))[cells.index])
 
     def labels(self) -> list[str]:
         return self.vocabulary.labels()
@@ -164,7 +187,7 @@ class Category(Column):
 
 
 @dataclass(frozen=True)
-class Integer(Category):
+class Integer(Category, Numeric):
     """An id or a count, with no guess as to which. A frequent value has its own feature, and every
     value also has a quantile bucket and that bucket's rank. A column of few values needs only the first.
     """
@@ -172,7 +195,6 @@ class Integer(Category):
     buckets: Buckets | None
 
     role = "integer"
-    takes_numbers = True
 
     @property
     def n_buckets(self) -> int:
@@ -190,14 +212,16 @@ class Integer(Category):
     def n_codes(self) -> int:
         return max(self.n_buckets, 1) * self.vocabulary.size
 
-    @staticmethod
-    def tokens(cells: Cells) -> pa.Array:
-        return _whole_numbers(cells)[1]
+    def items(self, text: pa.Array) -> tuple[pa.Array, np.ndarray]:
+        return whole_tokens(text, self.magnitudes(text), keeps_words=not self.skips_words), np.arange(len(text))
 
-    def encode(self, cells: Cells) -> np.ndarray:
-        values, text = _whole_numbers(cells)
+    def encode(self, cells: Cells) -> Encoded:
+        values, is_odd = self.read(cells) if self.skips_words else (numbers(cells, allow_text=True), None)
+        text = whole_tokens(cells.distinct, values, keeps_words=not self.skips_words)
         codes = self.vocabulary.codes(text).astype(np.int64)
-        return (codes * self.n_buckets + self.buckets.codes(values) if self.buckets else codes)[cells.index]
+        if self.buckets:
+            codes = codes * self.n_buckets + self.buckets.codes(values)
+        return Encoded(codes[cells.index], is_odd)
 
     def expand(self, codes: Any) -> Expanded:
         if not self.buckets:
@@ -218,16 +242,87 @@ class Integer(Category):
 class Tags(Category):
     """Any number of categories. Each of a row's n tags has the value 1 / sqrt(n)."""
 
+    _: KW_ONLY
+    separators: list[str] | None = None
+
     role = "tags"
 
-    def encode(self, cells: Cells) -> pa.LargeListArray:
+    def items(self, text: pa.Array) -> tuple[pa.Array, np.ndarray]:
+        found, owners = lists.tags(text, self.separators)
+        is_visible = self.vocabulary.keys(found).is_valid()
+        return found.filter(is_visible), owners[is_visible.to_numpy(zero_copy_only=False)]
+
+    def encode(self, cells: Cells) -> Encoded:
         """Sorted lists of codes, so that the order of the tags cannot matter. No tags is one missing tag."""
-        text, owners = tags(cells.distinct)
+        if self.separators is not None:
+            cells = cells.flattened()
+        text, owners = self.items(cells.distinct)
         without_tags = np.flatnonzero(np.bincount(owners, minlength=len(cells.distinct)) == 0)
         codes = np.append(self.vocabulary.codes(text), np.full(len(without_tags), MISSING, np.int32))
         owners = np.append(owners, without_tags)
-        lists = pa.LargeListArray.from_arrays(offsets(np.bincount(owners)), codes[np.lexsort((codes, owners))])
-        return lists.take(cells.index)
+        by_value = pa.LargeListArray.from_arrays(offsets(np.bincount(owners)), codes[np.lexsort((codes, owners))])
+        return Encoded(by_value.take(cells.index))
+
+
+@dataclass(frozen=True)
+class Vector(Column):
+    """A fixed number of real numbers, such as an embedding: a flag if it is missing, and each one's standard score.
+
+    In a short vector each number also has a quantile bucket, just as a column of its own would.
+    """
+
+    centers: list[float]
+    spreads: list[float]
+    edges: list[list[float]]  # of each number's buckets; empty for a long vector
+    scale: float  # of the scores, so that a long vector does not drown the other columns
+
+    role = "vector"
+    n_codes = None
+
+    @property
+    def takes_numbers(self) -> bool:
+        return True
+
+    @property
+    def width(self) -> int:
+        return len(self.centers)
+
+    @cached_property
+    def buckets(self) -> list[Buckets]:
+        return [Buckets(edges) for edges in self.edges]
+
+    @cached_property
+    def first_buckets(self) -> np.ndarray:
+        """The id at which each number's buckets start, and last the number of features."""
+        return 1 + self.width + offsets(np.array([buckets.size for buckets in self.buckets], np.int64))
+
+    @property
+    def size(self) -> int:
+        return int(self.first_buckets[-1])
+
+    def encode(self, cells: Cells) -> Encoded:
+        return Encoded(lists.vectors(cells, self.width))
+
+    def expand(self, codes: np.ndarray) -> Expanded:
+        scores = self.scale * _standard_scores(codes, np.array(self.centers), np.array(self.spreads))
+        expanded: Expanded = [(MISSING, np.isnan(codes).all(axis=1))]
+        expanded += [(1 + i, scores[:, i]) for i in range(self.width)]
+        expanded += [
+            (self.first_buckets[i] + buckets.codes(codes[:, i]), None) for i, buckets in enumerate(self.buckets)
+        ]
+        return expanded
+
+    def labels(self) -> list[str]:
+        scores = [f"[{i}] <standard score>" for i in range(self.width)]
+        ranges = [f"[{i}] {label}" for i, buckets in enumerate(self.buckets) for label in buckets.labels()]
+        return ["<missing>", *scores, *ranges]
+
+    def reserved(self) -> list[int]:
+        return [MISSING, *self.first_buckets[:-1].tolist()]
+
+    def magnitudes(self, text: pa.Array) -> np.ndarray:
+        lengths, values, _ = lists.read_vectors(text)
+        return np.fmax.reduce(lists.as_matrix(lengths, values, self.width), axis=1).astype(np.float64)
 
 
 @dataclass(frozen=True)
@@ -238,12 +333,23 @@ class Date(Column):
     has_hour: bool
     has_month: bool
     day_first: bool | None
+    _: KW_ONLY
+    calendar: dates.Calendar | None = None
 
     role = "date"
 
     @property
+    def takes_numbers(self) -> bool:
+        return self.calendar is not None and self.calendar.unit is not None
+
+    @property
     def _parts(self) -> dict[str, int]:
-        return {"weekday": 7} | ({"hour": 24} if self.has_hour else {}) | ({"month": 12} if self.has_month else {})
+        parts = {"weekday": 7}
+        if self.has_hour:
+            parts["hour"] = 24
+        if self.has_month:
+            parts["month"] = 12
+        return parts
 
     @property
     def size(self) -> int:
@@ -253,16 +359,26 @@ class Date(Column):
     def n_codes(self) -> int:
         return self.buckets.size * int(np.prod([count + 1 for count in self._parts.values()]))
 
-    def encode(self, cells: Cells) -> np.ndarray:
-        seconds = dates.seconds(cells, self.day_first)
+    def encode(self, cells: Cells) -> Encoded:
+        if self.calendar is None:
+            seconds, is_odd = format_1_dates.seconds(cells, self.day_first), None
+        else:
+            times = dates.read_times(cells.distinct, self.day_first, self.calendar)
+            advice = "Save dates as 2024-01-31."
+            cells.refuse(times.is_ambiguous, f"could have the year, the day or the month first. {advice}")
+            cells.refuse(times.is_wrong, NOT_A_DATE)
+            seconds, is_odd = times.seconds, times.is_odd
         whole = np.nan_to_num(seconds).astype(np.int64)
-        month = whole.astype("datetime64[s]").astype("datetime64[M]").astype(np.int64) % 12
-        codes = self.combine(self.buckets.codes(whole // 86400), whole // 86400, whole // 3600 % 24, month)
-        return np.where(np.isnan(seconds), MISSING, codes)[cells.index]
+        codes = self.combine(self.buckets.codes(whole // DAY), whole)
+        return Encoded(np.where(np.isnan(seconds), MISSING, codes)[cells.index], is_odd)
 
-    def combine(self, bucket: Any, day: Any, hour: Any, month: Any) -> Any:
+    def magnitudes(self, text: pa.Array) -> np.ndarray:
+        return dates.read_times(text, self.day_first, self.calendar).seconds
+
+    def combine(self, bucket: Any, seconds: Any) -> Any:
         """One code with a digit for each part, where the digit 0 means missing."""
-        parts, code = {"weekday": (day + 3) % 7, "hour": hour, "month": month}, 0  # day 0 was a Thursday
+        day, code = seconds // DAY, 0
+        parts = {"weekday": (day + 3) % 7, "hour": seconds // HOUR % 24, "month": month_of(day)}  # day 0: a Thursday
         for name, count in reversed(self._parts.items()):
             code = code * (count + 1) + parts[name] + 1
         return code * self.buckets.size + bucket
@@ -277,24 +393,21 @@ class Date(Column):
 
     def labels(self) -> list[str]:
         days = [f"until {np.datetime64(int(edge), 'D')}" for edge in self.buckets.edges]
-        parts = [
-            f"{name} {i - (name == 'hour') if i else '<missing>'}"
-            for name, n in self._parts.items()
-            for i in range(n + 1)
-        ]
+        parts = []
+        for name, count in self._parts.items():
+            first = 0 if name == "hour" else 1
+            parts += [f"{name} <missing>", *(f"{name} {first + i}" for i in range(count))]
         return ["<missing>", *days, "later", *parts]
 
     def reserved(self) -> list[int]:
         return list(range(self.size))  # any weekday or hour may be absent from the training rows
 
 
-ROLES: dict[str, type[Column]] = {kind.role: kind for kind in (Category, Integer, Number, Log, Quantile, Tags, Date)}
+ROLES: dict[str, type[Column]] = {
+    kind.role: kind for kind in (Category, Integer, Number, Log, Quantile, Tags, Vector, Date)
+}
 
 
-def _whole_numbers(cells: Cells) -> tuple[np.ndarray, pa.Array]:
-    """Numbers and tokens. Text such as `007` or `u12`, and ids too large for a float, keep their spelling."""
-    values, spelled = numbers(cells, allow_text=True), tokens(cells.distinct)
-    is_text = np.abs(values) >= MAX_EXACT
-    if not is_numeric(cells.distinct):
-        is_text |= matches(spelled, ID_LIKE) | (np.isnan(values) & ~is_null(spelled) & ~matches(spelled, NO_NUMBER))
-    return values, pc.if_else(is_text, spelled, number_tokens(values, otherwise=NOT_WHOLE))
+def _standard_scores(values: np.ndarray, center: Any, spread: Any) -> np.ndarray:
+    scores = ((values.astype(np.float64) - center) / spread).clip(-SLOPE_LIMIT, SLOPE_LIMIT)
+    return np.where(np.isnan(scores), 0, scores)

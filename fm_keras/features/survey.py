@@ -1,19 +1,31 @@
 """Looks at a column chunk by chunk, in bounded memory, then decides its role and fits it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fm_keras.features import dates
-from fm_keras.features.cells import ID_LIKE, MAX_EXACT, NO_NUMBER, is_numeric, matches, read_numbers, tags, tokens
+from fm_keras.core.errors import InputError
+from fm_keras.features import dates, lists, names, roles, time_numbers
+from fm_keras.features.cells import LARGEST, is_null, is_numeric, read_numbers, read_numbers_among_words, tokens
 from fm_keras.features.coding import Buckets, Vocabulary
-from fm_keras.features.columns import Category, Column, Date, Integer, Log, Number, Quantile, Tags
+from fm_keras.features.columns import Category, Column, Date, Integer, Log, Number, Numeric, Quantile, Tags, Vector
+from fm_keras.features.counting import EvenSample, Tally
+from fm_keras.features.profile import Profile
+from fm_keras.features.time_numbers import DAY
 from fm_keras.io.cells import Cells
 
 SAMPLE_ROWS = 50_000
+VECTOR_SAMPLE_ROWS = 2_000
+FEW_TOKENS = 10_000  # the tally of a column that keeps no vocabulary
 SMALL_TABLE = 500  # below this, a value seen once is a real share of the data
+TINY_TABLE = 100  # below this, the rows cannot show that a column carries nothing
+SHORT_VECTOR = 16  # up to this length, a vector's numbers count as much as columns do
+
+AnyCategory = TypeVar("AnyCategory", bound=Category)
 
 
 @dataclass(frozen=True)
@@ -24,121 +36,271 @@ class Limits:
     hash_buckets: int | None
 
 
-class Tally:
-    """Counts of tokens. They are exact up to twice `capacity` distinct tokens; beyond, the rarest are dropped."""
+@dataclass(frozen=True)
+class Finding:
+    """A fitted column, and what there is to say about it."""
 
-    def __init__(self, capacity: int) -> None:
-        self._capacity = capacity
-        self._parts = [pa.table({"token": pa.array([], pa.string()), "count": pa.array([], pa.int64())})]
-
-    def add(self, tokens: pa.Array, counts: np.ndarray) -> None:
-        self._parts.append(pa.table({"token": tokens, "count": counts}).filter(counts > 0).drop_null())
-        if sum(map(len, self._parts[1:])) > max(len(self._parts[0]), min(self._capacity, 100_000)):
-            self.merged()
-
-    def merged(self) -> pa.Table:
-        if len(self._parts) > 1:
-            groups = pa.concat_tables(self._parts).group_by("token", use_threads=False).aggregate([("count", "sum")])
-            table = groups.rename_columns({"count_sum": "count"})
-            self._parts = [_by_count(table)[: self._capacity] if len(table) > 2 * self._capacity else table]
-        return self._parts[0]
-
-    def frequent(self, min_count: int) -> pa.Array:
-        """The tokens seen at least that often, commonest first."""
-        return _by_count(self.merged().filter(pc.field("count") >= min_count))["token"].combine_chunks()
+    column: Column
+    profile: Profile
+    carries_nothing: str | None  # why, if so
+    remark: str | None
 
 
 class Survey:
-    """What has been seen of one column: counts of its tokens, and an even sample of its rows."""
+    """What has been seen of one column: counts of its tokens, and an even sample of its rows.
 
-    def __init__(self, name: str, role: str | None, limits: Limits) -> None:
-        self._name, self._role, self._limits = name, role, limits
+    Args:
+        name: The column's name.
+        role: Its declared role, if any.
+        limits: The encoder's settings.
+        separator: The declared separator of its tags, if any.
+        keeps_nesting: Spell lists as format 1 did.
+    """
+
+    def __init__(
+        self, name: str, role: str | None, limits: Limits, separator: str | None = None, keeps_nesting: bool = False
+    ) -> None:
+        self.name, self._role, self._limits = name, role, limits
+        self._is_declared, self._separator, self._keeps_nesting = role is not None, separator, keeps_nesting
         needs_all_tokens = not limits.hash_buckets and role in (None, "category", "integer", "tags")
-        self._tally = Tally(limits.max_categories if needs_all_tokens else 10_000)
-        self._sample = pa.array([], pa.string())
-        self._rows, self._step = 0, 1
+        self._tally = Tally(limits.max_categories if needs_all_tokens else FEW_TOKENS)
+        self._sample = EvenSample(SAMPLE_ROWS)
+        self._rows, self._given_rows, self._holds_lists = 0, 0, False
 
     def add(self, cells: Cells) -> None:
-        if self._role is None and cells.holds_lists:
-            self._role = "tags"
-        text = Integer.tokens(cells) if self._role == "integer" else tokens(cells.distinct)
-        self._tally.add(text, cells.counts())
+        self._holds_lists |= cells.holds_lists
+        if self._role is None and not self._given_rows:
+            self._look_for_lists(cells)
+        self._rows += len(cells)
+        if self._role == "vector":
+            self._sample.size = VECTOR_SAMPLE_ROWS
+            some = cells.take(self._sample.wanted(len(cells))).flattened()
+            self._sample.add(tokens(some.distinct).take(some.index))
+            return
+        if self._role == "tags" and not self._keeps_nesting:
+            cells = cells.flattened()
+        text, counts = self._tokens(cells.distinct), cells.counts()
+        self._tally.add(text, counts)
+        self._given_rows += int(counts[~is_null(text)].sum())
+        wanted = self._sample.wanted(len(cells))
+        self._sample.add(text.take(cells.index[wanted]))
         if self._role is None and is_numeric(cells.distinct):
             values = read_numbers(cells.distinct)[0]
             if (values - np.floor(np.nan_to_num(values)) > 0).any():
-                self._role, self._tally = "number", Tally(10_000)
-        # Keep every `step`-th row, and double the step whenever that is too many.
-        while (self._rows + len(cells.index)) // self._step > 2 * SAMPLE_ROWS:
-            self._sample, self._step = self._sample[::2], self._step * 2
-        self._sample = pa.concat_arrays([self._sample, text.take(cells.index[-self._rows % self._step :: self._step])])
-        self._rows += len(cells.index)
+                self._role, self._tally = "number", Tally(FEW_TOKENS)
 
-    def column(self) -> Column:
-        name, limits = self._name, self._limits
-        seen = pa.concat_arrays([self._tally.merged()["token"].combine_chunks(), self._sample.drop_null().unique()])
-        role = self._role or _infer_role(seen)
+    def finding(self) -> Finding:
+        column, odd, remark = self._column(), self._seen.text[:0], None
+        is_odd = self._odd_values(column)
+        if is_odd.any():
+            odd, odd_rows = self._seen.text.filter(is_odd), int(self._seen.counts[is_odd].sum())
+            if self._is_declared and odd_rows > self._given_rows / 2:
+                column, odd = self._strict(column), odd[:0]
+            else:
+                kind = "date" if isinstance(column, Date) else "number"
+                remark = (
+                    f"Column {self.name!r} holds {kind}s, but {odd_rows:,} of {self._rows:,} cells hold something "
+                    f"else, such as {odd[0].as_py()[:60]!r}. They count as missing."
+                )
+        profile = Profile.of(column, self._sample.text, self._unseen_share(column), odd)
+        return Finding(column, profile, None if self._is_declared else self.carries_nothing(column), remark)
+
+    def with_new_values(self, column: AnyCategory) -> AnyCategory:
+        """The column, whose vocabulary is followed by the frequent tokens that it lacks."""
+        if column.vocabulary.hash_buckets:
+            return column
+        frequent = self._item_tally(column).frequent(self._min_count)
+        return replace(column, vocabulary=column.vocabulary.extended(frequent, self._limits.max_categories))
+
+    def profile(self, column: Column) -> Profile:
+        return Profile.of(column, self._sample.text, self._unseen_share(column), self._sample.text[:0])
+
+    def carries_nothing(self, column: Column) -> str | None:
+        """Why a model could learn nothing from this column, if that is so."""
+        if self._rows < TINY_TABLE or isinstance(column, Vector):
+            return None
+        if not self._given_rows:
+            return "is empty"
+        if len(self._seen.text) == 1 and self._given_rows == self._rows and not isinstance(column, Tags):
+            return "has the same value in every row"
+        # Whether a value is there at all may tell much. And min_count=1 asks for a feature for every value.
+        if not isinstance(column, Category) or self._given_rows < 0.99 * self._rows or self._limits.min_count == 1:
+            return None
+        counts = (self._item_tally(column) if isinstance(column, Tags) else self._tally).arrays()[1]
+        repeated = counts[counts > 1]
+        was_pruned = counts.sum() < self._given_rows
+        if repeated.sum() > (0 if was_pruned else 0.02 * self._rows) or (repeated > 3).any():
+            return None
+        if isinstance(column, Integer) and not names.suggests_id(self.name) and not self._numbers_the_rows():
+            return None  # amounts, whose buckets carry something
+        return f"has a different value in {'nearly ' if len(repeated) else ''}every row"
+
+    def _numbers_the_rows(self) -> bool:
+        """Whether unique whole numbers lie closer together than any amounts could."""
+        values = self._sampled_numbers()
+        return not names.suggests_time(self.name) and np.nanmax(values) - np.nanmin(values) < 2 * self._rows
+
+    def _look_for_lists(self, cells: Cells) -> None:
+        if not cells.holds_lists and (is_numeric(cells.distinct) or pa.types.is_temporal(cells.distinct.type)):
+            return
+        rows = roles.first_given_rows(cells, roles.HEAD)
+        if roles.holds_vectors(cells, rows):
+            self._role = "vector"
+        elif cells.holds_lists and len(rows):
+            self._role = "tags"
+
+    def _tokens(self, values: pa.Array) -> pa.Array:
+        if self._role in ("category", "tags"):
+            return tokens(values)
+        if pa.types.is_boolean(values.type) and self._role is not None:
+            return tokens(values.cast(pa.int8()))
+        return dates.as_text(values)
+
+    @property
+    def _min_count(self) -> int:
+        return self._limits.min_count or (1 if self._rows < SMALL_TABLE else 2)
+
+    @cached_property
+    def _seen(self) -> roles.Seen:
+        text, counts = self._tally.arrays()
+        if counts.sum() < self._given_rows:  # the tally has let the rarest go, but the sample has some of them
+            sampled = self._sample.text.drop_null().unique()
+            rare = sampled.filter(pc.invert(pc.is_in(sampled, text)))
+            text, counts = pa.concat_arrays([text, rare]), np.append(counts, np.ones(len(rare), np.int64))
+        return roles.Seen(text, counts, self._given_rows)
+
+    def _column(self) -> Column:
+        role = self._role or roles.infer_role(self._seen)
+        if role == "date" or (not self._is_declared and role in ("integer", "number", "category")):
+            unit = roles.time_unit(self.name, self._sample.text, self._is_declared)
+            if role == "date" or (unit and (role != "category" or not self._odd_numbers().any())):
+                return self._date(unit)
+        if role == "vector":
+            return self._vector()
         if role == "log":
-            return Log(name)
-        if role in ("category", "tags"):
-            kind = Tags if role == "tags" else Category
-            return kind(name, self.vocabulary(Vocabulary([], limits.hash_buckets or 0), role))
-
-        sample = pc.dictionary_encode(self._sample.drop_null())
-        if role == "date":
-            day_first = dates.written_day_first(seen)
-            seconds = dates.read_seconds(sample.dictionary, day_first)[sample.indices]
-            days = (seconds := seconds[~np.isnan(seconds)]) // 86400
-            has_month = bool(len(days) and np.ptp(days) > 400)
-            return Date(
-                name, Buckets.of_quantiles(days, limits.buckets), bool((seconds % 86400).any()), has_month, day_first
-            )
-
-        values = read_numbers(sample.dictionary)[0][sample.indices]
-        buckets = Buckets.of_quantiles(values, limits.buckets)
-        if role == "quantile":
-            return Quantile(name, buckets)
-        if role == "integer":
-            vocabulary = self.vocabulary(Vocabulary([], limits.hash_buckets or 0), role)
-            return Integer(name, vocabulary, buckets if len(sample.dictionary) > limits.buckets else None)
-        finite = values[np.abs(values) <= np.finfo(np.float32).max]
-        inner = finite.clip(*np.quantile(finite, [0.01, 0.99])) if len(finite) else np.zeros(1)
-        return Number(name, buckets, float(inner.mean()), float(inner.std()) or 1.0)
-
-    def vocabulary(self, known: Vocabulary, role: str) -> Vocabulary:
-        """`known`, followed by the frequent tokens that it lacks."""
-        seen, tally = self._tally.merged(), self._tally
-        text, counts = seen["token"].combine_chunks(), seen["count"].to_numpy()
+            return Log(self.name, skips_words=True)
+        empty = Vocabulary([], self._limits.hash_buckets or 0, ignores="form")
+        if role == "category":
+            return self._with_vocabulary(Category(self.name, empty))
         if role == "tags":
-            text, owners = tags(text)
-            (tally := Tally(self._limits.max_categories)).add(text, counts[owners])
-        elif role == "integer" and self._role is None:
-            cells = Cells(self._name, text, np.arange(0), str)  # with no rows: `encode` will name the faulty ones
-            (tally := Tally(self._limits.max_categories)).add(Integer.tokens(cells), counts)
-        min_count = self._limits.min_count or (1 if self._rows < SMALL_TABLE else 2)
-        return known.extended(tally.frequent(min_count), self._limits.max_categories)
+            return self._with_vocabulary(Tags(self.name, empty, separators=self._separators()))
+
+        values = self._sampled_numbers()
+        buckets = Buckets.of_quantiles(values, self._limits.buckets)
+        if role == "quantile":
+            return Quantile(self.name, buckets, skips_words=True)
+        if role == "number":
+            return Number(self.name, buckets, *_center_and_spread(values), skips_words=True)
+        has_many = len(np.unique(values[~np.isnan(values)])) > self._limits.buckets
+        digits = replace(empty, ignores="nothing")
+        return self.with_new_values(Integer(self.name, digits, buckets if has_many else None, skips_words=True))
+
+    def _sampled_numbers(self) -> np.ndarray:
+        sample = pc.dictionary_encode(self._sample.text.drop_null())
+        return read_numbers_among_words(sample.dictionary)[0][sample.indices]
+
+    def _odd_numbers(self) -> np.ndarray:
+        return read_numbers_among_words(self._seen.text)[3]
+
+    def _odd_values(self, column: Column) -> np.ndarray:
+        if isinstance(column, Date):
+            return dates.read_times(self._seen.text, column.day_first, column.calendar).is_odd
+        return self._odd_numbers() if isinstance(column, Numeric) else np.zeros(0, bool)
+
+    def _strict(self, column: Column) -> Column:
+        """For a declared column that holds mostly words. As ids they keep their spelling; else they are refused."""
+        if isinstance(column, Integer):
+            return self.with_new_values(
+                replace(column, vocabulary=replace(column.vocabulary, tokens=[]), skips_words=False)
+            )
+        return column
+
+    def _separators(self) -> list[str]:
+        if self._separator is not None:
+            return [self._separator]
+        return lists.USUAL_SEPARATORS if self._holds_lists else roles.find_separators(self._seen.text)
+
+    def _with_vocabulary(self, column: AnyCategory) -> AnyCategory:
+        """Letter case counts only if some values differ by nothing else."""
+        items = column.items(self._seen.text)[0]
+        caseless = replace(column.vocabulary, ignores="case")
+        with_case, without_case = column.vocabulary.keys(items), caseless.keys(items)
+        if without_case.equals(with_case) or len(without_case.unique()) == len(with_case.unique()):
+            column = replace(column, vocabulary=caseless)
+        return self.with_new_values(column)
+
+    def _item_tally(self, column: Category) -> Tally:
+        """Counts of what the column looks up. Spellings that share a key count as the commonest of them."""
+        tally = self._tally
+        text, counts = tally.arrays()
+        items, owners = column.items(text)
+        if not items.equals(text) or len(owners) != len(text) or isinstance(column, Tags):
+            tally = Tally(self._limits.max_categories)
+            tally.add(items, counts[owners])
+            items, counts = tally.arrays()
+        keys = column.vocabulary.keys(items)
+        if keys is items:
+            return tally
+        order = pc.sort_indices(
+            pa.table({"count": -counts, "token": items}), [("count", "ascending"), ("token", "ascending")]
+        )
+        items, keys = items.take(order), keys.take(order)
+        commonest = pc.if_else(keys.is_valid(), items.take(pc.index_in(keys, keys)), None)
+        tally = Tally(self._limits.max_categories)
+        tally.add(commonest, counts[order])
+        return tally
+
+    def _unseen_share(self, column: Column) -> float:
+        """The share of rows whose value the other rows would not have put in the vocabulary (Good and Turing)."""
+        if not isinstance(column, Category):
+            return 0.0
+        counts = (self._item_tally(column) if isinstance(column, Tags) else self._tally).arrays()[1]
+        total = counts.sum() if isinstance(column, Tags) else self._given_rows
+        known = np.sort(counts[counts > self._min_count])[-self._limits.max_categories :]
+        return float(1 - known.sum() / total) if total else 1.0
+
+    def _date(self, unit: str | None) -> Date:
+        sample = pc.dictionary_encode(self._sample.text.drop_null())
+        if unit:
+            values = dates.whole(read_numbers_among_words(sample.dictionary)[0])
+            seconds, is_time = time_numbers.seconds_in(unit, values)
+            seconds = np.where(is_time & ~time_numbers.means_no_time(values), seconds, np.nan)
+            calendar, day_first = dates.Calendar([0, 0], unit), None
+        else:
+            times = dates.read_times(pa.concat_arrays([sample.dictionary, self._seen.text]))
+            seconds, day_first = times.seconds, times.day_first
+            calendar = dates.Calendar([0, 0], None, times.short_order, times.has_offsets)
+        seconds = seconds[sample.indices]
+        seconds = seconds[~np.isnan(seconds)]
+        days = seconds // DAY
+        if len(seconds):  # without the strays, such as 9999-12-31
+            calendar = replace(
+                calendar, span=[int(end) for end in np.quantile(seconds, [0.01, 0.99], method="nearest")]
+            )
+        return Date(
+            self.name,
+            Buckets.of_quantiles(days, self._limits.buckets),
+            has_hour=bool((seconds % DAY).any()),
+            has_month=bool(len(days) and np.ptp(days) > 400),
+            day_first=day_first,
+            calendar=calendar,
+        )
+
+    def _vector(self) -> Vector:
+        lengths, values, has_words = lists.read_vectors(self._sample.text)
+        width = roles.usual_length(lengths[~has_words])
+        if not width:
+            raise InputError(f"Column {self.name!r} cannot have the role 'vector': it holds no lists of numbers.")
+        by_position = lists.as_matrix(lengths, values, width).T.astype(np.float64)
+        centers, spreads = zip(*map(_center_and_spread, by_position), strict=True)
+        if width > SHORT_VECTOR:
+            return Vector(self.name, list(centers), list(spreads), edges=[], scale=(SHORT_VECTOR / width) ** 0.5)
+        edges = [Buckets.of_quantiles(numbers, self._limits.buckets).edges for numbers in by_position]
+        return Vector(self.name, list(centers), list(spreads), edges, scale=1.0)
 
 
-def _infer_role(seen: pa.Array) -> str:
-    """The role of a column with these tokens. The first few rule most roles out cheaply."""
-    head = seen[:200].filter(~matches(seen[:200], NO_NUMBER))
-    if not len(head):
-        return "category"
-    values = read_numbers(head)[0]
-    if (
-        np.nan_to_num(values, posinf=0, neginf=0) % 1 > 0
-    ).mean() > 0.8:  # so that a stray word is an error, not a category
-        return "number"
-    if not np.isnan(values).any():
-        values, unreadable, _ = read_numbers(seen)
-        if not unreadable.any() and not matches(seen, rf"{ID_LIKE}|^\d{{20,}}$").any():
-            finite = values[np.isfinite(values)]
-            if (finite != np.floor(finite)).any():
-                return "number"
-            return "integer" if (np.abs(finite) < MAX_EXACT).all() else "category"
-    if matches(head, dates.DATE).all() and matches(seen, f"({dates.DATE})|({NO_NUMBER})").all():
-        return "date"
-    return "tags" if matches(seen, r"\||^\[(['\"].*|[\d, ]*)\]$").mean() > 0.2 else "category"
-
-
-def _by_count(table: pa.Table) -> pa.Table:
-    return table.sort_by([("count", "descending"), ("token", "ascending")])
+def _center_and_spread(values: np.ndarray) -> tuple[float, float]:
+    """The mean and the standard deviation, with the outermost values pulled in."""
+    finite = values[np.abs(values) <= LARGEST]
+    inner = finite.clip(*np.quantile(finite, [0.01, 0.99])) if len(finite) else np.zeros(1)
+    return float(inner.mean()), float(inner.std()) or 1.0

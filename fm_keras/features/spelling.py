@@ -1,0 +1,50 @@
+"""One spelling for text that only looks different: accents composed or not, full-width letters, odd spaces, case.
+
+Each character is replaced on its own, and then accents are put in order. So the export needs only two tables.
+"""
+
+import unicodedata
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+INVISIBLE = "\u00ad\u200b\u200e\u200f\u2060\ufeff"  # a soft hyphen, spaces without width and direction marks
+LAST_CHANGED = 0x2FFFF  # Unicode has no other forms, cases or accents beyond this
+
+
+def plain_character(character: str, lower: bool) -> str:
+    if character in INVISIBLE:
+        return ""
+    plain = unicodedata.normalize("NFKD", character)
+    return unicodedata.normalize("NFKD", plain.casefold()) if lower else plain
+
+
+class _Replacements(dict[int, str]):
+    """A table for `str.translate`, filled as characters occur."""
+
+    def __init__(self, lower: bool) -> None:
+        self._lower = lower
+
+    def __missing__(self, code: int) -> str:
+        self[code] = plain_character(chr(code), self._lower)
+        return self[code]
+
+
+_REPLACEMENTS = {lower: _Replacements(lower) for lower in (False, True)}
+
+
+def plain_text(text: str, lower: bool = False) -> str:
+    """
+    >>> plain_text("Ｃａｆé", lower=True) == "cafe\\u0301"
+    True
+    """
+    return unicodedata.normalize("NFD", text.translate(_REPLACEMENTS[lower]))
+
+
+def plain_forms(text: pa.Array, lower: bool = False) -> pa.Array:
+    """`plain_text` of every value. Where that changes nothing, as is usual, the very same array."""
+    characters = text.buffers()[-1]
+    raw = characters.to_pybytes() if characters else b""  # all values end to end
+    if raw.isascii():
+        return pc.ascii_lower(text) if lower and raw != raw.lower() else text
+    return pa.array([value and plain_text(value, lower) for value in text.to_pylist()], pa.string())

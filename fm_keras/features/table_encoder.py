@@ -1,0 +1,350 @@
+"""The encoder for tables, as a saved model needs it: without scikit-learn, which takes long to import."""
+
+from __future__ import annotations
+
+import copy
+import hashlib
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import fields, is_dataclass
+from typing import Any, Self, TypeVar
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from fm_keras.core.entries import Entries, offsets
+from fm_keras.core.errors import InputError, check_number
+from fm_keras.core.notices import notice
+from fm_keras.core.progress import progress_bar
+from fm_keras.features.base import Encoder
+from fm_keras.features.codes import Stamp, as_frame_column, assemble, holds_codes, read_codes
+from fm_keras.features.coding import RARE, Buckets, Vocabulary
+from fm_keras.features.columns import ROLES, Category, Column, Encoded, Integer, Tags
+from fm_keras.features.dates import Calendar
+from fm_keras.features.drift import Watch
+from fm_keras.features.profile import Profile
+from fm_keras.features.survey import TINY_TABLE, Finding, Limits, Survey
+from fm_keras.io.cells import Cells
+from fm_keras.io.inputs import as_frame, as_table, chunks_of, has_names
+from fm_keras.io.sparse_rows import SparseRows
+from fm_keras.io.table import Table
+
+Names = Sequence[str] | None
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+ROWS_FOR_THREADS = 10_000
+
+
+class TableEncoder(Encoder):
+    """Turns the columns of a table into entries. `FeatureEncoder` is its public face, and describes the arguments."""
+
+    kind = "table"
+
+    def __init__(
+        self,
+        dense: Names = None,
+        sparse: Names = None,
+        multi: Names = None,
+        *,
+        ignore: Names = None,
+        roles: Mapping[str, str] | None = None,
+        list_separators: Mapping[str, str] | None = None,
+        remainder: str = "infer",
+        drop_uninformative: bool = True,
+        dense_transform: str = "log",
+        buckets: int = 16,
+        min_count: int | None = None,
+        max_categories: int = 1_000_000,
+        hash_buckets: int | None = None,
+        verbose: bool = True,
+    ) -> None:
+        self.dense, self.sparse, self.multi, self.ignore, self.roles = dense, sparse, multi, ignore, roles
+        self.remainder, self.dense_transform, self.buckets = remainder, dense_transform, buckets
+        self.min_count, self.max_categories, self.hash_buckets = min_count, max_categories, hash_buckets
+        self.list_separators, self.drop_uninformative, self.verbose = list_separators, drop_uninformative, verbose
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn roles, vocabularies and buckets from a table, or from files in bounded memory."""
+        return self.fit_chunks(chunks_of(X, keep=True))
+
+    def fit_chunks(self, chunks: Iterable[Any]) -> Self:
+        surveys, rows = self._survey(chunks, self._new_surveys)
+        findings = self._each(Survey.finding, surveys, rows, "Fitting")
+        is_all_there_is = all(finding.carries_nothing for finding in findings)
+        drops = self.drop_uninformative and not is_all_there_is
+        kept = [finding for finding in findings if not (drops and finding.carries_nothing)]
+        self.dropped_ = [finding.column.name for finding in findings if drops and finding.carries_nothing]
+        self._profiles = {finding.column.name: finding.profile for finding in kept}
+        self._set_columns([finding.column for finding in kept])
+        if self.drop_uninformative:
+            _name_the_uninformative(findings, drops)
+        for finding in kept:
+            if finding.remark:
+                notice(finding.remark)
+        return self
+
+    def transform(self, X: Any) -> pd.DataFrame:
+        """The encoded frame, with the index and column names of `X`."""
+        self._check_fitted()
+        is_pandas = isinstance(X, pd.DataFrame)
+        if is_pandas and Stamp.KEY in X.attrs:
+            raise InputError("This frame is already encoded. Pass the raw rows.")
+        frame = X if is_pandas or has_names(X) else as_frame(X)
+        watch = Watch(self.columns_, self._profiles, compares=True)
+        codes = self._encode(as_table(frame), self.columns_, watch)
+        watch.speak()
+        labels = {str(label): label for label in frame.columns} if isinstance(frame, pd.DataFrame) else {}
+        encoded = {
+            labels.get(column.name, column.name): as_frame_column(column, column_codes)
+            for column, column_codes in zip(self.columns_, codes, strict=True)
+        }
+        result = pd.DataFrame(encoded, index=frame.index if isinstance(frame, pd.DataFrame) else None)
+        result.attrs[Stamp.KEY] = Stamp.of(self._fingerprint, copy.copy(self))
+        return result
+
+    def entries(self, rows: Any) -> Entries:
+        """Entries from raw rows, from an encoded frame, or from an array of an encoded frame's values."""
+        watch = Watch(self.columns_, self._profiles, compares=False)
+        entries = self._entries(rows, watch)
+        watch.speak()
+        return entries
+
+    def entries_to_score(self, chunks: Iterable[Any]) -> Iterator[Entries]:
+        watch = Watch(self.columns_, self._profiles, compares=True)
+        for chunk in chunks:
+            yield self._entries(chunk, watch)
+        watch.speak()
+
+    def some_entries(self, table: Table, fields: Sequence[int]) -> Entries:
+        """The entries of the given fields alone, from raw rows."""
+        columns = [self.columns_[field] for field in fields]
+        watch = Watch(columns, self._profiles, compares=False)
+        codes = self._encode(table, columns, watch)
+        watch.speak()
+        return assemble(columns, codes, self.offsets_, fields)
+
+    def describe(self) -> pd.DataFrame:
+        """Each column's role and number of features."""
+        self._check_fitted()
+        rows = [(column.name, column.role, column.size) for column in self.columns_]
+        return pd.DataFrame(rows, columns=["column", "role", "features"]).set_index("column")
+
+    def roles_in_words(self) -> str:
+        by_role: dict[str, list[str]] = {}
+        for column in self.columns_:
+            by_role.setdefault(column.role, []).append(column.name)
+        return "\n".join(f"Columns as {role}: {', '.join(names)}" for role, names in by_role.items())
+
+    def odd_words(self, name: str) -> list[str]:
+        """What the training data held in place of a column's numbers or dates."""
+        return self._profiles[name].odd if name in self._profiles else []
+
+    def features(self) -> pd.DataFrame:
+        rows = [(column.name, label) for column in self.columns_ for label in column.labels()]
+        return pd.DataFrame(rows, columns=["column", "value"])
+
+    @property
+    def n_features(self) -> int:
+        return int(self.offsets_[-1])
+
+    @property
+    def field_names(self) -> list[str]:
+        self._check_fitted()
+        return [column.name for column in self.columns_]
+
+    def reserved_ids(self) -> list[int]:
+        return [
+            first + i for first, column in zip(self.offsets_, self.columns_, strict=False) for i in column.reserved()
+        ]
+
+    def optional_ids(self, counts: np.ndarray) -> list[int]:
+        """Buckets and ranks of integer columns in which nearly every row's value has a feature of its own."""
+        ids: list[int] = []
+        for first, column in zip(self.offsets_.tolist(), self.columns_, strict=False):
+            if isinstance(column, Integer):
+                own = counts[first + column.first_own : first + column.size]
+                if own[RARE] < 0.02 * own.sum():
+                    ids += range(first, first + column.first_own)
+        return ids
+
+    def extended(self, chunks: Iterable[Any]) -> tuple[Self, np.ndarray]:
+        surveys, rows = self._survey(chunks, self._further_surveys)
+        grown, columns = copy.copy(self), []
+        grown._profiles = dict(self._profiles)
+        for column, survey in zip(self.columns_, surveys, strict=False):
+            columns.append(survey.with_new_values(column) if isinstance(column, Category) else column)
+            if column.name in self._profiles and rows >= TINY_TABLE:
+                grown._profiles[column.name] = self._profiles[column.name].widened(survey.profile(columns[-1]))
+        for survey in surveys[len(columns) :]:
+            if rows >= TINY_TABLE and not survey.finding().carries_nothing:
+                notice(
+                    f"Column {survey.name!r} carried nothing in the first fit, and was left out. In these rows it "
+                    "could carry something. To use it, declare its role and fit anew."
+                )
+        grown._set_columns(columns)
+        shifts = np.repeat((grown.offsets_ - self.offsets_)[:-1], np.diff(self.offsets_))
+        return grown, np.arange(self.n_features) + shifts
+
+    def fingerprint(self) -> str:
+        return self._fingerprint
+
+    def _check_fitted(self) -> None:
+        if not hasattr(self, "columns_"):
+            raise InputError("The encoder is not fitted. Call its fit method first.")
+
+    def _set_columns(self, columns: list[Column]) -> Self:
+        self.columns_ = columns
+        self.offsets_ = offsets(np.array([column.size for column in columns]))
+        coding = json.dumps({"kind": self.kind, **self._coding()}, default=lambda scalar: scalar.item())
+        self._fingerprint = hashlib.sha256(coding.encode()).hexdigest()[:16]
+        return self
+
+    def _entries(self, rows: Any, watch: Watch) -> Entries:
+        if isinstance(rows, SparseRows) or (not has_names(rows) and hasattr(rows, "tocsr")):
+            raise InputError(
+                f"This model takes a table with the columns {', '.join(self.field_names)}, not sparse rows."
+            )
+        table = as_table(rows) if has_names(rows) else None
+        if table is None or holds_codes(rows, table, self.columns_, self._fingerprint):
+            codes = read_codes(rows if table is None else table, self.columns_)
+        else:
+            codes = self._encode(table, self.columns_, watch)
+        return assemble(self.columns_, codes, self.offsets_, range(self.n_fields))
+
+    def _encode(self, table: Table, columns: Sequence[Column], watch: Watch) -> list[Any]:
+        def encode(column: Column) -> tuple[Cells, Encoded]:
+            cells = table.cells(column.name)
+            return cells, column.encode(cells)
+
+        table.require(column.name for column in columns)
+        results = self._each(encode, columns, len(table), "Encoding")
+        watch.see([cells for cells, _ in results], [encoded.is_odd for _, encoded in results])
+        return [encoded.codes for _, encoded in results]
+
+    def _each(self, work: Callable[[Item], Result], columns: Sequence[Item], rows: int, task: str) -> list[Result]:
+        """The work done on every column, with many rows on all cores. Results and errors keep the columns' order."""
+        if rows < ROWS_FOR_THREADS:
+            return [work(column) for column in columns]
+        with ThreadPoolExecutor(pa.cpu_count()) as pool:
+            return list(progress_bar(task, "columns", pool.map(work, columns), len(columns), self.verbose))
+
+    def _survey(self, chunks: Iterable[Any], start: Callable[[Table], list[Survey]]) -> tuple[list[Survey], int]:
+        """The surveys that `start` makes for the first chunk, after all chunks, and the number of rows."""
+        surveys: list[Survey] = []
+        rows = 0
+        for table in chunks:
+            if not isinstance(table, Table):
+                raise InputError(f"{table.source} holds sparse rows, not a table. Use fk.SparseEncoder for those.")
+            if not len(table):
+                raise InputError(f"{table.source} has no rows.")
+            surveys = surveys or start(table)
+            self._add_chunk(surveys, table)
+            rows += len(table)
+        return surveys, rows
+
+    def _add_chunk(self, surveys: Sequence[Survey], table: Table) -> None:
+        self._each(lambda survey: survey.add(table.cells(survey.name)), surveys, len(table), "Fitting")
+
+    def _new_surveys(self, table: Table) -> list[Survey]:
+        separators = {table.spelling(str(name)): mark for name, mark in (self.list_separators or {}).items()}
+        for name, mark in separators.items():
+            if not isinstance(mark, str) or not mark:
+                raise InputError(f"The list separator of column {name!r} must be some text, not {mark!r}.")
+        roles, limits = self._roles(table, list(separators)), self._limits()
+        return [Survey(name, role, limits, separators.get(name)) for name, role in roles.items()]
+
+    def _further_surveys(self, table: Table) -> list[Survey]:
+        """For the fitted columns, and then for those of the dropped ones that are there."""
+        table.require(self.field_names)
+        surveys, limits = [], self._limits()
+        for column in self.columns_:
+            keeps_nesting = isinstance(column, Tags) and column.separators is None
+            surveys.append(Survey(column.name, column.role, limits, keeps_nesting=keeps_nesting))
+        return surveys + [Survey(name, None, limits) for name in self.dropped_ if table.find(name)]
+
+    def _limits(self) -> Limits:
+        check_number("buckets", self.buckets, 2, 4096, whole=True)
+        for name in ("min_count", "max_categories", "hash_buckets"):
+            if getattr(self, name) is not None:
+                check_number(name, getattr(self, name), 1, 2**30, whole=True)
+        return Limits(self.buckets, self.min_count, self.max_categories, self.hash_buckets)
+
+    def _roles(self, table: Table, with_separator: Sequence[str]) -> dict[str, str | None]:
+        """The declared role of each column to be encoded, or None where it is to be inferred."""
+        if self.remainder not in ("infer", "drop"):
+            raise InputError(f"remainder must be 'infer' or 'drop', not {self.remainder!r}.")
+        groups = ((self.dense, self.dense_transform), (self.sparse, "category"), (self.multi, "tags"))
+        declared = [(name, role) for names, role in groups for name in name_list(names)]
+        declared += (self.roles or {}).items()
+        declared += [(name, "tags") for name in with_separator]
+        roles: dict[str, str | None] = {}
+        for name, role in declared:
+            if role not in ROLES:
+                raise InputError(f"Column {name!r} cannot have the role {role!r}. Choose from: {', '.join(ROLES)}")
+            if roles.setdefault(table.spelling(str(name)), role) != role:
+                raise InputError(f"Column {name!r} is given two roles.")
+        if self.remainder == "infer":
+            roles = {name: roles.get(name) for name in table.names}
+        for name in name_list(self.ignore):
+            roles.pop(table.spelling(name), None)
+        if not roles:
+            raise InputError(f"{table.source} has no columns to learn from.")
+        return roles
+
+    def _coding(self) -> dict[str, Any]:
+        """All that decides a row's entries."""
+        limits = {field.name: getattr(self, field.name) for field in fields(Limits)}
+        return {"limits": limits, "columns": [{"role": column.role, **_plain(column)} for column in self.columns_]}
+
+    def _state(self) -> dict[str, Any]:
+        state = self._coding()
+        if self._profiles:
+            state["profiles"] = {name: _plain(profile) for name, profile in self._profiles.items()}
+        if self.dropped_:
+            state["dropped"] = self.dropped_
+        return state
+
+    @classmethod
+    def _from_state(cls, state: dict[str, Any]) -> Self:
+        columns = []
+        for spec in state["columns"]:
+            parts = {key: kind(**spec[key]) for key, kind in _PARTS.items() if spec.get(key)}
+            columns.append(ROLES[spec.pop("role")](**spec | parts))
+        encoder = cls(roles={column.name: column.role for column in columns}, remainder="drop", **state["limits"])
+        encoder._profiles = {name: Profile(**spec) for name, spec in state.get("profiles", {}).items()}
+        encoder.dropped_ = state.get("dropped", [])
+        return encoder._set_columns(columns)
+
+
+def name_list(names: Any) -> list[str]:
+    """Column names from None, one name, or any collection of them."""
+    if names is None:
+        return []
+    return [names] if isinstance(names, str) else [str(name) for name in names]
+
+
+def _name_the_uninformative(findings: Sequence[Finding], were_dropped: bool) -> None:
+    reasons = [f"{finding.column.name!r} {finding.carries_nothing}" for finding in findings if finding.carries_nothing]
+    if not reasons:
+        return
+    if len(reasons) > 20:
+        reasons[20:] = [f"and {len(reasons) - 20} more"]
+    shown = "; ".join(reasons)
+    if were_dropped:
+        notice(f"Columns that carry nothing are left out: {shown}. To keep a column, declare its role.")
+    else:
+        notice(f"No column carries anything to learn from: {shown}.")
+
+
+_PARTS: dict[str, Any] = {"vocabulary": Vocabulary, "buckets": Buckets, "calendar": Calendar}
+
+
+def _plain(value: Any) -> Any:
+    """`dataclasses.asdict` without its slow copy of every token, and without what format 1 left unsaid."""
+    if not is_dataclass(value):
+        return value
+    saved = [field for field in fields(value) if not (field.kw_only and getattr(value, field.name) == field.default)]
+    return {field.name: _plain(getattr(value, field.name)) for field in saved}

@@ -1,0 +1,195 @@
+"""The export gives Python's entries, or an error: never other entries."""
+
+import contextlib
+import json
+import shutil
+import sys
+import warnings
+from pathlib import Path
+from zipfile import ZipFile
+
+import numpy as np
+import pandas as pd
+import pytest
+import tensorflow as tf
+from conftest import randomize
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from serving_tools import build_loader, request, serve_in_c
+
+import fm_keras as fk
+from fm_keras.core.entries import Entries
+from fm_keras.features.base import Encoder
+from fm_keras.io.table import Table
+from fm_keras.serving.table_graph import TableGraph
+
+TIMES = pd.date_range("2022-01-01", periods=40, freq="401h")
+TRAIN = pd.DataFrame(
+    {
+        "id": np.arange(40) * 10**9,
+        "name": ["北京", "Café", "7", "true", "Việt"] * 8,
+        "cased": ["ab", "AB", "é", "É"] * 10,
+        "price": np.linspace(-2, 50, 40) + 0.1,
+        "log": np.arange(40.0),
+        "bucket": np.arange(40.0) // 8,
+        "class": [1, 2] * 20,
+        "tags": [["a", "b"], ["É"], [], ["7"]] * 10,
+        "carets": ["a^b", "7^a,b"] * 20,
+        "when": TIMES,
+        "ts": TIMES.as_unit("ms").astype("int64"),
+        "hour": TIMES.strftime("%y%m%d%H").astype(int),
+        "short": np.random.default_rng(0).normal(size=(40, 3)).tolist(),
+        "long": np.random.default_rng(1).normal(size=(40, 20)).tolist(),
+    }
+)
+OPTIONS = {"roles": {"log": "log", "bucket": "quantile"}, "list_separators": {"carets": "^"}}
+
+WORDS = [
+    "北京",
+    " 7.0",
+    "７.０",
+    "TRUE",
+    "CAFE\u0301\u00a0",
+    "Vie\u0302\u0323t",
+    "\u200b",
+    "[['a'], [\"É\"]]",
+    "('a', 'b')",
+]
+TEXT = st.one_of(
+    st.sampled_from(WORDS),
+    st.text("abAB7.0|,^ '[](){}éÉß\n\x1f北한，\u0301\u0323\u0345\u00a0\ufeff", max_size=8),
+    st.text(max_size=4),
+)
+EDGES = [np.nan, np.inf, -1.0, -0.0, 1e-40, 1e-320, 2.0, 3e9, 2.0**53, 1e19, 3.4028235e38, 1e39, *TRAIN["price"]]
+NUMBER = st.one_of(st.floats(-1e9, 1e9), st.sampled_from(EDGES), st.floats())
+MOMENT = st.datetimes(pd.Timestamp("2010"), pd.Timestamp("2035")).map(pd.Timestamp)
+TIME_AS_NUMBER = st.one_of(
+    NUMBER,
+    st.builds(lambda time, unit: time.timestamp() * unit, MOMENT, st.sampled_from([1, 1e3, 1e6, 1e9])),
+    MOMENT.map(lambda time: float(time.strftime("%y%m%d%H"))),
+    st.integers(22010100, 23123199).map(float),
+)
+TIME_AS_TEXT = st.one_of(
+    st.sampled_from(["", "NA", "soon", "24/03/17", "1700000000"]),
+    st.builds(
+        "{}{}{}".format,
+        st.dates().map(str) | st.from_regex(r"(2023|2024|1900|0000)-[01][0-3]-[023][019]", fullmatch=True),
+        st.just("") | st.from_regex(r"[T ][012][0349]:[036]0(:[056][09](\.9)?)?", fullmatch=True),
+        st.sampled_from(["", "", "Z", " UTC", "+08:00", "-0330", " -11", "+24:00", " PM", " AM", " PST", "x"]),
+    ),
+)
+VALUES = dict.fromkeys(["id", "price", "log", "bucket", "class"], NUMBER)
+VALUES |= dict.fromkeys(["name", "cased", "tags", "carets"], TEXT)
+VALUES |= {"when": TIME_AS_TEXT, "ts": TIME_AS_NUMBER, "hour": TIME_AS_NUMBER}
+VALUES |= {name: st.lists(NUMBER, min_size=width, max_size=width) for name, width in (("short", 3), ("long", 20))}
+
+
+def format_1_encoder():
+    with ZipFile(Path(__file__).with_name("format_1_readings") / "vocabulary.keras") as file:
+        return Encoder.from_json(json.loads(file.read("config.json"))["config"]["encoder"])
+
+
+CASES = [("new", name) for name in TRAIN]
+CASES += [("hashed", name) for name in ("id", "name", "cased", "tags")]
+CASES += [("format 1", name) for name in ("name", "tags", "when")]
+
+
+@pytest.fixture(scope="module")
+def encoders():
+    return {
+        "new": fk.FeatureEncoder(**OPTIONS).fit(TRAIN),
+        "hashed": fk.FeatureEncoder(**OPTIONS, hash_buckets=1009).fit(TRAIN),
+        "format 1": format_1_encoder(),
+    }
+
+
+def matrix(batch, encoder):
+    rows, width = batch["ids"].shape
+    flat = (batch[name].numpy().ravel() for name in ("fields", "ids", "values"))
+    return Entries(np.arange(rows + 1) * width, *flat).to_matrix(encoder.n_features).toarray()
+
+
+@pytest.mark.parametrize(("kind", "name"), CASES)
+def test_the_graph_encodes_as_the_arrays_do_or_refuses(encoders, kind, name):
+    encoder, agreed = encoders[kind], []
+    field = encoder.field_names.index(name)
+    graph = TableGraph(encoder, [field])
+    served = tf.function(graph.entries, input_signature=[graph.inputs], autograph=False)
+
+    @settings(max_examples=200 if name == "when" else 50)
+    @given(st.lists(VALUES[name], min_size=1, max_size=2))
+    def check(values):
+        with contextlib.suppress(tf.errors.InvalidArgumentError), warnings.catch_warnings(action="ignore"):
+            batch = served({name: tf.constant(values, graph.inputs[name].dtype)})
+            expected = encoder.some_entries(Table.from_frame(pd.DataFrame({name: values})), [field])
+            np.testing.assert_allclose(
+                matrix(batch, encoder), expected.to_matrix(encoder.n_features).toarray(), atol=1e-5
+            )
+            agreed.append(values)
+
+    check()
+    assert len(agreed) >= 3
+
+
+@pytest.mark.parametrize("kind", ["new", "format 1"])
+@pytest.mark.parametrize("value", ["2024-01-31 09:30 PM", "2024-02-30", "2024-01-31T23:30:00 PST", "2024-01-31T09:61"])
+def test_times_that_the_graph_could_misread_are_refused_by_name(encoders, kind, value):
+    graph = TableGraph(encoders[kind], [encoders[kind].field_names.index("when")])
+    with pytest.raises(tf.errors.InvalidArgumentError, match="Column when "):
+        graph.entries({"when": tf.constant([value])})
+
+
+def example(row):
+    """As TF Serving makes it from JSON: the kind of each list follows from how its values are written."""
+    message = tf.train.Example()
+    for name, value in row.items():
+        feature = message.features.feature[name]
+        for item in value if isinstance(value, list) else [value]:
+            if isinstance(item, str):
+                feature.bytes_list.value.append(item.encode())
+            else:
+                (feature.float_list if isinstance(item, float) else feature.int64_list).value.append(item)
+    return message.SerializeToString()
+
+
+JSON_ROWS = [
+    {"price": 3, "class": 2.0, "name": 7, "tags": [7, 8], "short": [1, 0, -1], "ts": 1_650_000_000_123, "log": -5},
+    {"price": 3.5, "class": 1, "name": "CAFE\u0301", "tags": ["a", "é"], "short": [0.5, 0.25, -1.0], "hour": 22030109},
+    {"carets": ["a", "a,b"], "when": "2022-05-01T23:30:00+08:00", "id": 3 * 10**9, "tags": [], "other": "x"},
+]
+
+
+def test_an_export_of_every_role_takes_requests_and_examples_of_any_number_type(encoders, tmp_path):
+    if sys.platform != "linux" or not shutil.which("cc"):
+        pytest.skip("needs Linux and a C compiler")
+    model, folder, loader = randomize(fk.FM(encoders["new"]), spread=0.05), tmp_path / "1", build_loader(tmp_path)
+    model.export(folder)
+    rows = TRAIN[:5].assign(name=["北京", "ＣＡＦÉ", "7", "x", None])
+    np.testing.assert_allclose(serve_in_c(loader, folder, request(folder, rows)), model.predict(rows)[:, 0], atol=1e-5)
+    served = serve_in_c(loader, folder, {"inputs": [example(row) for row in JSON_ROWS]}, "regress", "outputs")
+    np.testing.assert_allclose(served, model.predict(JSON_ROWS)[:, 0], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"price": "3"},
+        {"price": [1, 2]},
+        {"name": ["a", "b"]},
+        {"name": 0.5},
+        {"name": 1},
+        {"ts": 1.65e12},
+        {"short": 1},
+    ],
+)
+def test_examples_that_could_be_misread_are_refused_by_name(encoders, row):
+    (name,) = row
+    graph = TableGraph(encoders["new"], [encoders["new"].field_names.index(name)])
+    with pytest.raises(tf.errors.InvalidArgumentError, match=f"Column {name} "):
+        graph.parse_examples(tf.constant([example(row)]))
+
+
+def test_a_context_that_is_joined_to_an_example_counts(encoders):
+    graph = TableGraph(encoders["new"], [encoders["new"].field_names.index(name) for name in ("price", "log")])
+    raw = graph.parse_examples(tf.constant([example({"price": 1, "log": 2}) + example({"price": 3.5}), b""]))
+    np.testing.assert_equal([raw["price"].numpy(), raw["log"].numpy()], [[3.5, np.nan], [2, np.nan]])

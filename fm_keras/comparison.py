@@ -15,8 +15,9 @@ from fm_keras.core import metrics
 from fm_keras.core.entries import Examples
 from fm_keras.core.errors import check_number
 from fm_keras.data.cache import encode_training_rows
-from fm_keras.features.encoder import FeatureEncoder, name_list
+from fm_keras.features.encoder import FeatureEncoder
 from fm_keras.features.fitting import LabelledRows
+from fm_keras.features.table_encoder import name_list
 from fm_keras.features.targets import notice_unsure_negatives
 from fm_keras.models.recipe import find_recipe
 

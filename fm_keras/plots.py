@@ -10,7 +10,7 @@ from fm_keras.core.errors import InputError, require
 from fm_keras.explanation import explain
 from fm_keras.features.labels import LabelCounts, is_number, positions_in, yes_or_no
 from fm_keras.features.targets import LabelCells, Target, array_cells
-from fm_keras.io.inputs import as_files, as_frame, has_names, is_records
+from fm_keras.io.inputs import as_files, as_frame, as_table, has_names, is_records
 
 RAISES, LOWERS, NEUTRAL = "#c8553d", "#2a6f97", "#8d99ae"
 
@@ -103,7 +103,7 @@ def comparison(table: pd.DataFrame, ax: Any = None) -> Any:
 def _first_row(rows: Any) -> Any:
     if is_records(rows) or not (has_names(rows) or as_files(rows)):
         return rows[:1]
-    return rows if isinstance(rows, Mapping) else as_frame(rows)[:1]
+    return as_table(rows) if isinstance(rows, Mapping) else as_frame(rows)[:1]
 
 
 def _is_rate(text: str) -> bool:

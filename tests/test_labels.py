@@ -140,7 +140,7 @@ def test_convert_and_compare_follow_the_positive_class(cli):
 
 @pytest.mark.parametrize("from_file", [False, True])
 def test_class_weights_and_the_negative_rate_follow_the_labels(tmp_path, from_file):
-    rows = pd.DataFrame({"ad": "a", "y": np.where(np.arange(2000) % 10 == 0, "buy", "skip")})
+    rows = pd.DataFrame({"ad": list("abc") * 666 + ["a", "b"], "y": np.where(np.arange(2000) % 10 == 0, "buy", "skip")})
     rows.to_csv(tmp_path / "f.csv", index=False)
 
     def chance_to_buy(**options):

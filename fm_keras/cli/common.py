@@ -106,11 +106,7 @@ def table_encoder(
         split(multi),
         ignore=split(ignore),
         roles={column: role.strip().lower() for column, role in role_of.items()},
-        **(
-            {"list_separators": {column: _with_tabs(separator) for column, separator in separator_of.items()}}
-            if separator_of
-            else {}
-        ),  # SOON
+        list_separators={column: _with_tabs(separator) for column, separator in separator_of.items()},
         dense_transform="number",
         min_count=min_count,
         hash_buckets=hash_buckets,
@@ -168,14 +164,14 @@ def load_model(path: Path, threads: int = 1) -> Any:
 
 def check_output(out: Path | None, *inputs: Path) -> None:
     """Refuse a URL, and a file that the command reads."""
-    if out and local_path(out).is_file() and any(out.samefile(path) for path in inputs if path.exists()):
+    if out and local_path(out).is_file() and any(local_path(out).samefile(path) for path in inputs if path.exists()):
         raise InputError(f"{out} is an input too, and would be overwritten. Choose another output.")
 
 
 @contextmanager
 def output(path: Path | None) -> Iterator[TextIO]:
     """A file that appears only when it is complete, or stdout."""
-    if path is None:
+    if path is None or str(path) == "-":
         yield sys.stdout
     elif path.exists() and not path.is_file():  # a device or a pipe must not be replaced
         with path.open("w", encoding="utf-8") as file:

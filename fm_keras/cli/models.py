@@ -34,13 +34,10 @@ def predict(
     c.check_output(out, model, *data.paths)
     if not score_name.strip():
         raise InputError("--score-name must not be empty.")
-    loaded, kept = c.load_model(model, threads), c.split(keep)
+    loaded = c.load_model(model, threads)
     _say_positive_class(loaded)
     with c.output(out) as file:
-        for number, chunk in enumerate(data.chunks(with_empty_rows=True)):
-            header = scores.header(scores.kept_names(chunk, kept), score_name, loaded.class_names)
-            lines = scores.lines(chunk, kept, loaded.predict(chunk))
-            file.write(header + lines if number == 0 else lines)
+        file.writelines(scores.csv_parts(loaded, data, c.split(keep), score_name))
 
 
 def evaluate(

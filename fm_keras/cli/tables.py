@@ -37,7 +37,7 @@ def convert(
     """Write a table as libffm or libsvm text."""
     from fm_keras.features.convert import write_sparse_text
     from fm_keras.features.fitting import LabelledRows
-    from fm_keras.io.files import format_of
+    from fm_keras.io.formats import format_of
 
     c.check_output(out)
     reading = c.Reading(

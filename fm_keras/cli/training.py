@@ -112,7 +112,7 @@ def train(
         saved, features = old.settings.target, old.encoder.field_names
         saved.check_positive(positive)
         rows = LabelledRows(data, label, weight, impressions, usual=saved, features=features)
-        rows.notice_unused_columns([*features, *c.split(ignore), *saved.columns])
+        rows.notice_unused_columns([*features, *getattr(old.encoder, "dropped_", ()), *c.split(ignore), *saved.columns])
         start, target = [old], saved.with_columns(rows.columns)
     else:
         rows = LabelledRows(data, label, weight, impressions)

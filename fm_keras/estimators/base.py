@@ -16,9 +16,10 @@ from fm_keras.auto.options import Options
 from fm_keras.core.errors import InputError
 from fm_keras.features.base import Encoder
 from fm_keras.features.codes import Stamp
-from fm_keras.features.encoder import FeatureEncoder, Names, name_list
+from fm_keras.features.encoder import FeatureEncoder
 from fm_keras.features.fitting import LabelledRows, validation_parts
 from fm_keras.features.sparse import SparseEncoder
+from fm_keras.features.table_encoder import Names, TableEncoder, name_list
 from fm_keras.features.targets import LabelCells, Target
 from fm_keras.io.files import Chunk, Files
 from fm_keras.io.inputs import as_files, as_frame, as_table, has_names
@@ -149,7 +150,7 @@ class FMEstimator(BaseEstimator):
             raise InputError(f"Found 0 feature(s) (shape={(len(source), 0)}) while a minimum of 1 is required.")
         rows = LabelledRows(source, y, weights, impressions)
         for name in ("n_features_in_", "feature_names_in_"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         if has_names(X) or (isinstance(source, Files) and not source.is_sparse):
             self.feature_names_in_ = np.array(rows.other_columns, dtype=object)
             width = len(self.feature_names_in_)
@@ -185,14 +186,14 @@ class FMEstimator(BaseEstimator):
         if validation_data is not None:
             X, *labels = validation_parts(validation_data)
             valid = rows.for_validation(self._source(X, encoder), *labels)
-        if isinstance(encoder, FeatureEncoder):
+        if isinstance(encoder, TableEncoder):
             options.say(encoder.roles_in_words())
         if target.positive is not None:
             options.say(f"Positive class: {target.positive}")
 
         results = train_on_rows(rows, valid, start, target, options, class_weight=class_weight)
         last = results[-1]
-        self.roles_ = last.model.encoder.describe() if isinstance(encoder, FeatureEncoder) else None
+        self.roles_ = last.model.encoder.describe() if isinstance(encoder, TableEncoder) else None
         self.chosen_ = last.chosen()
         self.history_ = pd.DataFrame(last.epochs, index=pd.RangeIndex(1, len(last.epochs) + 1, name="epoch"))
         return [result.model for result in results]

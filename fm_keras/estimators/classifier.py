@@ -11,7 +11,8 @@ from fm_keras.estimators.base import FMEstimator
 from fm_keras.features.fitting import LabelledRows
 from fm_keras.features.labels import LabelCounts, as_pandas_reads, positions_in
 from fm_keras.features.targets import Target, notice_unsure_negatives
-from fm_keras.io.files import Files, format_of
+from fm_keras.io.files import Files
+from fm_keras.io.formats import format_of
 from fm_keras.models.one_vs_rest import OneVsRest
 
 
@@ -143,9 +144,16 @@ def _classes(target: Target, counts: LabelCounts, rows: LabelledRows) -> np.ndar
     value_of = {label.text: label.value for label in counts.labels()}
     if not all(name in value_of for name in target.class_names):  # a column of rates
         return np.array([0, 1])
-    if isinstance(rows.source, Files) and format_of(rows.source.paths[0]) in ("csv", "svm", "ffm"):
+    if isinstance(rows.source, Files) and not _keeps_types(rows.source, target):
         return np.sort(as_pandas_reads(target.class_names))
     return np.sort(np.array([value_of[name] for name in target.class_names]))
+
+
+def _keeps_types(files: Files, target: Target) -> bool:
+    """Whether the files can tell the label 1 from the label "1". Text cannot, nor can a folder named `click=1`."""
+    path = files.paths[0]
+    is_partition = any(folder.startswith(f"{target.label}=") for folder in path.parts)
+    return format_of(path) in ("parquet", "feather", "json") and not is_partition
 
 
 def _for_each_class(output: np.ndarray) -> np.ndarray:

@@ -12,9 +12,10 @@ import numpy as np
 from fm_keras.core.errors import InputError
 from fm_keras.core.notices import notice
 from fm_keras.features.base import Encoder
-from fm_keras.features.encoder import FeatureEncoder, name_list
+from fm_keras.features.encoder import FeatureEncoder
 from fm_keras.features.labels import LabelCounts
 from fm_keras.features.sparse import SparseEncoder
+from fm_keras.features.table_encoder import name_list
 from fm_keras.features.targets import LabelCells, Target
 from fm_keras.features.weightless import NOTHING_LEFT, FilesWithWeight, take_rows
 from fm_keras.io.files import Chunk, Files
@@ -113,7 +114,7 @@ class LabelledRows:
 
     def for_validation(self, X: Any, y: Any = None, weights: Any = None, impressions: Any = None) -> LabelledRows:
         """Other rows, whose columns are by default named as these are."""
-        return LabelledRows(X, y, weights, impressions, usual=self.columns)
+        return LabelledRows(X, y, weights, impressions, usual=self.columns, features=self.other_columns)
 
     def notice_unused_columns(self, used: Collection[str]) -> None:
         """Name the columns that more training of an old model will pass over."""

@@ -45,7 +45,7 @@ class LabelCells:
 
     def take(self, rows: np.ndarray) -> LabelCells:
         def taken(cells: Cells) -> Cells:
-            return replace(cells, index=cells.index[rows], locate=lambda row: cells.locate(int(rows[row])))
+            return Cells(cells.name, cells.distinct, cells.index[rows], lambda row: cells.locate(int(rows[row])))
 
         return LabelCells(
             taken(self.labels),

@@ -71,7 +71,7 @@ def test_faulty_tables_name_the_place(text, message, write):
 
 def test_a_bad_cell_is_placed_by_its_line(write):
     model = fk.LR(fk.FeatureEncoder(ignore=["y"]).fit(write(CLEAN)))
-    with pytest.raises(fk.InputError, match="line 8, column 'price': 'cheap'"):
+    with pytest.warns(fk.DataWarning, match="line 8, column 'price': 'cheap'"):
         model.predict(write("Title\n" + CLEAN + '\n1,"two\nlines",3,0\n1,x,cheap,0\n'))
 
 

@@ -141,7 +141,7 @@ def fields_of(message):
 
 
 def test_the_export_names_the_positive_class_and_clears_what_a_kill_left(tmp_path):
-    (tmp_path / "rows.csv").write_text("word,kind\n" + "hello,Ham\nhello,Ham\noffer,Spam\n" * 20)
+    (tmp_path / "rows.csv").write_text("word,kind\n" + "hello,Ham\noffer,Ham\noffer,Spam\n" * 20)
     model = fk.FMClassifier("lr", epochs=1, l2=0.01, verbose=False).fit(tmp_path / "rows.csv", "kind").model_
     killed = "from fm_keras.io.atomic import atomic\nimport os, sys\nwith atomic(sys.argv[1]) as draft:\n"
     python(killed + "    draft.mkdir()\n    (draft / 'saved_model.pb').touch()\n    os._exit(0)", tmp_path / "served/1")

@@ -151,7 +151,7 @@ def test_json_keys_are_matched_as_headers_are(write):
 def test_a_sheet_is_read_as_its_csv_file_is(write):
     rows = [["Report"], [], [None, "id", "price", "at"], [None, 7, 0.00001, datetime.datetime(2024, 1, 31, 9, 30)]]
     rows += [[], [None, "007", 2, datetime.datetime(2024, 2, 1)]]
-    path = write(workbook(March=rows), "a.xlsx")
+    path = write(workbook(Cover=[["Exported today"]], March=rows), "a.xlsx")
     expected = {"id": ["7", "007"], "price": ["0.00001", "2"], "at": ["2024-01-31 09:30:00", "2024-02-01 00:00:00"]}
     assert fk.read_table(path).to_dict("list") == expected
     with pytest.warns(fk.DataWarning, match="sheet 'March', row 5: an empty row"):

@@ -50,7 +50,7 @@ class Files:
         separator: What stands between two cells, such as `::`, `tab`, `space`, or `whitespace` for any run of
             spaces and tabs. By default a comma, tab, semicolon or `|` is found.
         quoting: Whether `"` quotes a cell. If not, it is a character like any other.
-        sheet: The name of a workbook's sheet. By default the first.
+        sheet: The name of a workbook's sheet. By default the first that holds a table.
     """
 
     def __init__(

@@ -37,7 +37,7 @@ def read_workbook(
 
 
 def _read_sheet(source: Source, wanted: str | None) -> tuple[str, list[list[Any]]]:
-    """The sheet's title and its cells from A1 on. By default it is the first visible sheet that holds anything."""
+    """The sheet's title and its cells from A1 on. By default it is the first visible sheet that is no mere note."""
     from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
     try:
@@ -47,7 +47,8 @@ def _read_sheet(source: Source, wanted: str | None) -> tuple[str, list[list[Any]
         worksheets = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
         if wanted is None:
             visible = [sheet.name for sheet in worksheets if sheet.visible == SheetVisibleEnum.Visible]
-            titles = [title for title in visible if load(title).start is not None] or visible[:1]
+            filled = [title for title in visible if load(title).height > 1]
+            titles = sorted(filled, key=lambda title: load(title).width == 1) or visible[:1]
         else:
             titles = [sheet.name for sheet in worksheets if sheet.name.casefold() == str(wanted).casefold()]
         if not titles:
@@ -68,7 +69,8 @@ def _as_text(column: Sequence[Any]) -> list[str]:
     texts = []
     for value in column:
         if isinstance(value, float):  # a workbook has no other kind of number
-            texts.append(np.format_float_positional(value, trim="-"))
+            digits = None if value.is_integer() else 15  # as many as Excel shows
+            texts.append(np.format_float_positional(value, digits, fractional=False, trim="-"))
         elif isinstance(value, datetime.timedelta):
             texts.append(np.format_float_positional(value.total_seconds(), trim="-"))
         elif has_times and type(value) is datetime.date:  # calamine gives midnight as a day

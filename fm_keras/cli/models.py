@@ -106,7 +106,8 @@ def export(
     query = Sides(loaded, fields_named(loaded, c.split(item_columns)), "exact").signature() if item_columns else None
     version = serving.next_version(folder)
     serving.export(loaded, version, query)
-    _say_positive_class(loaded)
+    if loaded.class_names != ["0", "1"]:
+        _say_positive_class(loaded)
     print(version)
 
 

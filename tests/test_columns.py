@@ -88,6 +88,7 @@ def test_lists_of_ids_need_no_declaring(values):
         ([[1, 5, 7], [5, 7, 9]], "tags"),
         (["10.15.37", "11.14.02", "12.13.14"], "category"),
         (["1", "2", "3", "4+"] * 20, "category"),
+        (["1", "2", "3"] * 300 + ["1,2", "1,2,3"] * 60, "category"),
     ],
 )
 def test_what_only_resembles_another_role_keeps_its_own(values, expected):

@@ -105,3 +105,9 @@ def test_times_that_lost_their_zone_are_named():
     assert said(encoder, local) == []
     (message,) = said(encoder, NEW[["when"]])
     assert "have no zone" in message
+
+
+@pytest.mark.parametrize("name", ["adult", "beauty", "coupon", "criteo", "frappe", "kuairand", "ml-100k", "ml-100k-u1"])
+def test_real_test_splits_pass_quietly(real_data, name):
+    encoder = fk.FeatureEncoder(drop_uninformative=False).fit(real_data / name / "train.csv.gz")
+    assert said(encoder, fk.read_table(real_data / name / "test.csv.gz"), chunk_rows=10_000) == []

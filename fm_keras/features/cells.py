@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fm_keras.features.spelling import plain_forms
+from fm_keras.features.spelling import all_bytes, plain_forms
 from fm_keras.io.cells import Cells
 
 WHITESPACE = " \t\n\r\f\v"
@@ -21,7 +21,7 @@ NOT_WHOLE = "<not whole>"
 # Arrow compiles a pattern in every call, which takes longer than Python needs to see that a few values are plain.
 FEW_VALUES = 32
 _PLAIN_TOKEN = re.compile(r"(?!(True|TRUE|False|FALSE|.*\.0+)$)\S(.*\S)?")
-_PLAIN_DIGITS = re.compile(r"0|-?[1-9][0-9]{0,14}")
+_PLAIN_DIGITS = re.compile(r"|0|-?[1-9][0-9]{0,14}")
 
 LARGEST = float(np.finfo(np.float32).max)
 MAX_EXACT = 2**53  # whole numbers below this survive as float64
@@ -62,8 +62,11 @@ def tokens(values: pa.Array) -> pa.Array:
     text = _as_text(values)
     if _few_and_all(text, _PLAIN_TOKEN):
         return text
+    if len(text) == 1 and text[0].as_py() == "":
+        return pa.nulls(1, pa.string())
     text = pc.ascii_trim(text, WHITESPACE)
-    if matches(text, NEEDS_REWRITE).any():
+    raw = all_bytes(text)
+    if any(sign in raw for sign in (b".", b"T", b"F")) and matches(text, NEEDS_REWRITE).any():
         for pattern, replacement in TOKEN_REWRITES:
             text = pc.replace_substring_regex(text, pattern, replacement)
     return pc.if_else(pc.equal(text, ""), None, text)
@@ -155,11 +158,18 @@ def _few_and_all(text: pa.Array, pattern: re.Pattern[str]) -> bool:
 
 def _plain_numbers(values: pa.Array) -> np.ndarray | None:
     """The values as float64, if no text needs a closer look."""
-    is_typed = is_numeric(values) or pa.types.is_boolean(values.type)
-    are_few_typed = is_typed and len(values) <= FEW_VALUES and not pa.types.is_decimal(values.type)
-    if are_few_typed or (pa.types.is_string(values.type) and _few_and_all(values, _PLAIN_DIGITS)):
-        return np.array([np.nan if value is None else float(value) for value in values.to_pylist()])
-    return values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False) if is_typed else None
+    kind = values.type
+    if pa.types.is_string(kind):
+        if _few_and_all(values, _PLAIN_DIGITS):
+            return np.array([float(value or "nan") for value in values.to_pylist()])
+        if all_bytes(values).isdigit():
+            return pc.if_else(pc.equal(values, ""), None, values).cast(pa.float64()).to_numpy(zero_copy_only=False)
+        return None
+    if not (is_numeric(values) or pa.types.is_boolean(kind)):
+        return None
+    if len(values) <= FEW_VALUES and not pa.types.is_decimal(kind):
+        return np.array(values.to_pylist(), np.float64)
+    return values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
 
 
 def _refuse_faults(cells: Cells, parsed: np.ndarray, unreadable: np.ndarray, ambiguous: np.ndarray) -> None:

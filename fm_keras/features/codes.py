@@ -91,11 +91,13 @@ def assemble(columns: Sequence[Column], codes: Sequence[Any], first_ids: np.ndar
         all_ids = np.empty((len(fixed), rows), np.int32)
         has_values = any(values is not None for _, _, values in fixed)
         all_values = np.ones(all_ids.shape, np.float32) if has_values else None
-        for slot, (field, ids, values) in enumerate(fixed):
-            all_ids[slot] = ids + first_ids[field]
+        for slot, (_, ids, values) in enumerate(fixed):
+            all_ids[slot] = ids
             if all_values is not None and values is not None:
                 all_values[slot] = values
-        layout = np.tile(np.array([field for field, _, _ in fixed], np.int16), rows)
+        slot_fields = np.array([field for field, _, _ in fixed], np.int16)
+        all_ids += first_ids[slot_fields, None].astype(np.int32)
+        layout = np.tile(slot_fields, rows)
         flat_values = None if all_values is None else all_values.T.ravel()
         parts.append(Entries(np.arange(rows + 1) * len(fixed), layout, all_ids.T.ravel(), flat_values))
     for field, column, tags in zip(fields, columns, codes, strict=True):

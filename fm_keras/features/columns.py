@@ -226,10 +226,11 @@ class Integer(Category, Numeric):
     def expand(self, codes: Any) -> Expanded:
         if not self.buckets:
             return [(codes, None)]
-        own, bucket = codes // self.n_buckets, codes % self.n_buckets
-        is_present = (bucket + self.n_buckets - 1) // self.n_buckets
-        rank = is_present * (4 * bucket - 2 * self.n_buckets) / self.n_buckets  # from -2 to 2
-        return [(bucket, None), (self.n_buckets, rank), (self.first_own + own, None)]
+        count = self.n_buckets
+        own, bucket = codes // count, codes % count
+        is_present = (bucket + (count - 1)) // count
+        rank = is_present * (4 * bucket - 2 * count) / count  # from -2 to 2
+        return [(bucket, None), (count, rank), (self.first_own + own, None)]
 
     def labels(self) -> list[str]:
         return ([*self.buckets.labels(), "<rank>"] if self.buckets else []) + self.vocabulary.labels()

@@ -57,7 +57,8 @@ class EvenSample:
 
 def lots(first_row: int, rows: int) -> np.ndarray:
     """A number from 0 to 1 for each row. Those with the lowest are spread evenly, but follow no rhythm of the data."""
-    return np.arange(first_row, first_row + rows) * _GOLDEN_RATIO % 1
+    turns = np.arange(first_row, first_row + rows) * _GOLDEN_RATIO
+    return turns - np.floor(turns)
 
 
 def lowest(values: np.ndarray, count: int) -> np.ndarray:

@@ -25,6 +25,7 @@ _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
 _CLOCK = r"(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,]\d+)?)? ?(?P<half>[ap]\.?m\.?)? ?(?P<zone>.*)"
 DATE = rf"(?i)^{_WEEKDAY}(?P<day>{_DAY})(?:(?:t|:|,? +){_CLOCK})?$"
 NO_DATE = rf"{NO_NUMBER}|^(nat|0000-00-00.*)$"
+_TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _OFFSET = re.compile(r"(?:utc|gmt)?([-+])(\d\d?):?([0-5]\d)?(?: ?[a-z]+| ?\[.*\]| \(.*\))?")
 
 
@@ -53,9 +54,26 @@ class Times(NamedTuple):
 def as_text(values: pa.Array) -> pa.Array:
     """Tokens, in which a time that has a zone keeps its offset."""
     if pa.types.is_timestamp(values.type) and values.type.tz:
-        seconds = pc.floor_temporal(values.cast(pa.timestamp(values.type.unit, "UTC")), unit="second")
-        return pc.strftime(seconds.cast(pa.timestamp("s", values.type.tz)), "%Y-%m-%d %H:%M:%S%z")
+        ahead = pc.subtract(pc.local_timestamp(values).cast(pa.int64()), values.cast(pa.int64()))
+        minutes = pc.dictionary_encode(pc.divide(ahead, 60 * _TICKS_PER_SECOND[values.type.unit]))
+        offsets = pa.array([_spell_offset(count) for count in minutes.dictionary.to_pylist()], pa.string())
+        return pc.binary_join_element_wise(tokens(values), offsets.take(minutes.indices), "")
     return tokens(values)
+
+
+def _spell_offset(minutes: int) -> str:
+    return f"{'-' if minutes < 0 else '+'}{abs(minutes) // 60:02}:{abs(minutes) % 60:02}"
+
+
+def is_unusual(text: pa.Array) -> np.ndarray:
+    """Which tokens do not start as ISO 8601 does. Only those can be odd, or show an order."""
+    return ~matches(text, r"^\d{4}-\d\d-\d\d($|[T ]\d\d:\d\d)")
+
+
+def odd_values(text: pa.Array, calendar: Calendar | None = None) -> np.ndarray:
+    is_odd = is_unusual(text)
+    is_odd[is_odd] = read_times(text.filter(is_odd), calendar=calendar).is_odd
+    return is_odd
 
 
 def read_times(values: pa.Array, day_first: bool | None = None, calendar: Calendar | None = None) -> Times:
@@ -63,7 +81,7 @@ def read_times(values: pa.Array, day_first: bool | None = None, calendar: Calend
     nothing = np.zeros(len(values), bool)
     if pa.types.is_timestamp(values.type):
         ticks = values.cast(pa.int64()).fill_null(0).to_numpy()
-        seconds = ticks // {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}[values.type.unit]
+        seconds = ticks // _TICKS_PER_SECOND[values.type.unit]
         return Times(np.where(is_null(values), np.nan, seconds), nothing, nothing, nothing)
     if is_numeric(values):
         return Times(*_read_numbers(read_numbers(values)[0], calendar), nothing, nothing)

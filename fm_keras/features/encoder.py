@@ -45,7 +45,8 @@ class FeatureEncoder(TableEncoder, TransformerMixin, BaseEstimator):
     def of(cls, encoder: TableEncoder) -> FeatureEncoder:
         """The same encoder, fitted or not, as a transformer."""
         transformer = cls()
-        vars(transformer).update(vars(encoder))
+        for name, value in vars(encoder).items():
+            setattr(transformer, name, value)
         return transformer
 
     def transform(self, X: Any) -> pd.DataFrame:

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fm_keras.features.cells import LARGEST, NO_NUMBER, PLAIN_NUMBER, is_null, matches, tokens
+from fm_keras.features.cells import NO_NUMBER, PLAIN_NUMBER, is_null, matches, tokens
 from fm_keras.io.cells import ITEM_BREAK, TAG_SEPARATOR, Cells, ListCells
 
 USUAL_SEPARATORS = ["|", ",", ";", "｜", "，", "；"]
@@ -69,9 +69,10 @@ def vectors(cells: Cells, width: int) -> np.ndarray:
     numbers = cells.numbers() if isinstance(cells, ListCells) else None
     if numbers is not None:
         lengths, values = numbers
-        if np.isin(lengths, (0, width)).all() and not np.isinf(values).any() and not (np.abs(values) > LARGEST).any():
-            return as_matrix(lengths, values, width)
-    cells = cells.flattened()
+        matrix = as_matrix(lengths, values, width)
+        if np.isin(lengths, (0, width)).all() and not np.isinf(matrix).any():
+            return matrix
+    cells = cells.flattened()  # as text, which is slower but can name a fault
     lengths, values, has_words = read_vectors(tokens(cells.distinct))
     advice = "If the column holds tags, declare it as multi."
     cells.refuse(has_words | ~np.isin(lengths, (0, width)), f"is not a vector of {width} numbers. {advice}")

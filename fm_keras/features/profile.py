@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import zlib
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -19,6 +20,8 @@ from fm_keras.features.counting import lots, lowest
 SAMPLE_ROWS = 1000
 COMMON_VALUES = 30
 MOST_ODD_VALUES = 100
+
+_DIGITS, _LETTERS = re.compile(r"\d+"), re.compile(r"[^\W\d_]+")
 
 Shares = dict[str, float]
 
@@ -42,17 +45,24 @@ class Look:
     @cached_property
     def values(self) -> Shares:
         """By digest, since a hashed column must keep no values."""
-        return _shares([digest(key) for key in self.keys])
+        return self._shares(digest)
 
     @cached_property
     def starts(self) -> Shares:
         """By first character and length, which tell ids of two kinds apart."""
-        return _shares([f"{key[0]}{len(key)}" for key in self.keys])
+        return self._shares(lambda key: f"{key[0]}{len(key)}")
 
     @cached_property
     def patterns(self) -> Shares:
         """By the runs of letters and of digits: `u-17` is `a-9`."""
-        return _shares([re.sub(r"\d+", "9", re.sub(r"[^\W\d_]+", "a", key[:40])) for key in self.keys])
+        return self._shares(lambda key: _DIGITS.sub("9", _LETTERS.sub("a", key[:20])))
+
+    def _shares(self, kind_of: Callable[[str], str]) -> Shares:
+        """Commonest first."""
+        kinds: Counter[str] = Counter()
+        for key, count in Counter(self.keys).items():
+            kinds[kind_of(key)] += count
+        return {kind: count / len(self.keys) for kind, count in kinds.most_common()}
 
     def below(self, cuts: list[float]) -> np.ndarray:
         return np.searchsorted(self.numbers, cuts, side="right") / max(len(self.numbers), 1)
@@ -124,10 +134,6 @@ class Profile:
 
 def digest(key: str) -> str:
     return f"{zlib.crc32(key.encode()):x}"
-
-
-def _shares(keys: list[str]) -> Shares:
-    return {key: count / len(keys) for key, count in Counter(keys).most_common()}
 
 
 def _commonest(shares: Shares) -> Shares:

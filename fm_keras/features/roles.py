@@ -17,6 +17,7 @@ from fm_keras.features.cells import (
     read_numbers_among_words,
     tokens,
 )
+from fm_keras.features.counting import lots, lowest
 from fm_keras.features.time_numbers import DAY, DIGIT_FORMS, PER_SECOND, YEAR
 from fm_keras.io.cells import ITEM_BREAK, Cells
 
@@ -40,17 +41,17 @@ def infer_role(seen: Seen) -> str:
     head = seen.text[:HEAD].filter(is_given)
     if not len(head):
         return "category"
-    if _are_lists_of_ids(head, seen):
-        return "tags"
-    if role := _numeric_role(head, seen):
+    if role := _role_of_id_lists(head, seen) or _numeric_role(head, seen):
         return role
     if _are_dates(head, seen):
         return "date"
-    some = seen.text[: 50 * HEAD]
+    some = seen.text[: 10 * HEAD]
     return "tags" if matches(some, _LIST_MARKS).mean() > 0.2 or _are_lists_of_words(some) else "category"
 
 
 def _numeric_role(head: pa.Array, seen: Seen) -> str | None:
+    if matches(head, r"(?i)[a-df-z]").mean() > 0.7:  # words, and ids in hex
+        return None
     values, unreadable, _, _ = read_numbers_among_words(head)
     if (np.nan_to_num(values, posinf=0, neginf=0) % 1 > 0).mean() > 0.8:
         return "number"
@@ -70,7 +71,7 @@ def _are_dates(head: pa.Array, seen: Seen) -> bool:
     if times.is_odd.mean() > 0.5:
         return False
     is_short = matches(head, r"^\d\d[-.]\d\d[-.]\d\d$")  # as versions and bank codes are too
-    return times.is_wrong[is_short].sum() <= 0.02 * len(head) and _are_strays(dates.read_times(seen.text).is_odd, seen)
+    return times.is_wrong[is_short].sum() <= 0.02 * len(head) and _are_strays(dates.odd_values(seen.text), seen)
 
 
 def _are_strays(is_odd: np.ndarray, seen: Seen) -> bool:
@@ -88,8 +89,8 @@ def _are_strays(is_odd: np.ndarray, seen: Seen) -> bool:
     return (odd_rows <= 0.05 * seen.rows and odd_values <= 10) or (odd_values <= 3 and regular_values > 16)
 
 
-def _are_lists_of_ids(head: pa.Array, seen: Seen) -> bool:
-    """Whether the cells are such as `1,5,7` or `101 105`, and not numbers with marks in them."""
+def _role_of_id_lists(head: pa.Array, seen: Seen) -> str | None:
+    """A role if the cells are such as `1,5,7` or `101 105`, and not numbers with marks in them."""
     one_id = r"(0|[1-9]\d*)"
     for separator in (", ?", "; ?", r"\^", " "):
         if not matches(head, rf"^{one_id}({separator}{one_id})+$").any():
@@ -102,9 +103,14 @@ def _are_lists_of_ids(head: pa.Array, seen: Seen) -> bool:
             continue
         ids_recur = len(parts.flatten().unique()) < len(text)
         if not read_numbers(text)[1].any():  # real thousands would not all start with three digits
-            return ids_recur and len(text) >= 20 and np.ptp(lengths) > 0 and matches(text, r"^\d{3}(\D+\d{3})*$").all()
-        return separator != " " or ids_recur  # as the groups of phone numbers do not
-    return False
+            lengths_vary = len(text) >= 20 and np.ptp(lengths) > 0
+            return "tags" if ids_recur and lengths_vary and matches(text, r"^\d{3}(\D+\d{3})*$").all() else None
+        if separator == " " and not ids_recur:  # the groups of phone numbers
+            return None
+        rows_with_several = seen.counts[is_list][lengths > 1]
+        are_a_few_common_mixes = rows_with_several.sum() < 0.2 * seen.rows and rows_with_several.mean() > 50
+        return "category" if are_a_few_common_mixes else "tags"
+    return None
 
 
 def _are_lists_of_words(text: pa.Array) -> bool:
@@ -153,12 +159,17 @@ def holds_vectors(cells: Cells, rows: np.ndarray) -> bool:
     if not cells.holds_lists and (~np.isnan(read_numbers_among_words(text)[0])).mean() > 0.5:
         return False  # such as 1,234.5
     values = values[np.isfinite(values)]
-    are_flags = width > 2 and np.isin(values, (0, 1)).all()
+    are_flags = width > 2 and set(np.unique(values)) == {0, 1}
     return bool((values % 1 > 0).any() or (values < -1).any() or are_flags)
 
 
 def usual_length(lengths: np.ndarray) -> int:
     return int(np.bincount(lengths[lengths > 0], minlength=1).argmax())
+
+
+def are_huge_numbers(seen: Seen) -> bool:
+    """As nanoseconds are, which would otherwise pass for ids."""
+    return bool(len(seen.text)) and matches(seen.text[:HEAD], r"^\d{18,19}$").mean() > 0.5
 
 
 def time_unit(name: str, sample: pa.Array, is_declared: bool) -> str | None:
@@ -207,12 +218,13 @@ def _look_like_times(unit: str, seconds: np.ndarray, counts: np.ndarray) -> bool
     return len(seconds) <= 16 or bool(reach_the_months_end)  # so few keep a bucket each, and lose nothing
 
 
-def first_given_rows(cells: Cells, count: int) -> np.ndarray:
-    """The first rows that are not empty. The rest of the column is looked at only if it starts with a long gap."""
-    for stop in (count, len(cells)):
-        rows = np.arange(min(stop, len(cells)))
-        some = (cells if stop == len(cells) else cells.take(rows)).flattened()
-        rows = rows[~is_null(tokens(some.distinct))[some.index]]
-        if len(rows):
-            break
-    return rows[:count]
+def some_given_rows(cells: Cells) -> np.ndarray:
+    """A few rows from all over the column that are not empty. Only if those tried all are, every row is looked at."""
+    rows = lowest(lots(0, len(cells)), HEAD)
+    rows = rows[_is_given(cells.take(rows))]
+    return rows if len(rows) else np.flatnonzero(_is_given(cells))[:HEAD]
+
+
+def _is_given(cells: Cells) -> np.ndarray:
+    cells = cells.flattened()
+    return ~is_null(tokens(cells.distinct))[cells.index]

@@ -41,10 +41,15 @@ def plain_text(text: str, lower: bool = False) -> str:
     return unicodedata.normalize("NFD", text.translate(_REPLACEMENTS[lower]))
 
 
+def all_bytes(text: pa.Array) -> bytes:
+    """All values end to end, and for a slice their neighbours too: a quick way to see what none of them holds."""
+    characters = text.buffers()[-1]
+    return characters.to_pybytes() if characters else b""
+
+
 def plain_forms(text: pa.Array, lower: bool = False) -> pa.Array:
     """`plain_text` of every value. Where that changes nothing, as is usual, the very same array."""
-    characters = text.buffers()[-1]
-    raw = characters.to_pybytes() if characters else b""  # all values end to end
+    raw = all_bytes(text)
     if raw.isascii():
         return pc.ascii_lower(text) if lower and raw != raw.lower() else text
     return pa.array([value and plain_text(value, lower) for value in text.to_pylist()], pa.string())

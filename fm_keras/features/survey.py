@@ -143,7 +143,7 @@ class Survey:
     def _look_for_lists(self, cells: Cells) -> None:
         if not cells.holds_lists and (is_numeric(cells.distinct) or pa.types.is_temporal(cells.distinct.type)):
             return
-        rows = roles.first_given_rows(cells, roles.HEAD)
+        rows = roles.some_given_rows(cells)
         if roles.holds_vectors(cells, rows):
             self._role = "vector"
         elif cells.holds_lists and len(rows):
@@ -171,9 +171,10 @@ class Survey:
 
     def _column(self) -> Column:
         role = self._role or roles.infer_role(self._seen)
-        if role == "date" or (not self._is_declared and role in ("integer", "number", "category")):
+        may_be_times = role in ("integer", "number") or (role == "category" and roles.are_huge_numbers(self._seen))
+        if role == "date" or (may_be_times and not self._is_declared):
             unit = roles.time_unit(self.name, self._sample.text, self._is_declared)
-            if role == "date" or (unit and (role != "category" or not self._odd_numbers().any())):
+            if role == "date" or unit:
                 return self._date(unit)
         if role == "vector":
             return self._vector()
@@ -204,7 +205,7 @@ class Survey:
 
     def _odd_values(self, column: Column) -> np.ndarray:
         if isinstance(column, Date):
-            return dates.read_times(self._seen.text, column.day_first, column.calendar).is_odd
+            return dates.odd_values(self._seen.text, column.calendar)
         return self._odd_numbers() if isinstance(column, Numeric) else np.zeros(0, bool)
 
     def _strict(self, column: Column) -> Column:
@@ -267,7 +268,8 @@ class Survey:
             seconds = np.where(is_time & ~time_numbers.means_no_time(values), seconds, np.nan)
             calendar, day_first = dates.Calendar([0, 0], unit), None
         else:
-            times = dates.read_times(pa.concat_arrays([sample.dictionary, self._seen.text]))
+            unusual = self._seen.text.filter(dates.is_unusual(self._seen.text))
+            times = dates.read_times(pa.concat_arrays([sample.dictionary, unusual]))
             seconds, day_first = times.seconds, times.day_first
             calendar = dates.Calendar([0, 0], None, times.short_order, times.has_offsets)
         seconds = seconds[sample.indices]

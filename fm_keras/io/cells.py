@@ -100,7 +100,7 @@ class ListCells(Cells):
         return Cells.of(self.name, _join(lists, TAG_SEPARATOR))
 
     @cached_property
-    def distinct(self) -> pa.Array:  # type: ignore[override]
+    def distinct(self) -> pa.Array:
         return self._joined.distinct
 
     @cached_property

@@ -21,64 +21,80 @@ EXACT_IN_FLOAT32 = 2**24
 
 
 class Values(NamedTuple):
-    """One kind of list of one feature, for each example: padded to one width, and how many are real."""
+    """One kind of list of each example and column: padded to one width, and how many are real."""
 
     padded: Tensor
     counts: Tensor
 
 
 def parse_examples(serialized: Tensor, columns: Sequence[Column]) -> dict[str, Tensor]:
-    features = _features(serialized, [column.name for column in columns])
-    text_lists, float_lists, integer_lists = (part.padded for part in _parts(features, 3))
-    raw = {}
-    for position, column in enumerate(columns):
-        text = _values(text_lists[:, position, 0], "Parts", tf.string)
-        floats = _values(float_lists[:, position, 0], "Floats", tf.float32)
-        integers = _values(integer_lists[:, position, 0], "Integers", tf.int64)
-        read = _numbers if column.takes_numbers else _text
-        raw[column.name] = read(column, text, floats, integers)
+    """Columns of single values are read in two groups, which keeps the graph small. Each list is a group of its own."""
+    singles = [column for column in columns if not isinstance(column, Tags | Vector)]
+    groups: list[list[Column]] = [[column] for column in columns if isinstance(column, Tags | Vector)]
+    groups.append([column for column in singles if column.takes_numbers])
+    groups.append([column for column in singles if not column.takes_numbers])
+    maps = tf.strings.reduce_join(_parts(serialized, 1)[0].padded, axis=-1)  # joined messages count as merged
+    keys, features = (part.padded[:, :, 0] for part in _parts(_parts(maps, 1)[0].padded, 2))
+    raw: dict[str, Tensor] = {}
+    for group in filter(None, groups):
+        names = [column.name for column in group]
+        text, floats, integers = (part.padded[:, :, 0] for part in _parts(_named(names, keys, features), 3))
+        read = _numbers if group[0].takes_numbers else _text
+        values = read(
+            group,
+            text=_values(text, "Parts", tf.string),
+            floats=_values(floats, "Floats", tf.float32),
+            integers=_values(integers, "Integers", tf.int64),
+        )
+        raw.update(zip(names, tf.unstack(values, len(group), axis=1), strict=True))
     return raw
 
 
-def _features(serialized: Tensor, names: list[str]) -> Tensor:
+def _named(names: list[str], keys: Tensor, features: Tensor) -> Tensor:
     """The serialized Feature of each example and name, or "" where there is none."""
-    maps = tf.strings.reduce_join(_parts(serialized, 1)[0].padded, axis=-1)  # joined messages count as merged
-    keys, values = _parts(_parts(maps, 1)[0].padded, 2)
-    keys, values = keys.padded[:, :, 0], values.padded[:, :, 0]
     is_named = keys[:, None, :] == tf.constant(names)[None, :, None]
     last = tf.reduce_max(tf.cast(is_named, tf.int32) * tf.range(1, tf.shape(keys)[1] + 1), axis=2)
-    return tf.gather(tf.pad(values, [[0, 0], [1, 0]], constant_values=""), last, batch_dims=1)
+    return tf.gather(tf.pad(features, [[0, 0], [1, 0]], constant_values=""), last, batch_dims=1)
 
 
-def _numbers(column: Column, text: Values, floats: Values, integers: Values) -> Tensor:
-    width = column.width if isinstance(column, Vector) else 1
+def _numbers(group: list[Column], text: Values, floats: Values, integers: Values) -> Tensor:
+    first = group[0]
+    width = first.width if isinstance(first, Vector) else 1
     counts = floats.counts + integers.counts
     is_good = (text.counts == 0) & ((counts == 0) | (counts == width))
-    numbers = tf.where(
-        floats.counts[:, None] > 0, tf.cast(floats.padded, tf.float64), tf.cast(integers.padded, tf.float64)
-    )
-    numbers = checked(numbers, is_good, f"Column {column.name} takes {width} number(s), or none if it is missing.")
-    if isinstance(column, Integer | Date):
-        is_exact = tf.abs(floats.padded) < EXACT_IN_FLOAT32
-        problem = f"Column {column.name} takes large numbers as int64, since a float has lost their last digits."
-        numbers = checked(numbers, is_exact | tf.math.is_nan(floats.padded), problem)
-    numbers = tf.where(counts[:, None] > 0, numbers, tf.fill([1, width], tf.constant(np.nan, tf.float64)))
-    return tf.ensure_shape(numbers, [None, width]) if isinstance(column, Vector) else numbers[:, 0]
+    problem = "takes one number, or none." if width == 1 else f"takes {width} numbers, or none."
+    has_floats = _checked(floats.counts > 0, is_good, group, problem)
+
+    needs_every_digit = tf.constant([isinstance(column, Integer | Date) for column in group])
+    is_rounded = needs_every_digit & (tf.abs(floats.padded[:, :, 0]) >= EXACT_IN_FLOAT32)
+    has_floats = _checked(has_floats, ~is_rounded, group, "takes large numbers as int64: a float loses their digits.")
+
+    as_floats, as_integers = (tf.cast(values.padded, tf.float64) for values in (floats, integers))
+    numbers = tf.where(has_floats[:, :, None], as_floats, as_integers)
+    numbers = tf.where(counts[:, :, None] > 0, numbers, np.full(width, np.nan))
+    return tf.ensure_shape(numbers, [None, 1, width]) if isinstance(first, Vector) else numbers[:, :, 0]
 
 
-def _text(column: Column, text: Values, floats: Values, integers: Values) -> Tensor:
-    is_good = floats.counts == 0
-    if not isinstance(column, Tags):
-        is_good &= text.counts + integers.counts <= 1
-    if _may_hold_booleans(column):  # JSON's true arrives as 1
-        is_flag = ((integers.padded == 0) | (integers.padded == 1)) & _is_real(integers)
-        is_good &= ~tf.reduce_any(is_flag, axis=1)
+def _text(group: list[Column], text: Values, floats: Values, integers: Values) -> Tensor:
+    """Whole numbers count as their digits."""
+    first = group[0]
+    is_flag = ((integers.padded == 0) | (integers.padded == 1)) & _is_real(integers)  # JSON's true arrives as 1
+    is_unclear = tf.reduce_any(is_flag, axis=2) & tf.constant([_may_hold_booleans(column) for column in group])
+    is_good = (floats.counts == 0) & ~is_unclear
     digits = tf.where(_is_real(integers), tf.strings.as_string(integers.padded), "")
-    items = tf.concat([text.padded, digits], axis=1)
-    separator = tag_rewrites(column.separators)[1] if isinstance(column, Tags) else ""
-    is_real = tf.concat([_is_real(text), _is_real(integers)], axis=1)
-    joined = tf.strings.reduce_join(tf.ragged.boolean_mask(items, is_real), axis=1, separator=separator)
-    return checked(joined, is_good, f"Column {column.name} takes {'strings' if separator else 'one string'}.")
+    items = tf.concat([text.padded, digits], axis=2)
+    if not isinstance(first, Tags):
+        is_good &= text.counts + integers.counts <= 1
+        return _checked(tf.strings.reduce_join(items, axis=2), is_good, group, "takes one string.")
+    is_real = tf.concat([_is_real(text), _is_real(integers)], axis=2)
+    tags, mark = tf.ragged.boolean_mask(items[:, 0], is_real[:, 0]), tag_rewrites(first.separators)[1]
+    return _checked(tf.strings.reduce_join(tags, axis=1, separator=mark)[:, None], is_good, group, "takes strings.")
+
+
+def _checked(value: Tensor, is_good: Tensor, group: list[Column], problem: str) -> Tensor:
+    """`is_good` is by example and column. The error names the first column with a fault."""
+    messages = tf.constant([f"Column {column.name} {problem}" for column in group])
+    return checked(value, is_good, messages[tf.argmin(tf.cast(tf.reduce_all(is_good, axis=0), tf.int32))])
 
 
 def _may_hold_booleans(column: Column) -> bool:
@@ -88,7 +104,7 @@ def _may_hold_booleans(column: Column) -> bool:
 
 
 def _is_real(values: Values) -> Tensor:
-    return tf.sequence_mask(values.counts, tf.shape(values.padded)[1])
+    return tf.sequence_mask(values.counts, tf.shape(values.padded)[2])
 
 
 def _parts(messages: Tensor, count: int) -> list[Values]:

@@ -38,7 +38,9 @@ class TableGraph:
         }
         self._lookups = {name: _lookup_table(known) for name, known in vocabularies.items() if known.tokens}
         ignored = sorted({known.ignores for known in vocabularies.values()} - {"nothing"})
-        self._plain_forms = {ignores: text_graph.PlainForms(lower=ignores == "case") for ignores in ignored}
+        self._plain_forms: dict[str, text_graph.PlainForms] = {
+            ignores: text_graph.PlainForms(lower=ignores == "case") for ignores in ignored
+        }
         self.resources = list(self._lookups.values())
         for plain_forms in self._plain_forms.values():
             self.resources += plain_forms.resources

@@ -54,6 +54,13 @@ def test_any_two_swapped_headers_are_named(encoder):
             assert f"column {first!r}" in str(error) or f"column {second!r}" in str(error)
 
 
+def test_swapped_ids_are_named_although_their_ranges_overlap():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"user": rng.integers(900, size=9000), "movie": rng.integers(1200, size=9000)})
+    (message,) = said(fk.FeatureEncoder().fit(rows[:8000]), rows[8000:].set_axis(["movie", "user"], axis=1))
+    assert "seem swapped" in message
+
+
 @pytest.mark.parametrize("name", list(NEW))
 def test_an_emptied_column_is_named_once_for_all_chunks(encoder, name):
     (message,) = said(encoder, NEW.assign(**{name: None}))

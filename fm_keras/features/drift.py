@@ -99,7 +99,7 @@ class Watch:
     def _swapped(self, looks: Mapping[str, Look]) -> Iterator[tuple[str, str]]:
         """Pairs of columns that are both far from their own training data, and near to the other's."""
         distances = {name: self._profiles[name].distance(look) for name, look in looks.items()}
-        beyond_chance = 0.1 + 2 / np.sqrt(max(len(self._lots), 1))
+        beyond_chance = 0.05 + 2 / np.sqrt(max(len(self._lots), 1))
         suspects = sorted(
             (name for name in looks if distances[name] > beyond_chance), key=lambda name: -distances[name]
         )
@@ -107,7 +107,7 @@ class Watch:
 
         def fits(name: str, rows_of: str) -> bool:
             look = Look(self._columns[name], looks[rows_of].text)
-            return self._profiles[name].distance(look) < 0.5 * min(distances[name], distances[rows_of])
+            return self._profiles[name].distance(look) < 0.5 * distances[name]
 
         for first, second in combinations([name for name in looks if name in left], 2):
             if {first, second} <= left and fits(first, second) and fits(second, first):

@@ -126,9 +126,9 @@ class Profile:
         if self.cuts and len(look.numbers):
             gaps.append(np.abs(look.below(self.cuts) - self.below).max())
         if look.keys and self.values:
-            gaps += [_variation(self.values, look.values), look.unseen(self).mean() - self.unseen]
+            gaps += [_variation(self.values, look.values, len(look.keys)), look.unseen(self).mean() - self.unseen]
             if not self.cuts and not isinstance(look.column, Tags):
-                gaps.append(_variation(self.starts, look.starts))
+                gaps.append(_variation(self.starts, look.starts, len(look.keys)))
         return float(max(gaps))
 
 
@@ -140,7 +140,9 @@ def _commonest(shares: Shares) -> Shares:
     return {key: round(share, 4) for key, share in list(shares.items())[:COMMON_VALUES]}
 
 
-def _variation(before: Shares, now: Shares) -> float:
-    """The share that would have to move, with all that is not common in `before` taken as one."""
+def _variation(before: Shares, now: Shares, count: int) -> float:
+    """The share that would have to move, less what chance gives. All that is not common in `before` counts as one."""
     changes = [now.get(key, 0) - share for key, share in before.items()]
-    return (sum(map(abs, changes)) + abs(sum(changes))) / 2
+    shares = np.array(list(before.values()))
+    by_chance = np.sqrt(2 / np.pi * shares * (1 - shares) * (1 / count + 1 / SAMPLE_ROWS)).sum()
+    return (sum(map(abs, changes)) + abs(sum(changes)) - by_chance) / 2

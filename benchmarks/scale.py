@@ -40,10 +40,11 @@ def growth(folder: Path, *sizes: Path) -> None:
 
 
 def streaming(folder: Path, clicks: Path) -> None:
+    from fm_keras.training.feeds import dataset_of
+
     import fm_keras as fk
     from fm_keras.data.cache import OnDisk
     from fm_keras.data.dataset import InMemory
-    from fm_keras.training.feeds import dataset_of
 
     encoder, rows = fk.SparseEncoder().fit(clicks / "train.ffm"), []
     for build in (fk.FM, fk.FFM):

@@ -1,5 +1,6 @@
 """Writes api.md from the docstrings: python docs/make_api.py"""
 
+import importlib
 import inspect
 import re
 import textwrap
@@ -7,9 +8,9 @@ from pathlib import Path
 
 import fm_keras as fk
 from fm_keras.estimators.base import FMEstimator
-from fm_keras.models.builder import build
-from fm_keras.models.graph import Graph
-from fm_keras.models.recipe import RECIPES
+from fm_keras.tensorflow.architecture import ARCHITECTURES
+from fm_keras.tensorflow.builder import build
+from fm_keras.tensorflow.graph import Graph
 
 
 def public(module: object) -> list[object]:
@@ -24,7 +25,9 @@ def named(names: str) -> list[object]:
 
 
 def sections() -> dict[str, list[object]]:
-    recipes = [recipe.terms for recipe in RECIPES.values() if recipe.terms.__module__.startswith("fm_keras")]
+    importlib.import_module("fm_keras.models")
+    recipes = [one.terms for one in ARCHITECTURES.values() if one.terms.__module__.startswith("fm_keras")]
+    recipes.sort(key=lambda terms: terms.__module__)
     return {
         "Estimators": [FMEstimator, *named("FMClassifier FMRegressor GBDTLeaves compare")],
         "Encoders and files": named(

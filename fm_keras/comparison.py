@@ -1,25 +1,22 @@
 """Several models on one split."""
 
+import copy
 import time
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from fm_keras.auto.job import Job
-from fm_keras.auto.options import Options
-from fm_keras.auto.train import train
-from fm_keras.core import metrics
-from fm_keras.core.entries import Examples
+from fm_keras import backend
 from fm_keras.core.errors import check_number
 from fm_keras.data.cache import encode_training_rows
-from fm_keras.features.encoder import FeatureEncoder
 from fm_keras.features.fitting import LabelledRows
-from fm_keras.features.table_encoder import name_list
+from fm_keras.features.table_encoder import TableEncoder, name_list
 from fm_keras.features.targets import notice_unsure_negatives
-from fm_keras.models.recipe import find_recipe
+from fm_keras.tuning.job import Job
+from fm_keras.tuning.options import Options
+from fm_keras.tuning.train import train
 
 MOST_TEST_ROWS = 500_000
 
@@ -30,7 +27,7 @@ def compare(
     models: Sequence[str] = ("fm", "ffm", "deepfm"),
     task: str | None = None,
     test_size: float = 0.2,
-    encoder: FeatureEncoder | None = None,
+    encoder: TableEncoder | None = None,
     verbose: bool = True,
     positive: Any = None,
     **options: Any,
@@ -53,28 +50,28 @@ def compare(
         options: Such as `seed`, `threads`, `factors` or `epochs`.
     """
     check_number("test_size", test_size, 1e-6, 0.9)
-    names = list(dict.fromkeys(find_recipe(name).name for name in ["lr", *name_list(models)]))
+    recipes = {recipe.name: recipe for recipe in map(backend.find_recipe, ["lr", *name_list(models)])}
     shared, labelled = Options(**options), LabelledRows(X, y)
-    table_encoder = FeatureEncoder(**(encoder or FeatureEncoder(dense_transform="number")).get_params())
+    table_encoder = copy.copy(encoder) if encoder else TableEncoder(dense_transform="number")
     fitted, counts = labelled.survey(table_encoder)
     target = labelled.columns.inferred(counts, task, positive)
     if shared.negative_rate != 1 and positive is None:
         notice_unsure_negatives(target, counts)
     data = encode_training_rows(labelled, fitted, target)
-    data, held_out = data.split(
-        min(test_size, MOST_TEST_ROWS / data.summary.rows), np.random.default_rng([shared.seed, 1])
-    )
-    test = Examples.stack(list(held_out.blocks()))
+    test_share = min(test_size, MOST_TEST_ROWS / data.summary.rows)
+    data, held_out = data.split(test_share, np.random.default_rng([shared.seed, 1]))
+    test = held_out.whole()
 
     rows, losses = {}, {}
-    for name in names:
+    for name, recipe in recipes.items():
         started = time.perf_counter()
-        model = train(Job(fitted, target, data, None, replace(shared, model=name))).model
+        trainer = backend.backend_for(recipe, needs_keras=bool(shared.callbacks))
+        model = train(Job(recipe, fitted, target, data, None, shared, trainer)).model
         seconds, scores = time.perf_counter() - started, model.score_entries(test.entries)
-        losses[name] = metrics.row_losses(target.logistic, test.targets, scores)
+        losses[name] = model.task.row_losses(test.targets, scores)
         gains = losses["lr"] - losses[name]
-        rows[name] = metrics.report(target.logistic, test.targets, scores, test.weights) | {
-            "calibration": metrics.predictions(target.logistic, scores).mean() / (test.targets.mean() or np.nan),
+        rows[name] = model.task.report(test.targets, scores, test.weights) | {
+            "calibration": model.task.predictions(scores).mean() / (test.targets.mean() or np.nan),
             "parameters": model.count_params(),
             "seconds": seconds,
             "beats_lr": bool(gains.mean() > 2 * gains.std() / np.sqrt(len(gains))),

@@ -4,15 +4,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from keras import ops
 
-from fm_keras.core.entries import Entries
+from fm_keras import backend
 from fm_keras.core.errors import InputError
-from fm_keras.layers import CrossLayer, FieldAwareCrossLayer, HashedPairs
-from fm_keras.layers.tables import scaled_rows
-from fm_keras.models.pairwise import PAIRWISE, facing, interaction, keras_model
-from fm_keras.training.feeds import entries_of
-from fm_keras.training.network import Network
+from fm_keras.features.batches import entries_of
+from fm_keras.modeling.pairwise import Batch, Pairwise
 
 PAIR_SIGN = " × "
 PAIRS_PER_BATCH = 1 << 17
@@ -27,9 +23,9 @@ def explain(model: Any, rows: Any, pairs: bool = False) -> pd.DataFrame:
 
     `rows` is any table or file that `predict` takes. It works for LR, Poly2, FM, FFM, BilinearFFM, FwFM and FmFM.
     """
-    model = keras_model(model)
-    network, names = model.network, model.encoder.field_names
-    if not (interaction(network) is None or isinstance(interaction(network), (*PAIRWISE, HashedPairs))):
+    model = backend.single_model(model)
+    form, names = model.pairwise(), model.encoder.field_names
+    if form is None:
         raise InputError(
             f"{model.recipe.name} mixes three or more columns at a time, so its score is not a sum over columns and "
             "pairs. Use lr, poly2, fm, ffm, bilinear-ffm, fwfm or fmfm."
@@ -38,38 +34,44 @@ def explain(model: Any, rows: Any, pairs: bool = False) -> pd.DataFrame:
     parts = []
     for entries in entries_of(rows, model.encoder):
         step = max(PAIRS_PER_BATCH // max(entries.longest, len(names)) ** 2, 1)
-        for some in np.split(np.arange(len(entries)), range(step, len(entries), step)):
-            effects = _effects(network, entries.take(some)) * network.unit
+        for batch in entries.batches(step):
+            effects = _effects(form, batch.padded()) * form.unit
             own = np.diagonal(effects, axis1=1, axis2=2)
             parts.append(np.hstack([own, 2 * effects[:, first, second]]) if pairs else effects.sum(axis=2))
     labels = list(names)
     if pairs:
         labels += [f"{names[f]}{PAIR_SIGN}{names[g]}" for f, g in zip(first, second, strict=True)]
     frame = pd.DataFrame(np.concatenate(parts), rows.index if isinstance(rows, pd.DataFrame) else None, labels)
-    frame.insert(0, "(bias)" if "bias" in names else "bias", float(network.linear.bias.numpy()[0]) * network.unit)
+    frame.insert(0, "(bias)" if "bias" in names else "bias", form.bias)
     return frame
 
 
-def _effects(network: Network, entries: Entries) -> np.ndarray:
+def _effects(form: Pairwise, batch: Batch) -> np.ndarray:
     """`(rows, F, F)`: each field's own effect on the diagonal, and half of each pair's on either side."""
-    batch, layer, n_fields = entries.padded(), interaction(network), network.encoder.n_fields
-    in_field = np.eye(n_fields)[batch["fields"]]  # (rows, entries, F)
-    alone = np.array(scaled_rows(network.linear.kernel, batch)[:, :, 0], np.float64)
-    effects = np.zeros((len(entries), n_fields, n_fields))
-    if isinstance(layer, HashedPairs):
-        by_entry = np.zeros((*alone.shape, alone.shape[1]))
-        by_entry[:, *np.triu_indices(alone.shape[1], 1)] = layer.by_pair(batch)
-        effects = in_field.transpose(0, 2, 1) @ (by_entry + by_entry.transpose(0, 2, 1)) @ in_field / 2
-    elif layer is not None:
-        shown = np.asarray(facing(network, batch), np.float64)
+    rows, width = batch["ids"].shape
+    diagonal = np.eye(form.n_fields)
+    in_field = diagonal[batch["fields"]]  # (rows, entries, F)
+    alone = form.linear(batch["ids"]).astype(np.float64) * batch["values"]
+    effects = np.zeros((rows, form.n_fields, form.n_fields))
+    if form.own_weights is not None:
+        by_entry = np.zeros((rows, width, width))
+        first, second = np.triu_indices(width, 1)
+        by_entry[:, first, second] = by_entry[:, second, first] = np.asarray(form.own_weights(batch)) / 2
+        effects = in_field.transpose(0, 2, 1) @ by_entry @ in_field
+    elif form.vectors is not None:
+        shown = form.facing(form.field_vectors(batch)).astype(np.float64)
         effects = np.einsum("bfgk,bgfk->bfg", shown, shown) / 2
-        if isinstance(
-            layer, CrossLayer | FieldAwareCrossLayer
-        ):  # entries of one field meet each other, but not themselves
-            squares = np.asarray(ops.sum(ops.square(scaled_rows(layer.kernel, batch)), axis=-1))
-            if isinstance(layer, FieldAwareCrossLayer):
-                squares = np.take_along_axis(squares, np.array(layer.fields)[batch["fields"]][:, :, None], 2)[:, :, 0]
-            alone -= squares / 2
-        else:
-            effects *= 1 - np.eye(n_fields)
-    return effects + np.einsum("be,bef->bf", alone, in_field)[:, :, None] * np.eye(n_fields)
+        if form.sums_fields_first:
+            effects *= 1 - diagonal
+        else:  # entries of one field meet each other, but not themselves
+            alone -= _with_itself(form, batch) / 2
+    return effects + np.einsum("be,bef->bf", alone, in_field)[:, :, None] * diagonal
+
+
+def _with_itself(form: Pairwise, batch: Batch) -> np.ndarray:
+    """What each entry's pair with itself would add."""
+    squares = np.square(form.entry_vectors(batch)).sum(axis=-1)
+    if form.groups is None:
+        return squares
+    own_group = form.groups[batch["fields"]]
+    return np.take_along_axis(squares, own_group[:, :, None], axis=2)[:, :, 0]

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fm_keras.backend import single_model
 from fm_keras.core.errors import InputError, require
 from fm_keras.explanation import explain
 from fm_keras.features.labels import LabelCounts, is_number, positions_in, yes_or_no
@@ -35,7 +36,7 @@ def prediction(model: Any, row: Any, top: int = 12, ax: Any = None) -> Any:
 def pair_strength(model: Any, rows: Any, ax: Any = None) -> Any:
     """How much each pair of columns moves the score: the spread of its contribution over these rows."""
     spreads = explain(model, rows, pairs=True).std(ddof=0)
-    names = getattr(model, "model_", model).encoder.field_names
+    names = single_model(model).encoder.field_names
     grid = np.zeros((len(names), len(names)))
     grid[np.triu_indices(len(names), 1)] = spreads.iloc[1 + len(names) :]
     ax = _axes(ax)

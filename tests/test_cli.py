@@ -245,3 +245,9 @@ def test_resume_finds_the_label_of_a_model_from_python_and_names_a_new_column(cl
     assert "Label: click" in cli.stderr and "Warning: The model does not use 'hour'" in cli.stderr
     cli("train", "day2.csv", "--resume", "old.keras", "--ignore", "hour")
     assert "Warning" not in cli.stderr
+
+
+def test_a_resumed_model_is_announced_by_its_own_name(cli, files):
+    cli("train", "train.csv.gz", "--model", "ffm", *QUICK)
+    cli("train", "test.parquet", "--resume", "model.keras")
+    assert "\nffm: 1,000 rows" in cli.stderr

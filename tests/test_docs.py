@@ -12,7 +12,8 @@ import nbformat
 import pytest
 from conftest import ROOT
 
-from fm_keras.models.recipe import RECIPES
+import fm_keras.models  # noqa: F401 (fills the registry)
+from fm_keras.modeling.recipes import RECIPES
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("*/README.md")])
 EXAMPLE = re.compile(r"^```(python|console)\n(.*?)^```", re.M | re.S)

@@ -15,7 +15,7 @@ from sklearn.preprocessing import OneHotEncoder
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import fm_keras as fk
-from fm_keras.core import metrics
+from fm_keras.core.tasks import BINARY
 
 TABLE, Y = planted(600)
 BY_ROW = "Per-row SGD takes one long step for a weight of 2 and two short ones for a repeated row."
@@ -210,4 +210,60 @@ def test_metrics_equal_scikit_learns():
         "log_loss": log_loss(y, expit(scores), sample_weight=weights),
         "auc": roc_auc_score(y, scores, sample_weight=weights),
     }
-    assert metrics.report(True, y, scores, weights) == pytest.approx(expected)
+    assert BINARY.report(y, scores, weights) == pytest.approx(expected)
+
+
+def test_a_column_that_is_constant_in_the_first_batch_is_kept_for_later_ones():
+    model = classifier(epochs=1, l2=0).partial_fit(TABLE.assign(day="Monday"), Y)
+    assert "Tuesday" in fk.embeddings(model.partial_fit(TABLE.assign(day="Tuesday"), Y), "day").index
+
+
+def test_a_schedule_goes_on_from_call_to_call():
+    options = {"l2": 0, "learning_rate_schedule": "invscaling"}
+    in_one, in_four = classifier(epochs=4, **options).fit(TABLE, Y), classifier(epochs=1, **options)
+    for _ in range(4):
+        in_four.partial_fit(TABLE, Y)
+    np.testing.assert_array_equal(in_four.predict_proba(TABLE), in_one.predict_proba(TABLE))
+
+
+@pytest.mark.parametrize("name", ["fm", "fwfm"])
+def test_callbacks_see_the_final_training_and_do_not_change_it(name):
+    import keras
+
+    seen = []
+
+    class Watch(keras.callbacks.Callback):
+        def on_epoch_end(self, epoch, logs=None):
+            seen.append((logs["val_loss"], self.model.predict(TABLE)[:, 0]))
+
+    watched, plain = (classifier(model=name, callbacks=some).fit(TABLE, Y) for some in ([Watch()], None))
+    assert [loss for loss, _ in seen] == watched.history_["valid_loss"].tolist()
+    np.testing.assert_allclose(seen[watched.chosen_["epochs"] - 1][1], plain.predict_proba(TABLE)[:, 1], atol=1e-6)
+
+
+def test_a_callback_can_stop_an_estimator_and_restore_its_weights():
+    import keras
+
+    stopper = keras.callbacks.EarlyStopping("loss", mode="max", patience=1, restore_best_weights=True)
+    stopped = classifier(epochs=9, l2=0, callbacks=[stopper]).fit(TABLE, Y)
+    assert len(stopped.history_) == 2
+    assert stopped.predict_proba(TABLE).std() < classifier(epochs=2, l2=0).fit(TABLE, Y).predict_proba(TABLE).std()
+
+
+def test_targets_far_from_zero_are_predicted_as_well_as_those_near_it():
+    y = 600 * Y - 300 + np.random.default_rng(0).normal(0, 10, len(Y))
+    near, far = (fk.FMRegressor(random_state=0).fit(TABLE, y + shift).predict(TABLE) - shift for shift in (0, 1.7e9))
+    assert np.std(far - y) < 1.1 * np.std(near - y) < 30
+
+
+def test_swapped_columns_are_named_at_prediction(ads, cli):
+    swapped = ads.rename(columns={"country": "day", "day": "country"})
+    model = classifier(epochs=1, l2=0).fit(ads, "click")
+    for predict in (model.predict, model.model_.predict):
+        with pytest.warns(fk.DataWarning, match="'country'"):
+            predict(swapped)
+    model.save("model.keras")
+    swapped.to_csv("swapped.csv", index=False)
+    for command in (["predict", "--keep", "user"], ["evaluate"]):
+        cli(*command, "model.keras", "swapped.csv")
+        assert "'country'" in cli.stderr

@@ -10,7 +10,6 @@ import pytest
 from conftest import python, randomize
 
 import fm_keras as fk
-from fm_keras.models.recipe import RECIPES
 
 FORMAT_1 = Path(__file__).parent / "format_1"
 
@@ -114,6 +113,6 @@ for path in folder.glob("*.keras"):
     results[path.stem] = model.predict(folder / ("rows.ffm" if path.stem == "sparse" else "rows.csv")).tolist()
 print(json.dumps(results))"""
     results = json.loads(python(code, FORMAT_1))
-    assert set(results) == set(expected) >= set(RECIPES)
+    assert set(results) == set(expected)
     for name, predictions in results.items():
         np.testing.assert_allclose(predictions, expected[name], atol=1e-5, err_msg=name)

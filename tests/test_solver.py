@@ -1,4 +1,4 @@
-from itertools import combinations
+import copy
 
 import numpy as np
 import pytest
@@ -9,9 +9,11 @@ from scipy.special import expit
 
 import fm_keras as fk
 from fm_keras.core.entries import Entries, Examples, offsets
-from fm_keras.core.metrics import mean_loss
-from fm_keras.solvers.objective import Objective, Penalty
+from fm_keras.core.tasks import BINARY, REGRESSION
+from fm_keras.solvers import plain
+from fm_keras.solvers.objective import Objective, Penalty, Scaling
 from fm_keras.solvers.solver import Solver
+from fm_keras.solvers.weights import Weights
 
 N = 30
 SHAPES = [(N, 0), (N, 3), (N, 16), (N, 21), (N, 3, 4), (N, 4, 3), (N, 1, 1)]
@@ -26,58 +28,42 @@ def random_rows(rng, n_fields, rows=4, longest=12):
     return Examples(entries, rng.random(rows), rng.choice([0, 0.5, 1, 2], rows))
 
 
-def random_solver(shape, rng, threads=1):
-    solver = Solver(shape, threads)
-    for view in (solver.vectors, solver.linear, solver.bias):
+def random_weights(shape, rng):
+    weights = Weights(shape)
+    for view in (weights.vectors, weights.linear, weights.bias):
         view[:] = rng.normal(0, 0.3, view.shape)
-    return solver
+    return weights
 
 
-def plain_step(state, row, target, weight, objective, rate, counts):
-    """The documented rule, pair by pair, in float64."""
-    b, w, v, gb, gw, gv = state
-    slopes = {j: np.zeros(v.shape[1:]) for _, j, _ in row}
-    score = objective.offset + b[0] + sum(w[j] * x for _, j, x in row)
-    for (f, i, x), (g, j, y) in combinations(row, 2):
-        mine, theirs = (g, f) if v.ndim == 3 else (..., ...)
-        score += v[i][mine] @ v[j][theirs] * x * y
-        slopes[i][mine] += v[j][theirs] * x * y
-        slopes[j][theirs] += v[i][mine] * x * y
-    slope, penalty = weight * ((expit(score) if objective.logistic else score) - target), objective.penalty
-    if weight == 0:
-        return score
-    gb += slope**2
-    b -= rate * slope / np.sqrt(gb)
-    for _, j, x in row:
-        gw[j] += (slope * x) ** 2
-        step = rate / np.sqrt(gw[j])
-        w[j] = (w[j] - step * slope * x) / (1 + step * (weight * penalty.linear_l2 + penalty.linear_prior / counts[j]))
-        if v.size:
-            gv[j] += np.mean((slope * slopes[j]) ** 2)
-            step = rate / np.sqrt(gv[j])
-            v[j] = (v[j] - step * slope * slopes[j]) / (1 + step * (weight * penalty.l2 + penalty.prior / counts[j]))
-    return score
+def random_solver(shape, rng, threads=1):
+    return Solver(random_weights(shape, rng), threads)
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-@given(seed=st.integers(0, 10**6), logistic=st.booleans())
-def test_steps_equal_plain_numpy(shape, seed, logistic):
+@given(seed=st.integers(0, 10**6), task=st.sampled_from([BINARY, REGRESSION]))
+def test_the_kernel_takes_the_steps_of_plain_numpy(shape, seed, task):
     rng = np.random.default_rng(seed)
-    solver, data = random_solver(shape, rng), random_rows(rng, shape[1] if len(shape) == 3 else 5)
-    counts, objective = rng.integers(1, 9, N), Objective(logistic, Penalty(0.1, 0.5, 0.2, 0.3), offset=0.25)
-    solver.set_counts(counts)
-    views = [solver.bias, solver.linear, solver.vectors]
-    views += [solver.bias_accumulator, solver.linear_accumulator, solver.vector_accumulator]
-    state, entries, order = [view.astype(np.float64) for view in views], data.entries, rng.permutation(len(data))
+    ours, data = random_weights(shape, rng), random_rows(rng, shape[1] if len(shape) == 3 else 5)
+    ours.set_counts(rng.integers(1, 9, N))
+    slow, order = copy.deepcopy(ours), rng.permutation(len(data))
+    scaling = Scaling() if task is BINARY else Scaling(unit=2, center=0.5)
+    objective = Objective(task, Penalty(0.1, 0.5, 0.2, 0.3), offset=0.25, weight_scale=1.5, scaling=scaling)
 
-    scores = solver.train(data, order, objective, 0.1)
+    scores = Solver(ours).train(data, order, objective, 0.1)
     for row, score in zip(order, scores, strict=True):
-        part = slice(*entries.indptr[row : row + 2])
-        triples = list(zip(entries.fields[part], entries.ids[part], entries.values[part], strict=True))
-        expected = plain_step(state, triples, data.targets[row], data.weights[row], objective, 0.1, counts)
+        entries = data.entries.between(row, row + 1)
+        expected = plain.step(slow, entries, data.targets[row], data.weights[row], objective, 0.1)
         assert score == pytest.approx(expected, abs=1e-4)
-    for view, expected in zip(views, state, strict=True):
-        np.testing.assert_allclose(view, expected, rtol=1e-3, atol=1e-4)
+    for name in ("bias", "linear", "vectors", "bias_accumulator", "linear_accumulator", "vector_accumulator"):
+        np.testing.assert_allclose(getattr(ours, name), getattr(slow, name), rtol=1e-3, atol=1e-4, err_msg=name)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@given(seed=st.integers(0, 10**6))
+def test_the_kernel_scores_as_plain_numpy(shape, seed):
+    rng = np.random.default_rng(seed)
+    weights, data = random_weights(shape, rng), random_rows(rng, shape[1] if len(shape) == 3 else 5)
+    np.testing.assert_allclose(Solver(weights).scores(data.entries), plain.scores(weights, data.entries), atol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -108,7 +94,7 @@ def test_threads_learn_as_well_as_one(shape):
         solver = random_solver(shape, np.random.default_rng(1), threads)
         for _ in range(3):
             solver.train(data, rng.permutation(rows), Objective(), 0.1)
-        losses.append(mean_loss(True, data.targets, solver.scores(entries), data.weights))
+        losses.append(BINARY.mean_loss(data.targets, solver.scores(entries), data.weights))
     assert losses[1] == pytest.approx(losses[0], abs=0.005)
     assert losses[1] < 0.62
 
@@ -131,7 +117,7 @@ def test_malformed_entries_are_refused(arrays):
 
 
 def test_nothing_out_of_bounds_reaches_a_kernel():
-    solver = Solver((N, 3, 4))
+    solver = Solver(Weights((N, 3, 4)))
     with pytest.raises(fk.InputError, match="Feature id 30"):
         solver.scores(Entries([0, 1], [0], [N]))
     with pytest.raises(fk.InputError, match="Field 3"):
@@ -149,8 +135,28 @@ def test_kernels_are_cached_between_processes():
     code = """
 import sys
 from fm_keras.core.entries import Entries
-from fm_keras.solvers import kernels, solver
-solver.Solver((2, 16)).scores(Entries([0, 1], [0], [1]))
+from fm_keras.solvers import kernels, solver, weights
+solver.Solver(weights.Weights((2, 16))).scores(Entries([0, 1], [0], [1]))
 print(sum(kernels.fm_kernel(16).stats.cache_hits.values()), "tensorflow" in sys.modules)"""
     python(code)
     assert python(code).split() == ["1", "False"]
+
+
+def test_each_shape_has_a_cache_of_its_own():
+    """Two processes that add to one of Numba's index files at once can swap its entries."""
+    from fm_keras.solvers import kernels
+
+    shapes = [kernels.fm_kernel(8), kernels.fm_kernel(16), kernels.ffm_kernel(1, 14), kernels.ffm_kernel(11, 4)]
+    assert len({kernel._cache._cache_file._index_path for kernel in shapes}) == len(shapes)
+
+
+def test_all_works_without_a_folder_for_the_cache(tmp_path):
+    (tmp_path / "rows.svm").write_text("1 1:1\n0 2:1\n")
+    code = """
+import sys, numba.core.caching
+def refuse(self):
+    raise PermissionError
+numba.core.caching._CacheLocator.ensure_cache_path = refuse
+import fm_keras as fk
+print(fk.FMClassifier("lr", epochs=9, l2=0).fit(sys.argv[1]).predict(sys.argv[1]).tolist())"""
+    assert python(code, tmp_path / "rows.svm") == "[1, 0]\n"

@@ -12,7 +12,7 @@ import pytest
 import fm_keras as fk
 from fm_keras.core.entries import Entries, Examples, offsets
 from fm_keras.data import cache
-from fm_keras.features.survey import Tally
+from fm_keras.features.counting import Tally
 from fm_keras.features.targets import Target
 from fm_keras.io import files
 from fm_keras.training import checkpoint, compiled_engine
@@ -69,7 +69,7 @@ def test_a_sorted_log_on_disk_trains_like_a_shuffled_one_in_memory(log, small_me
 
 def test_automatic_training_streams(log, small_memory, cli):
     report = json.loads(cli("train", log, "--json"))
-    assert report["settings"]["members"] == 1 and report["valid_loss"] < 0.58
+    assert report["valid_loss"] < 0.58
     assert fk.FMClassifier(random_state=0).fit(log, "click").score(ADS[10_000:], ADS["click"][10_000:]) > 0.72
 
 
@@ -153,3 +153,34 @@ def test_a_stopped_run_resumes_to_the_same_model(stop_at, tmp_path, monkeypatch)
     np.testing.assert_allclose(resumed, expected, atol=1e-6)
     assert resumed_losses == pytest.approx(losses) and all_calls - stop_at < later_calls <= all_calls - stop_at + 2
     assert fit(tmp_path, l2=0.031)[2] == all_calls  # other settings start afresh
+
+
+@pytest.mark.parametrize("model", ["fm", "fwfm"])
+def test_a_run_with_averaged_weights_resumes_to_the_same_model(model, small_memory, cli, monkeypatch):
+    monkeypatch.setattr(checkpoint.Checkpoint, "is_due", lambda self, ends_epoch: True)
+    ADS[:3000].to_csv("ads.csv", index=False)
+    command, save, saves = ("train", "ads.csv", "--model", model, "--l2", 0.01), checkpoint.Checkpoint._save, []
+
+    def save_and_die(self, run):
+        save(self, run)
+        saves.append(run.position.epoch)
+        if run.position.epoch == 2:
+            raise OSError("killed")
+
+    cli(*command, "--out", "undisturbed.keras")
+    with monkeypatch.context() as patch:
+        patch.setattr(checkpoint.Checkpoint, "_save", save_and_die)
+        cli(*command, status=2)
+    assert json.loads(cli(*command, "--json"))["epochs"][0]["seconds"] is None
+    assert cli("predict", "model.keras", "ads.csv") == cli("predict", "undisturbed.keras", "ads.csv")
+
+
+def test_a_checkpoint_of_other_values_is_not_resumed(tmp_path, monkeypatch):
+    monkeypatch.setattr(checkpoint.Checkpoint, "is_due", lambda self, ends_epoch: True)
+    first, second = np.random.default_rng(0).random((2, 50, 3))
+    y, results = np.arange(50) % 2, []
+    for x, folder in ((first, tmp_path), (second, tmp_path), (second, None)):
+        model = fk.FM(3, seed=0)
+        model.fit(x, y, epochs=3, verbose=0, checkpoint=folder)
+        results.append(model.predict(x))
+    np.testing.assert_array_equal(results[1], results[2])

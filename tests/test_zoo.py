@@ -8,12 +8,12 @@ from serving_tools import serve
 from sklearn.pipeline import make_pipeline
 
 import fm_keras as fk
-from fm_keras.models.builder import build
-from fm_keras.models.recipe import RECIPES
+import fm_keras.models  # noqa: F401 (fills the registry)
+from fm_keras.modeling.recipes import RECIPES
+from fm_keras.tensorflow.builder import build
 
 TABLE, Y = planted(1200)
 FEATS = fk.process_feat(TABLE, [], ["a", "b"], ["tags"])
-fk.FM  # noqa: B018 (fills the registry)
 
 
 def trained(name, y=Y, epochs=6, **options):
@@ -97,7 +97,7 @@ def test_fm_on_user_and_item_is_matrix_factorization():
         seed=0,
     )
     model.fit(ratings, ratings["rating"], epochs=100, verbose=0)
-    products = (fk.embeddings(model, "user") @ fk.embeddings(model, "item").T).stack() * model.network.unit
+    products = (fk.embeddings(model, "user") @ fk.embeddings(model, "item").T).stack() * model.scaling.unit
     np.testing.assert_allclose(
         model.predict(ratings)[:, 0], products[list(zip(ratings["user"], ratings["item"], strict=True))], atol=1e-4
     )

@@ -2,10 +2,9 @@
 
 import json
 import math
-import os
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, TextIO
@@ -48,7 +47,13 @@ Separator = Annotated[
 ]
 Quoting = Annotated[bool, Option("--quoting/--no-quoting", help='With --no-quoting, " is a character like any other.')]
 Sheet = Annotated[str | None, Option(metavar="NAME", help="The sheet of a workbook.")]
-Threads = Annotated[int, Option(min=1, help="One gives the same bits in every run.")]
+Threads = Annotated[
+    int | None,
+    Option(
+        min=1,
+        help="By default all cores, and the same result. Two or more also share the solver's steps.",
+    ),
+]
 Seed = Annotated[int, Option(min=0)]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 OutFile = Annotated[Path | None, Option(metavar="FILE", help="Write here instead of to stdout.")]
@@ -69,7 +74,7 @@ class Reading:
     quoting: bool
     sheet: str | None
 
-    def open(self, patterns: list[str], threads: int = 1) -> Any:
+    def open(self, patterns: list[str], threads: int | None = None) -> Any:
         from fm_keras.datasets import CRITEO_COLUMNS
         from fm_keras.io.files import Files
 
@@ -96,11 +101,11 @@ def table_encoder(
     min_count: int | None,
     hash_buckets: int | None,
 ) -> Any:
-    from fm_keras.features.encoder import FeatureEncoder
+    from fm_keras.features.table_encoder import TableEncoder
 
     role_of = _by_column("--roles", split(roles), example="zip=category")
     separator_of = _by_column("--list-separator", list_separators or [], example="tags=^")
-    return FeatureEncoder(
+    return TableEncoder(
         split(dense),
         split(sparse),
         split(multi),
@@ -133,33 +138,18 @@ def say(message: str) -> None:
     print(message, file=sys.stderr)
 
 
-def start_tensorflow() -> None:
-    """Import TensorFlow without its banners, some of which no setting silences."""
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    os.environ["KERAS_BACKEND"] = "tensorflow"
-    sys.stderr.flush()
-    real_stderr = os.dup(2)
-    try:
-        with open(os.devnull, "w") as nowhere:
-            os.dup2(nowhere.fileno(), 2)
-            import tensorflow as tf
+def quiet_backend() -> Any:
+    """`fm_keras.backend`, set to import TensorFlow without its banners."""
+    from fm_keras import backend
 
-            tf.config.list_physical_devices()
-    finally:
-        os.dup2(real_stderr, 2)
-        os.close(real_stderr)
-    tf.get_logger().setLevel("ERROR")
+    backend.hides_banners = True
+    return backend
 
 
-def load_model(path: Path, threads: int = 1) -> Any:
-    if not local_path(path).is_file():
-        raise InputError(f"There is no model file {path}")
-    start_tensorflow()
-    from fm_keras.models.saving import load
+def limit_threads(threads: int | None) -> AbstractContextManager[None]:
+    from fm_keras.core.cores import using_threads
 
-    model = load(path)
-    model.threads = threads
-    return model
+    return using_threads(threads)
 
 
 def check_output(out: Path | None, *inputs: Path) -> None:

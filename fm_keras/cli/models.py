@@ -22,7 +22,7 @@ def predict(
     separator: c.Separator = None,
     quoting: c.Quoting = True,
     sheet: c.Sheet = None,
-    threads: c.Threads = 1,
+    threads: c.Threads = None,
 ) -> None:
     """Write a CSV file with one prediction for each input row, in order."""
     from fm_keras.cli import scores
@@ -34,9 +34,9 @@ def predict(
     c.check_output(out, model, *data.paths)
     if not score_name.strip():
         raise InputError("--score-name must not be empty.")
-    loaded = c.load_model(model, threads)
+    loaded = c.quiet_backend().open_model(model)
     _say_positive_class(loaded)
-    with c.output(out) as file:
+    with c.limit_threads(threads), c.output(out) as file:
         file.writelines(scores.csv_parts(loaded, data, c.split(keep), score_name))
 
 
@@ -52,7 +52,7 @@ def evaluate(
     separator: c.Separator = None,
     quoting: c.Quoting = True,
     sheet: c.Sheet = None,
-    threads: c.Threads = 1,
+    threads: c.Threads = None,
     as_json: c.Json = False,
 ) -> None:
     """Print log loss and AUC, or RMSE. Weights and impressions count if the model was trained with them."""
@@ -60,30 +60,26 @@ def evaluate(
         format=format, names=names, encoding=encoding, separator=separator, quoting=quoting, sheet=sheet
     )
     data = reading.open(files, threads)
-    loaded = c.load_model(model, threads)
+    loaded = c.quiet_backend().open_model(model)
     c.check_single(loaded)
     import numpy as np
 
-    from fm_keras.core import metrics
+    from fm_keras.features.batches import with_entries
     from fm_keras.features.labels import yes_or_no
+    from fm_keras.io.table import Table
 
     target = replace(loaded.settings.target, label=label or loaded.settings.target.label)
-    score, parts = loaded.scorer(), []
-    for chunk in data.chunks():
-        has_weights = target.weight and not data.is_sparse and chunk.find(target.weight)
-        columns = replace(
-            target.found_in(chunk, loaded.encoder.field_names), weight=target.weight if has_weights else None
-        )
-        parts.append(
-            np.array(
-                [*columns.read(chunk), score(loaded.encoder.entries(chunk))],
-                np.float32 if target.logistic else np.float64,
-            )
-        )
+    score, parts = loaded.quick_start_scorer(), []
+    with c.limit_threads(threads):
+        for chunk, entries in with_entries(data.chunks(), loaded.encoder):
+            has_weights = target.weight and isinstance(chunk, Table) and chunk.find(target.weight)
+            columns = target.found_in(chunk, loaded.encoder.field_names)
+            columns = replace(columns, weight=target.weight if has_weights else None)
+            parts.append(np.array([*columns.read(chunk), score(entries)]))
     targets, weights, scores = np.concatenate(parts, axis=1)
     if not weights.any():
         raise InputError(f"Every row of {data.name} has weight zero.")
-    result: dict[str, Any] = {"rows": len(targets), **metrics.report(target.logistic, targets, scores, weights)}
+    result: dict[str, Any] = {"rows": len(targets), **loaded.task.report(targets, scores, weights)}
     _say_positive_class(loaded)
     if target.positive is not None and not yes_or_no(target.positive):  # 1 and yes go without saying
         result["positive"] = target.positive
@@ -99,15 +95,17 @@ def export(
 ) -> None:
     """Write a SavedModel to the next numbered folder in DIR, and print its path."""
     c.check_output(folder)
-    loaded = c.load_model(model)
-    from fm_keras.recall.vectors import Sides, fields_named
-    from fm_keras.serving import export as serving
+    backend = c.quiet_backend()
+    loaded = backend.load(model, compile=False)
+    version = backend.with_keras("serving.export").next_version(folder)
+    if item_columns:
+        from fm_keras.recall.vectors import Sides, fields_named
 
-    query = Sides(loaded, fields_named(loaded, c.split(item_columns)), "exact").signature() if item_columns else None
-    version = serving.next_version(folder)
-    serving.export(loaded, version, query)
-    if loaded.class_names != ["0", "1"]:
-        _say_positive_class(loaded)
+        single = backend.single_model(loaded)
+        Sides(single, fields_named(single, c.split(item_columns)), "exact").export(version)
+    else:
+        loaded.export(version)
+    _say_positive_class(loaded)
     print(version)
 
 
@@ -122,10 +120,9 @@ def import_model(
 ) -> None:
     """Turn another tool's model into a .keras file."""
     c.check_output(out, file)
-    c.start_tensorflow()
-    from fm_keras.models import importing
+    from fm_keras.importing import import_arrays
 
-    importing.import_model(file, task, normalize, method=method).save(out)
+    import_arrays(file, task, normalize, method).save(out)
     print(out)
 
 

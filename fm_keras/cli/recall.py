@@ -31,7 +31,7 @@ def recommend(
     queries, catalogue = reading.open([users]), reading.open([items])
     history = reading.open([exclude]) if exclude else None
     c.check_output(out, model, *queries.paths, *catalogue.paths, *(history.paths if history else ()))
-    loaded = c.load_model(model)
+    loaded = c.quiet_backend().open_model(model)
     from fm_keras.recall.retriever import Retriever
 
     retriever = Retriever(loaded, catalogue, item_id, index)

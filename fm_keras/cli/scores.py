@@ -1,29 +1,43 @@
 """Scores as the rows of a CSV file, after the cells that identify them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from fm_keras.cli.spreadsheets import csv_cell, csv_header, csv_lines
+from fm_keras.core.entries import Entries
 from fm_keras.core.errors import InputError
+from fm_keras.features.batches import with_entries
 from fm_keras.io.files import Files
 from fm_keras.io.table import Table
+from fm_keras.training.one_vs_rest import class_probabilities
 
 
 def csv_parts(model: Any, files: Files, keep: Sequence[str], score_name: str) -> Iterator[str]:
     """The file's text, a chunk at a time. Nothing comes before the first chunk has its scores."""
-    if not keep:
-        header = _header([], score_name, model.class_names)
-        for number, predictions in enumerate(model.predict_chunks(files)):
-            yield _lines([], predictions) if number else header + _lines([], predictions)
-        return
-    for number, table in enumerate(files.chunks(with_empty_rows=True)):
-        if not isinstance(table, Table):
-            raise InputError(f"{table.source} has no named columns to keep. Its scores come in the order of its lines.")
-        header = "" if number else _header([table.spelling(name) for name in keep], score_name, model.class_names)
-        yield header + _lines([_as_written(table, name) for name in keep], model.predict(table))
+    predict = _predictor(model)
+    for number, (chunk, entries) in enumerate(with_entries(files.chunks(with_empty_rows=True), model.encoder)):
+        names, cells = [], []
+        for name in keep:
+            if not isinstance(chunk, Table):
+                raise InputError(
+                    f"{chunk.source} has no named columns to keep. Its scores are in the order of its lines."
+                )
+            names.append(chunk.spelling(name))
+            cells.append(_as_written(chunk, name))
+        header = "" if number else _header(names, score_name, model.class_names)
+        yield header + csv_lines([*cells, *predict(entries).T.astype(str).tolist()])
+
+
+def _predictor(model: Any) -> Callable[[Entries], np.ndarray]:
+    """From entries to a column of predictions, or one for each of several classes."""
+    if hasattr(model, "members"):
+        scorers = [member.quick_start_scorer() for member in model.members]
+        return lambda entries: class_probabilities(scorers, entries).astype(np.float32)
+    score = model.quick_start_scorer()
+    return lambda entries: model.task.predictions(score(entries))[:, None]
 
 
 def _header(kept: Sequence[str], score_name: str, class_names: Sequence[str]) -> str:
@@ -33,10 +47,6 @@ def _header(kept: Sequence[str], score_name: str, class_names: Sequence[str]) ->
         if names.count(name) > 1:
             raise InputError(f"Two output columns would be named {name!r}. Change --keep or --score-name.")
     return csv_header(names)
-
-
-def _lines(kept: Sequence[np.ndarray], predictions: np.ndarray) -> str:
-    return csv_lines([*kept, *predictions.T.astype(np.float32).astype(str).tolist()])
 
 
 def _as_written(table: Table, name: str) -> np.ndarray:

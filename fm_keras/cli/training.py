@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from glob import escape
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -53,7 +52,7 @@ def train(
     separator: c.Separator = None,
     quoting: c.Quoting = True,
     sheet: c.Sheet = None,
-    threads: c.Threads = 1,
+    threads: c.Threads = None,
     seed: c.Seed = 0,
     as_json: c.Json = False,
 ) -> None:
@@ -75,21 +74,16 @@ def train(
         hash_buckets=hash_buckets,
     )
     own_options = _json_object(model_options)
-    c.start_tensorflow()
-    from fm_keras.auto.from_files import train_on_rows
-    from fm_keras.auto.options import Options
+    from fm_keras.core.progress import logger, reporting
     from fm_keras.features.fitting import LabelledRows
     from fm_keras.features.targets import Target, notice_unsure_negatives
-    from fm_keras.models.recipe import find_recipe
-    from fm_keras.models.saving import check_model_path
-    from fm_keras.training.team import Team
+    from fm_keras.storage.keras_file import check_model_path
+    from fm_keras.tuning.from_rows import train_on_rows
+    from fm_keras.tuning.options import Options
 
-    team = Team.from_environment()
+    backend = c.quiet_backend()
     check_model_path(out)
-    if team.is_chief:
-        check_writable(out)
     options = Options(
-        find_recipe(model or "fm").name,
         factors=factors,
         epochs=epochs,
         l2=l2,
@@ -100,51 +94,60 @@ def train(
         model_options=own_options,
         seed=seed,
         threads=threads,
-        verbose=team.is_chief,
     )
     Target(task or "binary")  # refuses an unknown task before any work
-    start: Any
-    if resume:
-        old = c.load_model(resume)
-        _check_unchanged(old, model and options.model, task, factors, negative_rate)
-        if any((dense, sparse, multi, ignore, roles, list_separator, min_count, hash_buckets, own_options)):
-            options.say("The model keeps its own columns and structure.")
-        saved, features = old.settings.target, old.encoder.field_names
-        saved.check_positive(positive)
-        rows = LabelledRows(data, label, weight, impressions, usual=saved, features=features)
-        rows.notice_unused_columns([*features, *getattr(old.encoder, "dropped_", ()), *c.split(ignore), *saved.columns])
-        start, target = [old], saved.with_columns(rows.columns)
-    else:
-        rows = LabelledRows(data, label, weight, impressions)
-        start, counts = rows.survey(table_encoder)
-        target = rows.columns.inferred(counts, task, positive)
-        if options.negative_rate != 1 and positive is None:
-            notice_unsure_negatives(target, counts)
-    if not data.is_sparse:
-        scored = "" if target.positive is None else f", positive class: {target.positive}"
-        options.say(f"Label: {target.label} ({target.task}{scored})")
-        if not resume:
-            options.say(start.roles_in_words())
+    old = backend.open_model(resume, for_training=True) if resume else None
+    if old:
+        _prepare_to_resume(old, model and backend.find_recipe(model).name, task, factors, negative_rate)
+    recipe = old.recipe if old else backend.find_recipe(model or "fm")
+    trainer = backend.backend_for(recipe, with_workers=True)
+    is_chief, work = trainer.worker == 0, out.with_name(f".{out.name}.work")
+    if is_chief:
+        check_writable(out)
 
-    work = out.with_name(f".{out.name}.work")
-    valid_rows = rows.for_validation(held_out) if held_out else None
-    (result,) = train_on_rows(rows, valid_rows, start, target, options, folder=work, team=team)
+    start: Any
+    with reporting(is_chief), c.limit_threads(threads):
+        if old:
+            if any((dense, sparse, multi, ignore, roles, list_separator, min_count, hash_buckets, own_options)):
+                logger.info("The model keeps its own columns and structure.")
+            saved, features = old.settings.target, old.encoder.field_names
+            saved.check_positive(positive)
+            rows = LabelledRows(data, label, weight, impressions, usual=saved, features=features)
+            rows.notice_unused_columns(
+                [*features, *getattr(old.encoder, "dropped_", ()), *c.split(ignore), *saved.columns]
+            )
+            start, target = [old], saved.with_columns(rows.columns)
+        else:
+            rows = LabelledRows(data, label, weight, impressions)
+            start, counts = rows.survey(table_encoder)
+            target = rows.columns.inferred(counts, task, positive)
+            if options.negative_rate != 1 and positive is None:
+                notice_unsure_negatives(target, counts)
+        if not data.is_sparse:
+            scored = "" if target.positive is None else f", positive class: {target.positive}"
+            logger.info(f"Label: {target.label} ({target.task}{scored})")
+            if not old:
+                logger.info(start.roles_in_words())
+        valid_rows = rows.for_validation(held_out) if held_out else None
+        (result,) = train_on_rows(
+            rows, valid_rows, start, target, recipe=recipe, options=options, backend=trainer, folder=work
+        )
+
     result.model.save(out)
-    team.share("saved")  # no worker leaves before the chief has written
-    if not team.is_chief:
-        shutil.rmtree(work / f"worker-{team.index}", ignore_errors=True)
+    if trainer.chiefs:
+        trainer.chiefs("saved")  # no worker leaves before the chief has written
+    shutil.rmtree(work if is_chief else work / f"worker-{trainer.worker}", ignore_errors=True)
+    if not is_chief:
         return
-    for leftover in (work, *out.parent.glob(f".{escape(out.name)}.*.partial")):
-        shutil.rmtree(leftover, ignore_errors=True)
     summary = {
         "model": result.model.recipe.name,
         "task": target.task,
         "positive": target.positive,
         "features": result.model.encoder.n_features,
         "settings": result.chosen(),
-        "epochs": result.epochs,
+        "epochs": result.epochs(),
         "best_epoch": result.best_epoch,
-        "valid_loss": result.epochs[result.best_epoch - 1]["valid_loss"],
+        "valid_loss": result.best_logs.get("val_loss"),
         "out": str(out),
     }
     c.print_result(summary, as_json)
@@ -175,7 +178,7 @@ def compare(
     separator: c.Separator = None,
     quoting: c.Quoting = True,
     sheet: c.Sheet = None,
-    threads: c.Threads = 1,
+    threads: c.Threads = None,
     seed: c.Seed = 0,
     as_json: c.Json = False,
 ) -> None:
@@ -199,10 +202,12 @@ def compare(
         if plot.suffix.lower() not in (".png", ".svg", ".pdf"):
             raise InputError(f"--plot must end in .png, .svg or .pdf, unlike {plot}.")
         check_writable(plot)
-    c.start_tensorflow()
+    backend = c.quiet_backend()
     from fm_keras import comparison, plots
-    from fm_keras.models.recipe import RECIPES
+    from fm_keras.modeling.recipes import RECIPES
 
+    if models == "all":
+        backend.with_keras("models")
     chosen = list(RECIPES) if models == "all" else c.split(models)
     c.say(f"Training {', '.join(dict.fromkeys(['lr', *chosen]))}...")
     options: dict[str, Any] = {"factors": factors, "epochs": epochs, "threads": threads, "seed": seed}
@@ -226,10 +231,10 @@ def _json_object(text: str) -> dict[str, Any]:
         raise InputError(f'--model-options must be a JSON object, such as {{"hidden": [64]}}, not {text}') from None
 
 
-def _check_unchanged(
+def _prepare_to_resume(
     model: Any, name: str | None, task: str | None, factors: int | None, negative_rate: float | None
 ) -> None:
-    """Refuse options that contradict the model to be resumed."""
+    """Refuse options that contradict the model, and give it the new rows' negative rate."""
     c.check_single(model)
     fixed: dict[str, Any] = {"model": (name, model.recipe.name), "task": (task, model.settings.target.task)}
     fixed["factors"] = (factors, model.arguments.get("factors"))
@@ -237,4 +242,4 @@ def _check_unchanged(
         if given not in (None, saved):
             raise InputError(f"--{option} {given} cannot be used with --resume: the model has {saved}.")
     if negative_rate is not None:
-        model.settings.negative_rate = negative_rate
+        model.description = model.description.with_settings(negative_rate=negative_rate)

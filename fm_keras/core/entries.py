@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
-import scipy.sparse
 from numpy.typing import ArrayLike
 
 from fm_keras.core.errors import InputError
+
+if TYPE_CHECKING:
+    import scipy.sparse
 
 MAX_FIELDS = 2**15 - 1
 MAX_FEATURES = 2**31 - 1
@@ -64,6 +67,10 @@ class Entries:
     def all_values(self) -> np.ndarray:
         return np.ones(len(self.ids), np.float32) if self.values is None else self.values
 
+    def values_and_step(self) -> tuple[np.ndarray, int]:
+        """For compiled code: entry `e` has the value `values[e * step]`, so that all can share a single 1."""
+        return (_ONE, 0) if self.values is None else (self.values, 1)
+
     def take(self, rows: np.ndarray) -> Entries:
         """The given rows, in the given order."""
         lengths = self.lengths[rows]
@@ -78,6 +85,18 @@ class Entries:
 
         return Entries(indptr, pick(self.fields), pick(self.ids), None if self.values is None else pick(self.values))
 
+    def between(self, start: int, stop: int) -> Entries:
+        """The rows from `start` up to `stop`, without copying their entries."""
+        indptr = self.indptr[start : stop + 1]
+        part = slice(indptr[0], indptr[-1])
+        values = None if self.values is None else self.values[part]
+        return Entries(indptr - indptr[0], self.fields[part], self.ids[part], values)
+
+    def batches(self, rows: int) -> Iterator[Entries]:
+        """The rows in order, that many at a time. No rows are one empty batch."""
+        for start in range(0, max(len(self), 1), rows):
+            yield self.between(start, start + rows)
+
     def where(self, keep: np.ndarray) -> Entries:
         """The same rows, with only the entries that the mask keeps."""
         values = None if self.values is None else self.values[keep]
@@ -86,17 +105,17 @@ class Entries:
     def with_ids(self, ids: np.ndarray) -> Entries:
         return Entries(self.indptr, self.fields, ids, self.values)
 
-    def with_fields(self, new_fields: np.ndarray) -> Entries:
-        """The same entries, with field f renamed to `new_fields[f]`."""
-        return Entries(self.indptr, new_fields.astype(np.int16)[self.fields], self.ids, self.values)
+    def in_groups(self, groups: Sequence[int] | None) -> Entries:
+        """The same entries, with field f renamed to `groups[f]`."""
+        if groups is None or list(groups) == list(range(len(groups))):
+            return self
+        return Entries(self.indptr, np.array(groups, np.int16)[self.fields], self.ids, self.values)
 
     def to_matrix(self, n_features: int) -> scipy.sparse.csr_array:
-        arrays = (
-            self.all_values().copy(),
-            self.ids.copy(),
-            self.indptr.astype(np.int32 if len(self.ids) < 2**31 else np.int64),
-        )
-        matrix = scipy.sparse.csr_array(arrays, (len(self), n_features))
+        import scipy.sparse
+
+        indptr = self.indptr.astype(np.int32 if len(self.ids) < 2**31 else np.int64)
+        matrix = scipy.sparse.csr_array((self.all_values().copy(), self.ids.copy(), indptr), (len(self), n_features))
         matrix.sum_duplicates()
         return matrix
 
@@ -133,9 +152,8 @@ class Entries:
             def beside(arrays: Iterable[np.ndarray]) -> np.ndarray:
                 return np.hstack([array.reshape(len(parts[0]), -1) for array in arrays]).ravel()
 
-            values = (
-                beside(part.all_values() for part in parts) if any(part.values is not None for part in parts) else None
-            )
+            has_values = any(part.values is not None for part in parts)
+            values = beside(part.all_values() for part in parts) if has_values else None
             indptr = np.sum([part.indptr for part in parts], axis=0)
             return Entries(indptr, beside(part.fields for part in parts), beside(part.ids for part in parts), values)
         rows = np.arange(len(parts[0]) * len(parts)).reshape(len(parts), -1).T.ravel()
@@ -145,15 +163,15 @@ class Entries:
 
 @dataclass(frozen=True)
 class Examples:
-    """Rows with their float32 targets and weights."""
+    """Rows with their targets, as float64 so that large ones stay apart, and their float32 weights."""
 
     entries: Entries
     targets: np.ndarray
     weights: np.ndarray
 
     def __post_init__(self) -> None:
-        for name in ("targets", "weights"):
-            array = _frozen(np.array(getattr(self, name)), np.float32)
+        for name, dtype in (("targets", np.float64), ("weights", np.float32)):
+            array = _frozen(np.array(getattr(self, name), dtype), dtype)
             if len(array) != len(self.entries):
                 raise InputError(f"There are {len(self.entries)} rows but {len(array)} {name}.")
             object.__setattr__(self, name, array)
@@ -164,11 +182,17 @@ class Examples:
     def take(self, rows: np.ndarray) -> Examples:
         return Examples(self.entries.take(rows), self.targets[rows], self.weights[rows])
 
+    def between(self, start: int, stop: int) -> Examples:
+        return Examples(self.entries.between(start, stop), self.targets[start:stop], self.weights[start:stop])
+
+    def with_entries(self, entries: Entries) -> Examples:
+        return Examples(entries, self.targets, self.weights)
+
     def without(self, ids: Sequence[int]) -> Examples:
         """The same rows, less the entries of these features."""
         if not len(ids):
             return self
-        return Examples(self.entries.where(~np.isin(self.entries.ids, ids, kind="table")), self.targets, self.weights)
+        return self.with_entries(self.entries.where(~np.isin(self.entries.ids, ids, kind="table")))
 
     @staticmethod
     def stack(parts: Sequence[Examples]) -> Examples:
@@ -191,9 +215,11 @@ def offsets(lengths: np.ndarray) -> np.ndarray:
 def _bound(array: np.ndarray, limit: int, what: str) -> int:
     if array.size == 0:
         return 0
-    if array.dtype.kind not in "iu" or array.min() < 0 or (top := int(array.max())) >= limit:
-        raise InputError(f"{what} must be whole numbers from 0 to {limit - 1}.")
-    return top + 1
+    if array.dtype.kind in "iu":
+        largest = int(array.view(f"u{array.itemsize}").max())  # read as unsigned, a negative number is a huge one
+        if largest < limit and largest <= np.iinfo(array.dtype).max:
+            return largest + 1
+    raise InputError(f"{what} must be whole numbers from 0 to {limit - 1}.")
 
 
 def _frozen(array: ArrayLike, dtype: type) -> np.ndarray:
@@ -202,3 +228,6 @@ def _frozen(array: ArrayLike, dtype: type) -> np.ndarray:
         raise InputError(f"Expected a one-dimensional array, got shape {frozen.shape}.")
     frozen.flags.writeable = False
     return frozen
+
+
+_ONE = _frozen([1], np.float32)

@@ -29,7 +29,7 @@ from fm_keras.io.files import Files
 MEMORY_BYTES = 320 << 20  # encoded rows beyond this go to disk
 BLOCK_BYTES = 64 << 20
 RUN_ROWS = 1024
-BY_ROW: dict[str, type] = {"lengths": np.int32, "targets": np.float32, "weights": np.float32}
+BY_ROW: dict[str, type] = {"lengths": np.int32, "targets": np.float64, "weights": np.float32}
 BY_ENTRY: dict[str, type] = {"fields": np.int16, "ids": np.int32, "values": np.float32}
 
 ClassWeight = Mapping[int, float] | None
@@ -40,7 +40,7 @@ def encode_training_rows(
 ) -> Dataset:
     """`encode_rows`, and a look for columns that give the label away. All automatic training starts here."""
     data = encode_rows(rows, encoder, target, class_weight, folder)
-    notice_leaks(next(data.blocks(np.random.default_rng(0))), encoder.field_names, has_classes=target.logistic)
+    notice_leaks(next(data.blocks(np.random.default_rng(0))), encoder.field_names, has_classes=target.has_classes)
     return data
 
 
@@ -133,7 +133,7 @@ class OnDisk(Dataset):
         return dataset
 
     def blocks(self, rng: np.random.Generator | None = None) -> Iterator[Examples]:
-        size = np.diff(self._bounds, axis=0)[self._runs].sum(axis=0) @ [12, 10]
+        size = np.diff(self._bounds, axis=0)[self._runs].sum(axis=0) @ [16, 10]
         count = min(-(-size // BLOCK_BYTES), len(self._runs))
         if rng is None:
             groups = np.array_split(self._runs, count)

@@ -2,45 +2,17 @@
 
 from __future__ import annotations
 
-import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from numba import njit
 
 from fm_keras.core.entries import Examples
 from fm_keras.core.errors import InputError
+from fm_keras.data.summary import Summary
 
-
-@dataclass(frozen=True)
-class Summary:
-    """What one pass over the rows tells."""
-
-    rows: int
-    entries: int
-    counts: np.ndarray  # of each feature, in rows whose weight is not 0
-    moments: np.ndarray  # the number of such rows, and their sums of w, w * y and w * y^2
-    checksums: np.ndarray  # of the rows as a set, and as a sequence
-
-    @property
-    def weight_scale(self) -> float:
-        """Weights count as repeats. Where they average less than 1, as when they sum to 1, this restores their size."""
-        return max(float(self.moments[0] / self.moments[1]), 1.0)
-
-    @property
-    def mean(self) -> float:
-        return float(self.moments[2] / self.moments[1])
-
-    @property
-    def spread(self) -> float:
-        return float(max(self.moments[3] / self.moments[1] - self.mean**2, 0) ** 0.5)
-
-    def digest(self) -> str:
-        """The same for the same rows in any order."""
-        return hashlib.sha256(self.counts.tobytes() + self.checksums[:1].tobytes()).hexdigest()
+Batch = tuple[Examples, np.ndarray]  # a block, and the numbers of some of its rows
 
 
 class Dataset(ABC):
@@ -51,14 +23,18 @@ class Dataset(ABC):
     def blocks(self, rng: np.random.Generator | None = None) -> Iterator[Examples]:
         """Every row once: in order, or with `rng` so that each block is an even sample of the whole."""
 
-    def batches(self, size: int, rng: np.random.Generator | None) -> Iterator[tuple[Examples, np.ndarray]]:
-        """Blocks with the numbers of up to `size` of their rows, shuffled if there is an `rng`."""
+    def batches(self, size: int, rng: np.random.Generator | None) -> Iterator[Batch]:
+        """Every row once, up to `size` at a time, and shuffled if there is an `rng`."""
         for block in self.blocks(rng):
-            order = np.arange(len(block), dtype=np.int32)
+            order = np.arange(len(block))
             if rng is not None:
                 rng.shuffle(order)
             for start in range(0, len(order), size):
                 yield block, order[start : start + size]
+
+    def whole(self) -> Examples:
+        """All rows in memory, in order."""
+        return Examples.stack(list(self.blocks()))
 
     def sample(self, rows: int, rng: np.random.Generator) -> Examples:
         """Up to that many random rows."""
@@ -71,22 +47,10 @@ class Dataset(ABC):
 
     @cached_property
     def summary(self) -> Summary:
-        rows, entries, counts, moments = 0, 0, np.zeros(self.n_features, np.int64), np.zeros(4)
-        checksums = np.zeros(2, np.int64)
+        summary = Summary.empty(self.n_features)
         for block in self.blocks():
-            if block.entries.id_bound > self.n_features:
-                raise InputError(f"Feature id {block.entries.id_bound - 1} is outside the model's {self.n_features}.")
-            bits = block.targets.view(np.uint32), block.weights.view(np.uint32)
-            _count(block.entries.indptr, block.entries.ids, *bits, counts, checksums)
-            weights, targets = block.weights.astype(np.float64), block.targets.astype(np.float64)
-            moments += [
-                np.count_nonzero(weights),
-                weights.sum(),
-                (weights * targets).sum(),
-                (weights * targets**2).sum(),
-            ]
-            rows, entries = rows + len(block), entries + len(block.entries.ids)
-        return Summary(rows, entries, counts, moments, checksums)
+            summary += Summary.of(block, self.n_features)
+        return summary
 
 
 class InMemory(Dataset):
@@ -105,21 +69,21 @@ class InMemory(Dataset):
         cut = int(len(order) * (1 - share))
         if not 0 < cut < len(order):
             raise InputError(f"{len(order)} rows are too few to hold out a share of {share}.")
-        first, last = (InMemory(self.examples.take(rows), self.n_features) for rows in np.split(order, [cut]))
-        return first, last
+        first, last = self.examples.take(order[:cut]), self.examples.take(order[cut:])
+        return InMemory(first, self.n_features), InMemory(last, self.n_features)
 
 
-@njit(cache=True, nogil=True)
-def _count(
-    indptr: np.ndarray, ids: np.ndarray, targets: np.ndarray, weights: np.ndarray, counts: np.ndarray, sums: np.ndarray
-) -> None:
-    """Targets and weights come as their bits. The checksums wrap around."""
-    for row in range(len(weights)):
-        if weights[row] != 0:
-            mixed = np.int64(targets[row]) * 31 + np.int64(weights[row])
-            for feature in ids[indptr[row] : indptr[row + 1]]:
-                counts[feature] += 1
-                mixed = mixed * 1_000_003 + feature
-            mixed *= mixed >> 17 | 1
-            sums[0] += mixed
-            sums[1] = sums[1] * 1_000_003 + mixed
+class FirstRows(Dataset):
+    """The start of another dataset."""
+
+    def __init__(self, data: Dataset, rows: int) -> None:
+        super().__init__(data.n_features)
+        self._data, self._rows = data, rows
+
+    def blocks(self, rng: np.random.Generator | None = None) -> Iterator[Examples]:
+        wanted = self._rows
+        for block in self._data.blocks():
+            yield block.between(0, wanted)
+            wanted -= len(block)
+            if wanted <= 0:
+                return

@@ -11,20 +11,24 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
-from fm_keras.auto.from_files import train_on_rows
-from fm_keras.auto.options import Options
-from fm_keras.core.errors import InputError
+from fm_keras import backend
+from fm_keras.core.cores import using_threads
+from fm_keras.core.errors import InputError, check_number
+from fm_keras.core.progress import logger, reporting
 from fm_keras.features.base import Encoder
 from fm_keras.features.codes import Stamp
-from fm_keras.features.encoder import FeatureEncoder
 from fm_keras.features.fitting import LabelledRows, validation_parts
+from fm_keras.features.labels import LabelCounts
 from fm_keras.features.sparse import SparseEncoder
 from fm_keras.features.table_encoder import Names, TableEncoder, name_list
 from fm_keras.features.targets import LabelCells, Target
+from fm_keras.io.atomic import PathLike
 from fm_keras.io.files import Chunk, Files
 from fm_keras.io.inputs import as_files, as_frame, as_table, has_names
 from fm_keras.io.sparse_rows import SparseRows
 from fm_keras.io.table import Table
+from fm_keras.tuning.from_rows import train_on_rows
+from fm_keras.tuning.options import Options
 
 
 class FMEstimator(BaseEstimator):
@@ -56,20 +60,21 @@ class FMEstimator(BaseEstimator):
         positive: Classifier only: which of two labels is the event. By default the labels tell.
         class_weight: Classifier only: a weight for each class, or `balanced`.
         negative_rate: Classifier only: the share of the negatives that the training data kept.
-        threads: Threads for the compiled solver.
+        callbacks: Keras callbacks for the final training, after any search. They bring in TensorFlow.
+        threads: By default every core is used wherever the result does not depend on it. With a number, that
+            many are, and on large data they also share the solver's steps, so that runs differ slightly.
         random_state: A seed, for the same model in every run.
         verbose: Show the columns' roles and the progress on stderr.
 
     Attributes:
-        model_: The Keras model, to save or export.
+        model_: The Keras model, to save or export. For LR, FM and FFM it is made when first asked for.
         roles_: Each column's role and number of features.
         chosen_: The settings that were used, whether given or chosen.
         history_: Seconds, training loss and held-out loss by epoch.
     """
 
     task: str
-    model_: Any
-    positive: Any = None  # for estimators that were pickled before there was such a setting
+    _fitted: Any  # the model, on plain arrays or in Keras
 
     def __init__(
         self,
@@ -98,7 +103,8 @@ class FMEstimator(BaseEstimator):
         positive: Any = None,
         class_weight: Any = None,
         negative_rate: float = 1.0,
-        threads: int = 1,
+        callbacks: Sequence[Any] | None = None,
+        threads: int | None = None,
         random_state: Any = None,
         verbose: bool = False,
     ) -> None:
@@ -126,9 +132,42 @@ class FMEstimator(BaseEstimator):
         self.positive = positive
         self.class_weight = class_weight
         self.negative_rate = negative_rate
+        self.callbacks = callbacks
         self.threads = threads
         self.random_state = random_state
         self.verbose = verbose
+
+    @property
+    def model_(self) -> Any:
+        check_is_fitted(self)
+        self._fitted = backend.as_keras(self._fitted)  # from now on that one, since its owner may change it
+        return self._fitted
+
+    @model_.setter
+    def model_(self, model: Any) -> None:
+        self._fitted = model
+
+    def save(self, path: PathLike) -> None:
+        """Write what `model_.save` does. For LR, FM and FFM this needs no TensorFlow."""
+        check_is_fitted(self)
+        self._fitted.save(path)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle of 0.1.0 lacks the newer settings, and holds the model under its public name."""
+        defaults = vars(type(self)())
+        super().__setstate__(defaults | {"_fitted" if name == "model_" else name: state[name] for name in state})
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_fitted")
+
+    def _survey(self, rows: LabelledRows, more_will_come: bool) -> tuple[Encoder, LabelCounts]:
+        """A column that carries nothing in the first of several batches may carry something in the next."""
+        options: dict[str, Any] = {"dense_transform": "number", "drop_uninformative": not more_will_come}
+        options |= self.encoder_options or {}
+        if self.threads is not None:
+            check_number("threads", self.threads, 1, whole=True)
+        with using_threads(self.threads):
+            return rows.survey(TableEncoder(self.dense, self.sparse, self.multi, ignore=self.ignore, **options))
 
     def _checked_labels(self, X: Any, y: Any) -> Any:
         """Labels as an array, by scikit-learn's rules. A column's name stays, as does None for rows of a file."""
@@ -160,7 +199,7 @@ class FMEstimator(BaseEstimator):
 
     def _more_rows(self, X: Any, y: Any, weights: Any, impressions: Any = None) -> LabelledRows:
         """The rows with which the model is to go on."""
-        encoder, saved = self.model_.encoder, self._members()[0].settings.target
+        encoder, saved = self._fitted.encoder, self._members()[0].settings.target
         rows = LabelledRows(
             self._source(X, encoder), y, weights, impressions, usual=saved, features=encoder.field_names
         )
@@ -170,7 +209,7 @@ class FMEstimator(BaseEstimator):
 
     def _members(self) -> list[Any]:
         """The one model, or that of each class."""
-        return list(getattr(self.model_, "members", [self.model_]))
+        return list(getattr(self._fitted, "members", [self._fitted]))
 
     def _train(
         self,
@@ -179,35 +218,42 @@ class FMEstimator(BaseEstimator):
         target: Target,
         validation_data: Any,
         class_weight: Mapping[int, float] | None = None,
-    ) -> list[Any]:
-        """New models for an encoder, or old ones after more training."""
+    ) -> None:
+        """Train new models for an encoder, or old ones some more."""
         options, valid = self._options(), None
         encoder = start if isinstance(start, Encoder) else start[0].encoder
+        recipe = backend.find_recipe(self.model) if isinstance(start, Encoder) else start[0].recipe
         if validation_data is not None:
             X, *labels = validation_parts(validation_data)
             valid = rows.for_validation(self._source(X, encoder), *labels)
-        if isinstance(encoder, TableEncoder):
-            options.say(encoder.roles_in_words())
-        if target.positive is not None:
-            options.say(f"Positive class: {target.positive}")
+        with reporting(self.verbose):
+            if isinstance(encoder, TableEncoder):
+                logger.info(encoder.roles_in_words())
+            if target.positive is not None:
+                logger.info(f"Positive class: {target.positive}")
+            trainer = backend.backend_for(recipe, needs_keras=bool(self.callbacks))
+            results = train_on_rows(
+                rows, valid, start, target, recipe=recipe, options=options, backend=trainer, class_weight=class_weight
+            )
 
-        results = train_on_rows(rows, valid, start, target, options, class_weight=class_weight)
-        last = results[-1]
+        last, epochs = results[-1], results[-1].epochs()
+        self._fitted = backend.joined([result.model for result in results], target.class_names)
         self.roles_ = last.model.encoder.describe() if isinstance(encoder, TableEncoder) else None
         self.chosen_ = last.chosen()
-        self.history_ = pd.DataFrame(last.epochs, index=pd.RangeIndex(1, len(last.epochs) + 1, name="epoch"))
-        return [result.model for result in results]
+        self.history_ = pd.DataFrame(epochs, index=pd.RangeIndex(1, len(epochs) + 1, name="epoch"))
 
     def _predict(self, X: Any) -> np.ndarray:
-        check_is_fitted(self, "model_")
-        return self.model_.predict(self._source(X, self.model_.encoder)).astype(np.float64)
+        check_is_fitted(self)
+        return np.concatenate(
+            list(self._fitted.predict_chunks(self._source(X, self._fitted.encoder))), dtype=np.float64
+        )
 
     def _scored_parts(self, X: Any, y: Any, weights: Any) -> Iterator[tuple[np.ndarray, LabelCells]]:
         """The model's output beside the true labels, a chunk at a time."""
-        check_is_fitted(self, "model_")
-        encoder = self.model_.encoder
+        check_is_fitted(self)
+        encoder = self._fitted.encoder
         for chunk, cells in LabelledRows(self._source(X, encoder), y, weights, features=encoder.field_names).parts():
-            yield self.model_.predict(chunk).astype(np.float64), cells
+            yield np.concatenate(list(self._fitted.predict_chunks(chunk)), dtype=np.float64), cells
 
     def _source(self, X: Any, encoder: Encoder) -> Files | Chunk:
         """`X` as a fitted encoder takes it. Named columns are found by name, and others by position."""
@@ -228,10 +274,6 @@ class FMEstimator(BaseEstimator):
         if width is not None and expected is not None and width != expected:
             name = type(self).__name__
             raise InputError(f"X has {width} features, but {name} is expecting {expected} features as input.")
-
-    def _table_encoder(self) -> FeatureEncoder:
-        options: dict[str, Any] = {"dense_transform": "number", "verbose": self.verbose, **(self.encoder_options or {})}
-        return FeatureEncoder(self.dense, self.sparse, self.multi, ignore=self.ignore, **options)
 
     def _options(self) -> Options:
         seed = self.random_state

@@ -13,7 +13,6 @@ from fm_keras.features.labels import LabelCounts, as_pandas_reads, positions_in
 from fm_keras.features.targets import Target, notice_unsure_negatives
 from fm_keras.io.files import Files
 from fm_keras.io.formats import format_of
-from fm_keras.models.one_vs_rest import OneVsRest
 
 
 class FMClassifier(ClassifierMixin, FMEstimator):
@@ -38,7 +37,7 @@ class FMClassifier(ClassifierMixin, FMEstimator):
         names of columns, and must be where `X` is a path, a glob or a folder. `validation_data` is `(X, y)`,
         or a table or path that holds its labels.
         """
-        return self._fit(X, y, sample_weight, impressions, validation_data, classes=None)
+        return self._fit(X, y, sample_weight, impressions, validation_data, classes=None, is_partial=False)
 
     def partial_fit(
         self,
@@ -50,10 +49,10 @@ class FMClassifier(ClassifierMixin, FMEstimator):
         validation_data: Any = None,
     ) -> Self:
         """Go on with new rows. New values get vectors of their own, and old ones keep theirs."""
-        if not hasattr(self, "model_"):
-            return self._fit(X, y, sample_weight, impressions, validation_data, classes=classes)
+        if not self.__sklearn_is_fitted__():
+            return self._fit(X, y, sample_weight, impressions, validation_data, classes=classes, is_partial=True)
         rows = self._more_rows(X, self._checked_labels(X, y), sample_weight, impressions)
-        target = replace(self._members()[0].settings.target, classes=self.model_.class_names)
+        target = replace(self._members()[0].settings.target, classes=self._fitted.class_names)
         target.check_positive(self.positive)
         self._train_classes(rows, self._members(), target, validation_data)
         return self
@@ -78,18 +77,20 @@ class FMClassifier(ClassifierMixin, FMEstimator):
         for output, cells in self._scored_parts(X, y, sample_weight):
             outputs, weights = self._outputs(), cells.row_weights()
             predicted = outputs[_for_each_class(output)[:, outputs].argmax(axis=1)]
-            true = positions_in(self.model_.class_names, cells.labels.distinct.to_pylist())
+            true = positions_in(self._fitted.class_names, cells.labels.distinct.to_pylist())
             right += weights @ (predicted == true[cells.labels.index])
             total += weights.sum()
         return float(right / total)
 
-    def _fit(self, X: Any, y: Any, weights: Any, impressions: Any, valid: Any, *, classes: Any) -> Self:
+    def _fit(
+        self, X: Any, y: Any, weights: Any, impressions: Any, valid: Any, *, classes: Any, is_partial: bool
+    ) -> Self:
         y = self._checked_labels(X, y)
         holds_rates = impressions is not None or _are_rates(y)
         if isinstance(y, np.ndarray) and not holds_rates:
             check_classification_targets(y)
         rows = self._new_rows(X, y, weights, impressions)
-        encoder, counts = rows.survey(self._table_encoder())
+        encoder, counts = self._survey(rows, more_will_come=is_partial)
         if classes is not None and not holds_rates:
             counts = counts.limited_to(np.asarray(classes).tolist())
         if holds_rates:
@@ -108,14 +109,13 @@ class FMClassifier(ClassifierMixin, FMEstimator):
     def _train_classes(self, rows: LabelledRows, start: Any, target: Target, valid: Any) -> None:
         if len(target.class_names) > 2 and self.negative_rate != 1:
             raise InputError("negative_rate needs two classes.")
-        models = self._train(rows, start, target, valid, self._class_weights(rows, target))
-        self.model_ = models[0] if len(models) == 1 else OneVsRest(models, target.class_names)
+        self._train(rows, start, target, valid, self._class_weights(rows, target))
 
     def _outputs(self) -> np.ndarray:
         """Where each of `classes_` stands among the model's classes, which put the positive one last."""
         if len(self.classes_) > 2:
             return np.arange(len(self.classes_))
-        is_last_positive = positions_in(self.model_.class_names, self.classes_.tolist())[0] != 1
+        is_last_positive = positions_in(self._fitted.class_names, self.classes_.tolist())[0] != 1
         return np.array([0, 1] if is_last_positive else [1, 0])
 
     def _class_weights(self, rows: LabelledRows, target: Target) -> dict[int, float] | None:

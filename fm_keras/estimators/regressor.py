@@ -20,19 +20,15 @@ class FMRegressor(RegressorMixin, FMEstimator):
         `y` and `sample_weight` may be the names of columns, and must be where `X` is a path, a glob or a folder.
         `validation_data` is `(X, y)`, or a table or path that holds its labels.
         """
-        self._refuse_class_settings()
-        rows = self._new_rows(X, self._checked_labels(X, y), sample_weight)
-        encoder, counts = rows.survey(self._table_encoder())
-        (self.model_,) = self._train(rows, encoder, rows.columns.inferred(counts, self.task), validation_data)
-        return self
+        return self._fit(X, y, sample_weight, validation_data, is_partial=False)
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None, validation_data: Any = None) -> Self:
         """Go on with new rows. New values get vectors of their own, and old ones keep theirs."""
-        if not hasattr(self, "model_"):
-            return self.fit(X, y, sample_weight, validation_data)
+        if not self.__sklearn_is_fitted__():
+            return self._fit(X, y, sample_weight, validation_data, is_partial=True)
         self._refuse_class_settings()
         rows = self._more_rows(X, self._checked_labels(X, y), sample_weight)
-        (self.model_,) = self._train(rows, [self.model_], self.model_.settings.target, validation_data)
+        self._train(rows, [self._fitted], self._fitted.settings.target, validation_data)
         return self
 
     def predict(self, X: Any) -> np.ndarray:
@@ -46,6 +42,13 @@ class FMRegressor(RegressorMixin, FMEstimator):
         ]
         predictions, labels, weights = np.concatenate(parts, axis=1)
         return float(r2_score(labels, predictions, sample_weight=weights))
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any, validation_data: Any, *, is_partial: bool) -> Self:
+        self._refuse_class_settings()
+        rows = self._new_rows(X, self._checked_labels(X, y), sample_weight)
+        encoder, counts = self._survey(rows, more_will_come=is_partial)
+        self._train(rows, encoder, rows.columns.inferred(counts, self.task), validation_data)
+        return self
 
     def _refuse_class_settings(self) -> None:
         if self.class_weight is not None:

@@ -17,6 +17,7 @@ class Encoder(ABC):
 
     kinds: ClassVar[dict[str, type["Encoder"]]] = {}
     kind: ClassVar[str]
+    fitted_rows: int | None = None  # how many it has been fitted on, if it knows
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)

@@ -9,10 +9,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from fm_keras.features.base import Encoder
 from fm_keras.features.table_encoder import Names, TableEncoder, name_list
-
-__all__ = ["FeatureEncoder", "Names", "name_list", "process_feat"]
 
 
 class FeatureEncoder(TableEncoder, TransformerMixin, BaseEstimator):
@@ -58,9 +55,6 @@ class FeatureEncoder(TableEncoder, TransformerMixin, BaseEstimator):
 
     def _check_fitted(self) -> None:
         check_is_fitted(self)
-
-
-Encoder.kinds["table"] = FeatureEncoder  # models check for this class, so saved encoders must open as it
 
 
 def process_feat(

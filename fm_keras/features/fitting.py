@@ -12,10 +12,9 @@ import numpy as np
 from fm_keras.core.errors import InputError
 from fm_keras.core.notices import notice
 from fm_keras.features.base import Encoder
-from fm_keras.features.encoder import FeatureEncoder
 from fm_keras.features.labels import LabelCounts
 from fm_keras.features.sparse import SparseEncoder
-from fm_keras.features.table_encoder import name_list
+from fm_keras.features.table_encoder import TableEncoder, name_list
 from fm_keras.features.targets import LabelCells, Target
 from fm_keras.features.weightless import NOTHING_LEFT, FilesWithWeight, take_rows
 from fm_keras.io.files import Chunk, Files
@@ -87,10 +86,10 @@ class LabelledRows:
         for chunk in self.source.chunks(keep):
             yield chunk, self.columns.cells(chunk)
 
-    def survey(self, table_encoder: FeatureEncoder) -> tuple[Encoder, LabelCounts]:
+    def survey(self, table_encoder: TableEncoder) -> tuple[Encoder, LabelCounts]:
         """Fit an encoder and count the labels, in one pass. Sparse rows get an encoder of their own."""
         is_sparse = self.source.is_sparse if isinstance(self.source, Files) else not isinstance(self.source, Table)
-        table_encoder.set_params(ignore=name_list(table_encoder.ignore) + self.columns.columns)
+        table_encoder.ignore = name_list(table_encoder.ignore) + self.columns.columns
         encoder = SparseEncoder() if is_sparse else table_encoder
         counts = LabelCounts(from_files=isinstance(self.source, Files))
 

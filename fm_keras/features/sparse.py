@@ -9,13 +9,12 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-import scipy.sparse
 
-from fm_keras.core.entries import MAX_FEATURES, Entries, offsets
+from fm_keras.core.entries import MAX_FEATURES, Entries
 from fm_keras.core.errors import InputError, check_number
 from fm_keras.features.base import Encoder
 from fm_keras.features.codes import Stamp
-from fm_keras.features.encoder import FeatureEncoder
+from fm_keras.features.table_encoder import TableEncoder
 from fm_keras.io.inputs import chunks_of
 from fm_keras.io.sparse_rows import SparseRows, split_keys
 from fm_keras.io.table import Table
@@ -280,12 +279,12 @@ def sparse_rows(data: Any) -> SparseRows:
         )
     if isinstance(data, pd.DataFrame) and Stamp.KEY in data.attrs:
         encoder = getattr(data.attrs[Stamp.KEY], "encoder", None)
-        if not isinstance(encoder, FeatureEncoder) or any(column.role != "log" for column in encoder.columns_):
+        if not isinstance(encoder, TableEncoder) or any(column.role != "log" for column in encoder.columns_):
             raise InputError(
                 "This frame holds label codes, which FM(n) would multiply as if they were amounts. "
                 "Build the model from the frame instead: FM(feats)."
             )
-    return SparseRows.from_matrix(data if scipy.sparse.issparse(data) else np.asarray(data))
+    return SparseRows.from_matrix(data if hasattr(data, "tocsr") else np.asarray(data))
 
 
 def _form_of(rows: SparseRows) -> str:
@@ -320,15 +319,11 @@ def _merge(keys: list[np.ndarray], scales: list[np.ndarray]) -> tuple[np.ndarray
 def _one_hot_blocks(rows: SparseRows) -> np.ndarray:
     """The first id of each run of ids that never share a row."""
     distinct, ranks = np.unique(rows.keys, return_inverse=True)
-    shape = (len(rows), max(len(distinct), 1))
-    pattern = scipy.sparse.csr_array(
-        (np.ones(len(rows.index), bool), ranks[rows.index], rows.indptr), shape
-    ).sorted_indices()
-    follows = np.ones(pattern.nnz + 1, bool)
-    follows[offsets(np.diff(pattern.indptr))] = False
-    later = np.flatnonzero(follows)
+    row_of = np.repeat(np.arange(len(rows)), np.diff(rows.indptr))
+    in_order = np.sort(row_of * len(distinct) + ranks[rows.index]) - row_of * len(distinct)  # within each row
+    later = np.flatnonzero(row_of[1:] == row_of[:-1]) + 1
     nearest = np.full(len(distinct), -1)  # the closest lower id that shares a row with each
-    np.maximum.at(nearest, pattern.indices[later], pattern.indices[later - 1])
+    np.maximum.at(nearest, in_order[later], in_order[later - 1])
     starts = [0]
     for rank, neighbour in enumerate(nearest.tolist()):
         if neighbour >= starts[-1]:

@@ -6,14 +6,13 @@ import copy
 import hashlib
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import fields, is_dataclass
 from typing import Any, Self, TypeVar
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
+from fm_keras.core.cores import cores, thread_pool
 from fm_keras.core.entries import Entries, offsets
 from fm_keras.core.errors import InputError, check_number
 from fm_keras.core.notices import notice
@@ -72,6 +71,7 @@ class TableEncoder(Encoder):
 
     def fit_chunks(self, chunks: Iterable[Any]) -> Self:
         surveys, rows = self._survey(chunks, self._new_surveys)
+        self.fitted_rows = rows
         findings = self._each(Survey.finding, surveys, rows, "Fitting")
         is_all_there_is = all(finding.carries_nothing for finding in findings)
         drops = self.drop_uninformative and not is_all_there_is
@@ -92,7 +92,7 @@ class TableEncoder(Encoder):
         is_pandas = isinstance(X, pd.DataFrame)
         if is_pandas and Stamp.KEY in X.attrs:
             raise InputError("This frame is already encoded. Pass the raw rows.")
-        frame = X if is_pandas or has_names(X) else as_frame(X)
+        frame = X if is_pandas or has_names(X) else as_frame(X, with_empty_rows=True)
         watch = Watch(self.columns_, self._profiles, compares=True)
         codes = self._encode(as_table(frame), self.columns_, watch)
         watch.speak()
@@ -173,7 +173,7 @@ class TableEncoder(Encoder):
     def extended(self, chunks: Iterable[Any]) -> tuple[Self, np.ndarray]:
         surveys, rows = self._survey(chunks, self._further_surveys)
         grown, columns = copy.copy(self), []
-        grown._profiles = dict(self._profiles)
+        grown._profiles, grown.fitted_rows = dict(self._profiles), self.fitted_rows and self.fitted_rows + rows
         for column, survey in zip(self.columns_, surveys, strict=False):
             columns.append(survey.with_new_values(column) if isinstance(column, Category) else column)
             if column.name in self._profiles and rows >= TINY_TABLE:
@@ -228,7 +228,7 @@ class TableEncoder(Encoder):
         """The work done on every column, with many rows on all cores. Results and errors keep the columns' order."""
         if rows < ROWS_FOR_THREADS:
             return [work(column) for column in columns]
-        with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        with thread_pool(cores()) as pool:
             return list(progress_bar(task, "columns", pool.map(work, columns), len(columns), self.verbose))
 
     def _survey(self, chunks: Iterable[Any], start: Callable[[Table], list[Survey]]) -> tuple[list[Survey], int]:
@@ -305,6 +305,8 @@ class TableEncoder(Encoder):
             state["profiles"] = {name: _plain(profile) for name, profile in self._profiles.items()}
         if self.dropped_:
             state["dropped"] = self.dropped_
+        if self.fitted_rows:
+            state["rows"] = self.fitted_rows
         return state
 
     @classmethod
@@ -315,7 +317,7 @@ class TableEncoder(Encoder):
             columns.append(ROLES[spec.pop("role")](**spec | parts))
         encoder = cls(roles={column.name: column.role for column in columns}, remainder="drop", **state["limits"])
         encoder._profiles = {name: Profile(**spec) for name, spec in state.get("profiles", {}).items()}
-        encoder.dropped_ = state.get("dropped", [])
+        encoder.dropped_, encoder.fitted_rows = state.get("dropped", []), state.get("rows")
         return encoder._set_columns(columns)
 
 

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from fm_keras.core.errors import InputError
 from fm_keras.core.notices import notice
+from fm_keras.core.tasks import TASKS
 from fm_keras.features import labels as names
 from fm_keras.features.cells import NO_NUMBER, is_null, matches, numbers, read_numbers, tokens
 from fm_keras.features.labels import Label, LabelCounts
@@ -20,7 +21,6 @@ from fm_keras.io.cells import Cells
 from fm_keras.io.files import Chunk
 from fm_keras.io.sparse_rows import SparseRows
 
-TASKS = ("binary", "regression")
 USUAL_LABELS = ("label", "click", "clicked", "target", "rating", "y")
 MISSING_LABEL = "is a missing label (NaN). Fill it in, or drop the row."
 
@@ -73,8 +73,8 @@ class Target:
             raise InputError(f"task must be 'binary' or 'regression', not {self.task!r}.")
 
     @property
-    def logistic(self) -> bool:
-        return self.task == "binary"
+    def has_classes(self) -> bool:
+        return TASKS[self.task].predicts_classes
 
     @property
     def columns(self) -> list[str]:
@@ -83,7 +83,7 @@ class Target:
     @property
     def class_names(self) -> list[str]:
         """The negative and the positive class, or all of several. Numbers have none."""
-        return list(self.classes or ("0", "1")) if self.logistic else []
+        return list(self.classes or ("0", "1")) if self.has_classes else []
 
     @property
     def positive(self) -> str | None:
@@ -136,6 +136,15 @@ class Target:
                 "For numbers use the task 'regression'; for several classes use fk.FMClassifier."
             )
         return replace(self, task=task or "binary", classes=texts).with_positive(positive)
+
+    def spelled_as(self, cells: Cells) -> Target:
+        """Without classes, and for labels such as No and Yes or -1 and 1: with those as its classes."""
+        if self.classes or not self.has_classes or len(cells.distinct) != 2:
+            return self
+        counts = LabelCounts(from_files=False)
+        counts.add(cells, np.ones(len(cells.index)))
+        spelling = {names.yes_or_no(label.text): label.text for label in counts.labels()}
+        return replace(self, classes=[spelling[False], spelling[True]]) if set(spelling) == {False, True} else self
 
     def with_positive(self, positive: Any) -> Target:
         """With this label, in any of its spellings, as the positive class. None changes nothing."""
@@ -240,7 +249,7 @@ class Target:
 
     def _targets(self, labels: Cells) -> np.ndarray:
         """A number for each distinct label."""
-        if self.logistic and not self._takes_rates:
+        if self.has_classes and not self._takes_rates:
             positions = names.positions_in(self.class_names, labels.distinct.to_pylist())
             if np.isnan(positions).any():
                 labels.refuse(np.isnan(positions) & _is_missing(tokens(labels.distinct)), MISSING_LABEL)
@@ -248,7 +257,7 @@ class Target:
             return positions
         text = tokens(labels.distinct)
         labels.refuse(_is_missing(text), MISSING_LABEL)
-        if not self.logistic:
+        if not self.has_classes:
             return numbers(labels)
         shares = _yes_shares(text)
         labels.refuse(~((shares >= 0) & (shares <= 1)), self._not_a_class())

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -17,6 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from fm_keras.core.cores import in_parallel
 from fm_keras.core.errors import InputError
 from fm_keras.core.notices import notice
 from fm_keras.io.dialect import STAND_IN, find_dialect, first_records, other_reading
@@ -175,8 +175,7 @@ class _DelimitedFile:
         table = pa.csv.read_csv(arrow_reader(text), reading, parsing, as_text)
         if len(text) < THREAD_BYTES:
             return [self._packed(column) for column in table.columns]
-        with ThreadPoolExecutor(pa.cpu_count()) as pool:
-            return list(pool.map(self._packed, table.columns))
+        return in_parallel(self._packed, table.columns)
 
     def _packed(self, column: pa.ChunkedArray) -> pa.DictionaryArray:
         packed = pc.dictionary_encode(column).combine_chunks()

@@ -45,7 +45,7 @@ class Files:
             the file's ending decides, and an unknown ending means delimited text.
         names: The columns of delimited files and sheets that have no header line.
         encoding: The encoding of text files that do not start with a byte order mark.
-        threads: Threads that parse libsvm and libffm text.
+        threads: Threads that parse libsvm and libffm text. By default one for each core.
         progress: Show a progress bar when reading takes long.
         separator: What stands between two cells, such as `::`, `tab`, `space`, or `whitespace` for any run of
             spaces and tabs. By default a comma, tab, semicolon or `|` is found.
@@ -59,7 +59,7 @@ class Files:
         format: str | None = None,
         names: Sequence[str] | None = None,
         encoding: str = "utf-8",
-        threads: int = 1,
+        threads: int | None = None,
         progress: bool = True,
         separator: str | None = None,
         quoting: bool = True,

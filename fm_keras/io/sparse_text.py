@@ -1,12 +1,12 @@
 """A compiled parser for libsvm, libFM (`label id:value ...`) and libffm (`label field:id:value ...`) text."""
 
-from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 from numba import njit
 
+from fm_keras.core.compiling import compiled
+from fm_keras.core.cores import cores, in_parallel_lazily
 from fm_keras.core.entries import MAX_FIELDS
 from fm_keras.core.errors import InputError
 from fm_keras.io.sources import Source
@@ -17,21 +17,24 @@ BLOCK_BYTES = 8 << 20
 TAB, NEWLINE, RETURN, SPACE, HASH, PLUS, MINUS, POINT, ZERO, COLON = b"\t\n\r #+-.0:"
 QID = np.frombuffer(b"qid:", np.uint8)
 POWERS_OF_TEN = 10.0 ** np.arange(-300, 301)
+MIXER = np.uint64(0x9E3779B97F4A7C15)  # an odd number with well-spread bits: 2^64 over the golden ratio
 FLOAT32_MAX = 3.4028235e38  # which still rounds to a finite float32
 
 
-def read_sparse_text(source: Source, has_fields: bool, threads: int = 1) -> Iterator[SparseRows]:
+def read_sparse_text(source: Source, has_fields: bool, threads: int | None = None) -> Iterator[SparseRows]:
     """The file in chunks. Labels are optional; blank lines, `#` comments and `qid:` are skipped."""
-    with ThreadPoolExecutor(threads) as pool:
-        pending: deque[Future[SparseRows]] = deque()
+
+    def numbered_blocks() -> Iterator[tuple[np.ndarray, range, int]]:
         first_line = 1
         for text in _blocks(source):
-            newlines = int(np.count_nonzero(text == NEWLINE))
-            pending.append(pool.submit(_parse_block, text, newlines, has_fields, source.name, first_line))
+            newlines, colons = _count_marks(text)
+            yield text, range(first_line, first_line + newlines), colons
             first_line += newlines
-            if len(pending) >= threads and len(rows := pending.popleft().result()):
-                yield rows
-        yield from filter(len, (future.result() for future in pending))
+
+    def parse(block: tuple[np.ndarray, range, int]) -> SparseRows:
+        return _parse_block(*block, has_fields, source.name)
+
+    yield from filter(len, in_parallel_lazily(parse, numbered_blocks(), threads or cores()))
 
 
 def _blocks(source: Source) -> Iterator[np.ndarray]:
@@ -42,8 +45,8 @@ def _blocks(source: Source) -> Iterator[np.ndarray]:
         yield np.frombuffer(block if block.endswith(b"\n") else block + b"\n", np.uint8)
 
 
-def _parse_block(text: np.ndarray, newlines: int, has_fields: bool, path: str, first_line: int) -> SparseRows:
-    most_entries = np.count_nonzero(text == COLON)
+def _parse_block(text: np.ndarray, line_numbers: range, most_entries: int, has_fields: bool, path: str) -> SparseRows:
+    newlines, first_line = len(line_numbers), line_numbers.start
     indptr, lines, labels = np.zeros(newlines + 1, np.int64), np.empty(newlines, np.int64), np.empty(newlines)
     keys, values = np.empty(most_entries, np.int64), np.empty(most_entries, np.float32)
     rows, fault = _parse(text, has_fields, indptr, lines, labels, keys, values)
@@ -56,15 +59,57 @@ def _parse_block(text: np.ndarray, newlines: int, has_fields: bool, path: str, f
             "If the file is in another format, name it with --format."
         )
     count = indptr[rows]
-    return SparseRows.of(
+    distinct, index = _number_keys(keys[:count])
+    return SparseRows(
         indptr[: rows + 1],
-        keys[:count],
-        values[:count],
+        distinct,
+        index,
+        None if (values[:count] == 1).all() else values[:count].copy(),
         has_fields=has_fields,
         labels=labels[:rows],
         source=path,
         locate=lambda row: f"{path}, line {first_line + lines[row]}",
     )
+
+
+@compiled()
+def _count_marks(text: np.ndarray) -> tuple[int, int]:
+    """Newlines and colons, which are the most rows and entries that there can be."""
+    newlines = colons = 0
+    for at in range(len(text)):
+        newlines += text[at] == NEWLINE
+        colons += text[at] == COLON
+    return newlines, colons
+
+
+@compiled()
+def _number_keys(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct keys, and each key's position among them. It is a hash table that doubles when a quarter full."""
+    distinct, index = np.empty(len(keys), np.int64), np.empty(len(keys), np.int32)
+    bits, count = 14, 0
+    table = np.full(1 << bits, -1, np.int32)
+    for entry in range(len(keys)):
+        slot = _slot_of(keys[entry], table, distinct, bits)
+        if table[slot] >= 0:
+            index[entry] = table[slot]
+            continue
+        distinct[count], table[slot], index[entry] = keys[entry], count, count
+        count += 1
+        if 4 * count > len(table):
+            bits += 1
+            table = np.full(1 << bits, -1, np.int32)
+            for position in range(count):
+                table[_slot_of(distinct[position], table, distinct, bits)] = position
+    return distinct[:count].copy(), index
+
+
+@njit(inline="always")
+def _slot_of(key: int, table: np.ndarray, distinct: np.ndarray, bits: int) -> np.uint64:
+    """Where the table has this key's position, or else the free slot for it."""
+    slot = np.uint64(key) * MIXER >> np.uint64(64 - bits)
+    while table[slot] >= 0 and distinct[np.uint64(table[slot])] != key:
+        slot = (slot + np.uint64(1)) & np.uint64(len(table) - 1)
+    return slot
 
 
 @njit(inline="always")
@@ -115,7 +160,7 @@ def _decimal(text: np.ndarray, at: int) -> tuple[float, int]:
     return (number if digits and _ends_word(_byte(text, at)) and abs(number) <= FLOAT32_MAX else np.nan), at
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _parse(
     text: np.ndarray,
     has_fields: bool,
@@ -154,7 +199,10 @@ def _parse(
                     field, (feature, at) = feature, _whole(text, at + 1)
                 if _byte(text, at) != COLON or not (0 <= field < MAX_FIELDS and 0 <= feature < 1 << ID_BITS):
                     return rows, start
-                value, at = _decimal(text, at + 1)
+                if _byte(text, at + 1) == ZERO + 1 and _byte(text, at + 2) in (SPACE, NEWLINE):  # by far the commonest
+                    value, at = 1.0, at + 2
+                else:
+                    value, at = _decimal(text, at + 1)
                 if np.isnan(value):
                     return rows, start
                 keys[count], values[count] = field << ID_BITS | feature, value

@@ -1,5 +1,7 @@
 """One builder a paper. This list is the registry: importing a builder registers its model name."""
 
+import sys
+
 from fm_keras.models.afm import AFM as AFM
 from fm_keras.models.bilinear_ffm import BilinearFFM as BilinearFFM
 from fm_keras.models.deepfm import DeepFM as DeepFM
@@ -12,6 +14,9 @@ from fm_keras.models.hofm import HOFM as HOFM
 from fm_keras.models.lr import LR as LR
 from fm_keras.models.ls_plm import LSPLM as LSPLM
 from fm_keras.models.nfm import NFM as NFM
-from fm_keras.models.one_vs_rest import OneVsRest as OneVsRest
 from fm_keras.models.poly2 import Poly2 as Poly2
 from fm_keras.models.xdeepfm import XDeepFM as XDeepFM
+from fm_keras.tensorflow import model, one_vs_rest
+
+# What 0.1.0 pickled names the model classes by the modules in which they were then.
+sys.modules.update({"fm_keras.models.model": model, "fm_keras.models.one_vs_rest": one_vs_rest})

@@ -1,7 +1,7 @@
 from fm_keras.layers import AttentionalCross
 from fm_keras.layers.base import Tensor
-from fm_keras.models.builder import builder
-from fm_keras.models.graph import Graph
+from fm_keras.tensorflow.builder import builder
+from fm_keras.tensorflow.graph import Graph
 
 
 @builder("afm")

@@ -2,8 +2,9 @@ from collections.abc import Sequence
 
 from fm_keras.layers import AnovaKernel
 from fm_keras.layers.base import Tensor
-from fm_keras.models.builder import DEEP_PENALTY, builder
-from fm_keras.models.graph import Graph
+from fm_keras.modeling.defaults import DEEP_PENALTY
+from fm_keras.tensorflow.builder import builder
+from fm_keras.tensorflow.graph import Graph
 
 
 @builder("deepfm", penalty=DEEP_PENALTY)

@@ -1,16 +1,15 @@
-from collections.abc import Mapping, Sequence
+import numpy as np
 
-from fm_keras.core.errors import InputError
 from fm_keras.layers.base import Tensor
 from fm_keras.layers.field_aware import FieldAwareCrossLayer
-from fm_keras.models.builder import builder
-from fm_keras.models.graph import Graph
-from fm_keras.training.optimizers import RowAdagrad
+from fm_keras.modeling import recipes
+from fm_keras.modeling.kernels import FieldGroups, group_numbers
+from fm_keras.tensorflow.builder import builder
+from fm_keras.tensorflow.graph import Graph
+from fm_keras.tensorflow.optimizers import RowAdagrad
 
-FieldGroups = Mapping[str, Sequence[str]] | None
 
-
-@builder("ffm", optimizer=RowAdagrad)
+@builder(recipes.FFM, optimizer=RowAdagrad, pairwise=lambda network: {"groups": np.array(network.cross.fields)})
 def FFM(graph: Graph, factors: int = 4, field_groups: FieldGroups = None) -> list[Tensor]:
     """Field-aware FM: y = b + sum_i w_i x_i + sum_{i<j} <v_{i,f(j)}, v_{j,f(i)}> x_i x_j.
 
@@ -27,15 +26,3 @@ def FFM(graph: Graph, factors: int = 4, field_groups: FieldGroups = None) -> lis
     n, groups = graph.encoder.n_features, group_numbers(graph.encoder.field_names, field_groups)
     graph.reserve(n, max(groups) + 1, factors)
     return [graph.linear(), FieldAwareCrossLayer(groups, factors, n, graph.initializer, name="cross")(graph.inputs)]
-
-
-def group_numbers(fields: list[str], field_groups: FieldGroups) -> list[int]:
-    """The group of each field, numbered in order of appearance."""
-    owners: dict[str, tuple[str]] = {}
-    for group, members in (field_groups or {}).items():
-        for member in members:
-            if member not in fields or member in owners:
-                raise InputError(f"field_groups names {member!r} twice, or it is not one of: {', '.join(fields)}")
-            owners[member] = (group,)
-    numbers: dict[object, int] = {}
-    return [numbers.setdefault(owners.get(field, field), len(numbers)) for field in fields]

@@ -1,21 +1,15 @@
-import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import keras
 
 from fm_keras.layers import BilinearProducts, SqueezeExcitation
 from fm_keras.layers.base import Tensor
-from fm_keras.models.builder import DEEP_PENALTY, builder
-from fm_keras.models.graph import Graph
-
-
-def _relu_unless_told(terms: Callable[..., list[Tensor]]) -> Callable[..., list[Tensor]]:
-    """Files of 0.1.0 name no gate, and had `relu`. A new model is always told its gate, by the builder."""
-    return functools.wraps(terms)(lambda graph, gate="relu", **arguments: terms(graph, gate=gate, **arguments))
+from fm_keras.modeling.defaults import DEEP_PENALTY
+from fm_keras.tensorflow.builder import builder
+from fm_keras.tensorflow.graph import Graph
 
 
 @builder("fibinet", penalty=DEEP_PENALTY)
-@_relu_unless_told
 def FiBiNET(
     graph: Graph,
     factors: int = 10,

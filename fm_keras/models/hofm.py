@@ -1,8 +1,8 @@
 from fm_keras.core.errors import check_number
 from fm_keras.layers import AnovaKernel
 from fm_keras.layers.base import Tensor
-from fm_keras.models.builder import builder
-from fm_keras.models.graph import Graph
+from fm_keras.tensorflow.builder import builder
+from fm_keras.tensorflow.graph import Graph
 
 
 @builder("hofm")

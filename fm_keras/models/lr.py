@@ -1,10 +1,11 @@
 from fm_keras.layers.base import Tensor
-from fm_keras.models.builder import builder
-from fm_keras.models.graph import Graph
-from fm_keras.training.optimizers import RowAdagrad
+from fm_keras.modeling import recipes
+from fm_keras.tensorflow.builder import builder
+from fm_keras.tensorflow.graph import Graph
+from fm_keras.tensorflow.optimizers import RowAdagrad
 
 
-@builder("lr", optimizer=RowAdagrad, takes_matrix=True)
+@builder(recipes.LR, optimizer=RowAdagrad, pairwise=lambda network: {})
 def LR(graph: Graph) -> list[Tensor]:
     """Logistic or linear regression: y = b + sum_i w_i x_i.
 

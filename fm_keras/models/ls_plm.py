@@ -1,9 +1,9 @@
 from fm_keras.core.errors import check_number
 from fm_keras.layers import Mixture
 from fm_keras.layers.base import Tensor
-from fm_keras.models.builder import builder
-from fm_keras.models.graph import Graph
 from fm_keras.solvers.objective import Penalty
+from fm_keras.tensorflow.builder import builder
+from fm_keras.tensorflow.graph import Graph
 
 
 @builder(
@@ -23,4 +23,4 @@ def LSPLM(graph: Graph, regions: int = 12) -> list[Tensor]:
     44
     """
     check_number("regions", regions, 2, 512, whole=True)
-    return [Mixture(graph.settings.target.logistic)(graph.linear(2 * regions))]
+    return [Mixture(graph.settings.task.predicts_classes)(graph.linear(2 * regions))]

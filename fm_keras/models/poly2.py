@@ -1,10 +1,10 @@
 from fm_keras.core.errors import check_number
 from fm_keras.layers import HashedPairs
 from fm_keras.layers.base import Tensor
-from fm_keras.models.builder import builder
-from fm_keras.models.graph import Graph
 from fm_keras.solvers.objective import Penalty
-from fm_keras.training.optimizers import RowAdagrad
+from fm_keras.tensorflow.builder import builder
+from fm_keras.tensorflow.graph import Graph
+from fm_keras.tensorflow.optimizers import RowAdagrad
 
 
 @builder(
@@ -12,6 +12,7 @@ from fm_keras.training.optimizers import RowAdagrad
     optimizer=RowAdagrad,
     learning_rate=lambda fields: min(60 / fields**3, 0.2),
     penalty=Penalty(l2=0.01, linear_prior=5),
+    pairwise=lambda network: {"own_weights": network.cross.by_pair},
 )
 def Poly2(graph: Graph, buckets: int = 2**20) -> list[Tensor]:
     """Degree-2 polynomial: y = b + sum_i w_i x_i + sum_{i<j} w_{h(i,j)} x_i x_j.

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fm_keras import backend
 from fm_keras.core.entries import Entries, Examples, offsets
 from fm_keras.core.errors import InputError, check_number
 from fm_keras.data.dataset import Dataset
@@ -13,9 +14,6 @@ from fm_keras.features.cells import numbers
 from fm_keras.features.encoder import FeatureEncoder
 from fm_keras.io.inputs import as_frame
 from fm_keras.io.table import Table
-from fm_keras.models.builder import build
-from fm_keras.models.model import FactorizationModel
-from fm_keras.models.recipe import find_recipe
 from fm_keras.recall.ids import distinct_ids, id_tokens
 from fm_keras.solvers.objective import Penalty
 from fm_keras.training.callbacks import WeightAverage
@@ -83,7 +81,7 @@ def fit_positives(
     verbose: Any = 0,
     weight: str | None = None,
     **options: Any,
-) -> FactorizationModel:
+) -> Any:
     """Train a model for recall, with fresh negatives in every epoch. Its scores rank; they are not click rates.
 
     Args:
@@ -101,7 +99,7 @@ def fit_positives(
     """
     check_number("negatives", negatives, 1, whole=True)
     positives, weights = _weighed(as_frame(positives), weight)
-    recipe, items = find_recipe(model), as_frame(items)
+    recipe, items = backend.find_recipe(model), as_frame(items)
     sampler = NegativeSampler(positives, items, user_id, item_id)
     if len(items.columns) > 1:
         # An item without interactions could only ever be a negative, and its id would outweigh its side features.
@@ -111,14 +109,14 @@ def fit_positives(
     table = _side_by_side(positives, items, every_row, np.append(sampler.items, np.arange(len(items))))
     encoder = FeatureEncoder(sparse=[user_id, item_id], min_count=1, verbose=bool(verbose)).fit(table)
     usual: dict[str, Any] = {}
-    if "factors" in recipe.defaults:
+    if "factors" in recipe.arguments:
         usual["factors"] = 128 if recipe.name == "fm" else 16
-    if recipe.is_compiled:
+    if recipe.kernel:
         usual |= {
             "l2": Penalty(l2=0.005, prior=0.5, linear_l2=0.03, linear_prior=1),
             "learning_rate": 0.2 / encoder.n_fields,
         }
-    trained = build(recipe, encoder, **usual | options)
+    trained = backend.with_keras("tensorflow.builder").build(recipe, encoder, **usual | options)
     data = _Resampled(
         sampler, encoder, Table.from_frame(positives), Table.from_frame(items), negatives=negatives, weights=weights
     )

@@ -11,20 +11,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fm_keras.core import metrics
+from fm_keras import backend
 from fm_keras.core.entries import Entries
 from fm_keras.core.errors import InputError, check_number
 from fm_keras.io.atomic import PathLike, atomic, local_path
 from fm_keras.io.cells import Cells
 from fm_keras.io.inputs import as_table
 from fm_keras.io.table import Table
-from fm_keras.models.model import FactorizationModel
-from fm_keras.models.pairwise import keras_model
 from fm_keras.recall.ids import distinct_ids, id_tokens
 from fm_keras.recall.index import Index
 from fm_keras.recall.user_items import UserItems, as_list
 from fm_keras.recall.vectors import Sides, table_encoder
-from fm_keras.serving.export import export
+from fm_keras.training.model import Model
 
 FORMAT_VERSION = 1
 CANDIDATES_PER_BATCH = 1 << 22
@@ -44,6 +42,8 @@ class Retriever:
             leaves out the item's own terms, so it ranks differently, and its score is no prediction.
     """
 
+    _model: Model
+
     def __init__(
         self,
         model: Any,
@@ -53,13 +53,19 @@ class Retriever:
         depth: int | None = None,
         pooling: str = "exact",
     ) -> None:
-        model, table = keras_model(model), as_table(items)
+        model, table = backend.single_model(model), as_table(items)
         fields = [field for field, name in enumerate(table_encoder(model).field_names) if table.find(name)]
         self._attach(model, item_id, fields, pooling)
         if not len(table):
             raise InputError("There are no items.")
         self._tokens, self.item_ids, self.item_vectors = self._encode_items(table)
         self._index = Index.build(self.item_vectors, index, depth)
+
+    @property
+    def model(self) -> Any:
+        """The Keras model."""
+        self._model = backend.as_keras(self._model)
+        return self._model
 
     def recommend(self, users: Any, k: int = 10, exclude: Any = None, user_id: str | None = None) -> pd.DataFrame:
         """The best k items for each row of `users`: a frame of `query` (row position), `item`, `rank` and `score`.
@@ -82,8 +88,8 @@ class Retriever:
             banned = np.unique((pairs["query"].to_numpy() * count + positions)[positions >= 0])
         found = self._search(vectors, k, banned)
         if self._sides.pooling == "exact":
-            scores = found["score"].to_numpy() + self.model.score_entries(entries)[found["query"]]
-            found["score"] = metrics.predictions(self.model.network.logistic, scores)
+            scores = found["score"].to_numpy() + self._model.score_entries(entries)[found["query"]]
+            found["score"] = self._model.task.predictions(scores)
         return found
 
     def query_vectors(self, users: Any) -> np.ndarray:
@@ -117,7 +123,7 @@ class Retriever:
         """Write the index to one file. The model is saved separately."""
         path = local_path(path)
         self._check_model_unchanged()
-        about = {"format_version": FORMAT_VERSION, "model": _fingerprint(self.model), "item_id": self.item_id}
+        about = {"format_version": FORMAT_VERSION, "model": _fingerprint(self._model), "item_id": self.item_id}
         about |= {"fields": self._sides.item_fields, "pooling": self._sides.pooling, "depth": self._index.depth}
         typed_ids = self._tokens if self.item_ids.dtype == object else self.item_ids  # Parquet takes no mixed types
         ids = typed_ids.to_frame(index=False, name="id").to_parquet()
@@ -128,7 +134,7 @@ class Retriever:
     @classmethod
     def load(cls, path: PathLike, model: Any) -> Retriever:
         """Open an index, for the very model that it was built from."""
-        self, model, local = cls.__new__(cls), keras_model(model), local_path(path)
+        self, model, local = cls.__new__(cls), backend.single_model(model), local_path(path)
         try:
             with open(local, "rb") as file, np.load(file) as saved:
                 about, self.item_vectors, index = json.loads(saved["about"].item()), saved["vectors"], saved["index"]
@@ -147,14 +153,14 @@ class Retriever:
     def export(self, path: PathLike) -> None:
         """As `model.export`, with one more signature, `query`, from the user's raw columns to the query vector."""
         self._check_model_unchanged()
-        export(self.model, path, self._sides.signature())
+        self._sides.export(path)
 
-    def _attach(self, model: FactorizationModel, item_id: str, fields: list[int], pooling: str) -> None:
-        self.model, self.item_id, self._sides = model, item_id, Sides(model, fields, pooling)
-        self._steps = _steps_taken(model)
+    def _attach(self, model: Model, item_id: str, fields: list[int], pooling: str) -> None:
+        self._model, self.item_id, self._sides = model, item_id, Sides(model, fields, pooling)
+        self._steps = model.steps_taken()
 
     def _check_model_unchanged(self) -> None:
-        if _steps_taken(self.model) != self._steps:
+        if self._model.steps_taken() != self._steps:
             raise InputError("The model was trained after this index was built. Build a new Retriever.")
 
     def _encode_items(self, table: Table) -> tuple[pd.Index, pd.Index, np.ndarray]:
@@ -168,9 +174,9 @@ class Retriever:
         return self._entries(table, self._sides.query_fields)
 
     def _entries(self, table: Table, fields: list[int]) -> Entries:
-        names = self.model.encoder.field_names
+        names = self._model.encoder.field_names
         table.require([names[field] for field in fields])
-        return self.model.encoder.some_entries(table, fields)
+        return self._model.encoder.some_entries(table, fields)
 
     def _search(self, vectors: np.ndarray, k: int, banned: np.ndarray, index: Index | None = None) -> pd.DataFrame:
         """`banned` holds `query * items + position`. A query asks for as many more as it may have to drop."""
@@ -192,12 +198,9 @@ class Retriever:
         return pd.DataFrame({"query": queries[order], "item": items, "rank": ranks[order], "score": products[order]})
 
 
-def _steps_taken(model: FactorizationModel) -> int:
-    return int(model.optimizer.iterations) if model.compiled else 0
-
-
-def _fingerprint(model: FactorizationModel) -> str:
+def _fingerprint(model: Model) -> str:
     digest = hashlib.sha256(model.encoder.fingerprint().encode())
-    for weight in model.weights:
-        digest.update(weight.numpy().tobytes())
+    for weight in model.get_weights():
+        if weight.dtype != np.float64 or weight.any():  # a regression's center of 0, which format 1 does not have
+            digest.update(weight.tobytes())
     return digest.hexdigest()

@@ -15,7 +15,7 @@ import tensorflow as tf
 from tensorflow.core.protobuf import saved_model_pb2
 
 from fm_keras.core.errors import InputError
-from fm_keras.features.encoder import FeatureEncoder
+from fm_keras.features.table_encoder import TableEncoder
 from fm_keras.io.atomic import PathLike, atomic, local_path
 from fm_keras.layers.base import Tensor
 from fm_keras.serving import warmup
@@ -42,7 +42,7 @@ def export(model: keras.Model, path: PathLike, query: Query | None = None) -> No
             f"{target} exists, and may be in service. Export to a new version, such as {next_version(target.parent)}"
         )
     encoder = model.encoder
-    graph = TableGraph(encoder) if isinstance(encoder, FeatureEncoder) else SparseGraph(encoder)
+    graph = TableGraph(encoder) if isinstance(encoder, TableEncoder) else SparseGraph(encoder)
     names = input_names(graph.inputs)
     columns, rows = graph.probe()
     inputs = {names[column]: tf.constant(values, graph.inputs[column].dtype) for column, values in columns.items()}
@@ -105,7 +105,9 @@ def _archive(model: keras.Model, graph: TableGraph | SparseGraph, names: dict[st
     _add_signature(archive, "serving_default", graph, names, predict)
     examples = [tf.TensorSpec([None], tf.string, name="inputs")]
     if len(classes) <= 2:
-        archive.add_endpoint("regress", lambda inputs: {"outputs": score_examples(inputs)}, examples)
+        archive.add_endpoint(
+            "regress", lambda inputs: {"outputs": tf.cast(score_examples(inputs), tf.float32)}, examples
+        )
     if classes:
         archive.add_endpoint("classify", lambda inputs: _classify(score_examples(inputs), classes), examples)
     if query:

@@ -156,10 +156,11 @@ def _input_spec(column: Column) -> tf.TensorSpec:
     return tf.TensorSpec(shape, tf.float64 if column.takes_numbers else tf.string)
 
 
-def _lookup_table(vocabulary: Vocabulary) -> tf.lookup.StaticHashTable:
-    keys = tf.constant(vocabulary.known_keys.to_pylist())
-    codes = tf.range(RESERVED, vocabulary.size, dtype=tf.int64)
-    return tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(keys, codes), RARE)
+def _lookup_table(vocabulary: Vocabulary) -> Any:
+    """A mutable table is saved with the weights. A static one would be part of the graph, which ends at 2 GB."""
+    table = tf.lookup.experimental.MutableHashTable(tf.string, tf.int64, RARE)
+    table.insert(tf.constant(vocabulary.known_keys.to_pylist()), tf.range(RESERVED, vocabulary.size, dtype=tf.int64))
+    return table
 
 
 def _tags(column: Tags, raw: Tensor) -> tf.RaggedTensor:

@@ -1,1 +1,1 @@
-"""Compiled per-row AdaGrad on NumPy arrays. No TensorFlow."""
+"""The weights of LR, FM and FFM as NumPy arrays, and the compiled solver that trains them."""

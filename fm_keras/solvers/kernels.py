@@ -5,7 +5,8 @@ With slope = weight * dLoss/dScore, one row changes each of its features like th
     g = slope * dScore/dv          G += mean(g^2)          step = rate / sqrt(G)
     v = (v - step * g) / (1 + step * (weight * l2 + prior / n))
 
-n is how often the feature occurs. It has one accumulator G for its vector and one for its linear weight. L2 divides
+`plain.step` does the same in NumPy. n is how often the feature occurs.
+It has one accumulator G for its vector and one for its linear weight. L2 divides
 instead of joining the gradient, which is the same for small steps and stable for any.
 
 A row takes several short loops rather than one long one. That lets `plan_steps` take the square
@@ -21,16 +22,15 @@ from numba import njit
 from numpy import float32 as f32
 from numpy import uint64 as u64  # an unsigned index skips Numba's test for negative ones
 
+from fm_keras.core.compiling import compiled
 from fm_keras.solvers.simd import FLAGS, load, prefetch, sqrt, store, total, transpose, unzip, zeros, zip4
+from fm_keras.solvers.weights import LINE, LINEAR, LINEAR_G, padded_size
 
-LINEAR, LINEAR_G, VECTOR_G, RARITY = range(4)  # a feature's four scalars
 LANES = 8  # entries whose steps are planned together
 RECORDS = 4 * LANES
-LINE = 16  # floats in a cache line
 FLOOR = f32(1e-12)  # added to vectors, so that L2 never shrinks them to denormals, which are slow
 
-OPTIONS: dict[str, Any] = {"nogil": True, "fastmath": set(FLAGS), "error_model": "numpy", "_nrt": False}
-kernel = njit(cache=True, **OPTIONS)
+OPTIONS: dict[str, Any] = {"fastmath": set(FLAGS), "error_model": "numpy", "_nrt": False}
 inlined = njit(forceinline=True, **OPTIONS)
 
 Kernel = Callable[..., None]
@@ -82,6 +82,8 @@ class Rule(NamedTuple):
     linear_prior: f32
     offset: f32  # added to every score
     weight_scale: f32
+    center: float  # a target is first moved by this, and divided by the unit
+    per_unit: float
 
 
 @inlined
@@ -115,10 +117,10 @@ def note_entry(rows: Rows, start: int, entry: int, tables: Tables, slot: int, sc
 
 
 @inlined
-def learn_bias(tables: Tables, rule: Rule, score: f32, target: f32, weight: f32) -> f32:
+def learn_bias(tables: Tables, rule: Rule, score: f32, target: float, weight: f32) -> f32:
     """Step the bias, and return the slope."""
     prediction = f32(1) / (f32(1) + np.exp(-score)) if rule.logistic else score
-    slope = weight * (prediction - target)
+    slope = weight * (prediction - f32((target - rule.center) * rule.per_unit))
     at = tables.slots[-1] * 4
     tables.scalars[at + LINEAR_G] += slope * slope
     tables.scalars[at + LINEAR] -= rule.bias_rate * slope / np.sqrt(tables.scalars[at + LINEAR_G])
@@ -152,15 +154,10 @@ def step_scalars(tables: Tables, slot: int, scratch: Scratch, entry: int) -> tup
     return scratch.keeps[u64(entry)], scratch.steps[u64(entry)]
 
 
-@kernel
+@compiled(**OPTIONS)
 def blend(mine: np.ndarray, theirs: np.ndarray, share: f32) -> None:
     for i in range(min(len(mine), len(theirs))):
         mine[i] += share * (theirs[i] - mine[i])
-
-
-def padded_size(floats: int) -> int:
-    """The next size with which vectors touch no more cache lines than they must."""
-    return -(-floats // LINE) * LINE if floats > LINE else 1 << (floats - 1).bit_length()
 
 
 @cache
@@ -168,7 +165,7 @@ def fm_kernel(k: int) -> Kernel:
     """The kernel for FM with k factors. A row costs O(entries * k)."""
     stride = padded_size(k)
 
-    @kernel
+    @compiled(f"k{k}", **OPTIONS)
     def run_fm(rows: Rows, order: np.ndarray, tables: Tables, rule: Rule, scratch: Scratch, scores: np.ndarray) -> None:
         vectors, scalars, values = tables.vectors, tables.scalars, scratch.values
         slots, next_slots = scratch.slots, scratch.next_slots
@@ -220,7 +217,7 @@ def ffm_kernel(n_fields: int, k: int) -> Kernel:
     stride = padded_size(even_fields * k)
     chunk, tile = min(stride, LINE), 2 * k
 
-    @kernel
+    @compiled(f"fields{n_fields} k{k}", **OPTIONS)
     def run_ffm(
         rows: Rows, order: np.ndarray, tables: Tables, rule: Rule, scratch: Scratch, scores: np.ndarray
     ) -> None:

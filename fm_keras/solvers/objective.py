@@ -1,9 +1,10 @@
-"""What training minimises, and where it starts."""
+"""What training minimises. Every engine is given the same `Objective`."""
 
-import math
 from dataclasses import dataclass, replace
 
-from fm_keras.data.dataset import Summary
+import numpy as np
+
+from fm_keras.core.tasks import BINARY, Task
 
 
 @dataclass(frozen=True)
@@ -25,30 +26,37 @@ class Penalty:
 
     def scaled(self, factor: float) -> "Penalty":
         """With the vectors' penalty multiplied, or the linear one for a model that has no other."""
-        names = ("l2", "prior") if self.regularises_vectors else ("linear_l2", "linear_prior")
-        return replace(self, **{name: getattr(self, name) * factor for name in names})
+        if self.regularises_vectors:
+            return replace(self, l2=self.l2 * factor, prior=self.prior * factor)
+        return replace(self, linear_l2=self.linear_l2 * factor, linear_prior=self.linear_prior * factor)
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """A regression's score is `center + unit * (the sum of the model's terms)`, which keeps that sum near 1."""
+
+    unit: float = 1.0
+    center: float = 0.0
+
+    def scores(self, sums: np.ndarray) -> np.ndarray:
+        """float32, unless there is a center, beside which float32 would lose the differences."""
+        scores = sums * np.float32(self.unit)
+        return scores.astype(np.float64) + self.center if self.center else scores
 
 
 @dataclass(frozen=True)
 class Objective:
-    """What a pass over the rows minimises, and which terms may change."""
+    """The sum over the rows of weight * loss + penalty, and which terms may change.
 
-    logistic: bool = True
+    Attributes:
+        offset: Added to every score in training, for negatives that were left out of the data.
+        weight_scale: Multiplies every row's weight.
+    """
+
+    task: Task = BINARY
     penalty: Penalty = Penalty()
     use_bias: bool = True
     use_linear: bool = True
-    offset: float = 0.0  # added to every score
-    weight_scale: float = 1.0  # multiplies every row's weight
-
-
-def mean_score(logistic: bool, summary: Summary) -> float:
-    """The best constant score."""
-    if not logistic:
-        return summary.mean
-    rate = min(max(summary.mean, 1e-6), 1 - 1e-6)
-    return math.log(rate / (1 - rate))
-
-
-def unit_of(summary: Summary) -> float:
-    """The power of two nearest to the spread of a regression's targets. For ratings that is 1."""
-    return 2.0 ** round(math.log2(summary.spread)) if summary.spread > 1e-6 * abs(summary.mean) else 1.0
+    offset: float = 0.0
+    weight_scale: float = 1.0
+    scaling: Scaling = Scaling()

@@ -1,189 +1,179 @@
-"""Runs the kernels: packs weights for them, checks every bound, and shares rows among threads."""
+"""Runs the kernels: checks every bound, and shares the rows among threads."""
 
-from __future__ import annotations
-
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import astuple
+import threading
 
 import numpy as np
 
+from fm_keras.core.cores import cores, in_parallel, using_threads
 from fm_keras.core.entries import Entries, Examples
 from fm_keras.core.errors import InputError
+from fm_keras.core.memory import aligned_zeros
 from fm_keras.solvers import kernels
-from fm_keras.solvers.kernels import LINE, LINEAR, LINEAR_G, RARITY, VECTOR_G
 from fm_keras.solvers.objective import Objective
+from fm_keras.solvers.weights import LINE, Weights, hot_rows, spare_rows
 
-MAX_FACTORS = 1024
-HOT_FEATURES = 4096
 ROWS_BETWEEN_MERGES = 16384
 FEWEST_FOR_THREADS = 8192
 
 
 class Solver:
-    """The weights of an LR, FM or FFM, laid out for the kernels.
+    """Trains and scores `weights` in place. Scoring uses every core, and training `threads`.
 
-    `shape` is that of the vector table: `(n, 0)` for LR, `(n, k)` for FM, `(n, fields, k)` for
-    FFM. The attributes `bias`, `linear`, `vectors` and their accumulators are views to fill or read.
-
-    Threads share the table without locks. They would spend their time passing the most frequent
+    Training threads share the tables without locks. They would spend their time passing the most frequent
     features' cache lines back and forth, so each has its own copy of those, merged every few ms.
     """
 
-    def __init__(self, shape: tuple[int, ...], threads: int = 1) -> None:
-        self.shape, self.threads = shape, threads
-        n, k = shape[0], shape[-1]
-        self._n_fields = shape[1] if len(shape) == 3 else 0
-        if k > MAX_FACTORS:
-            raise InputError(f"factors is {k}; the limit is {MAX_FACTORS}.")
-        self._kernel = kernels.ffm_kernel(self._n_fields, k) if self._n_fields else kernels.fm_kernel(max(k, 1))
-        self._floats = int(np.prod(shape[1:]))
-        self._stride = kernels.padded_size(max(self._floats + self._n_fields % 2 * k, 1))
-        self._copies = -(-min(n + 1, HOT_FEATURES) // LINE) * LINE if threads > 1 else 0
-        self._first_copy = -(-(n + 1) // LINE) * LINE
-        self._first_spare = self._first_copy + threads * self._copies
-        slots = self._first_spare + threads * (self._n_fields + 1)
-        self._vectors = _aligned(slots * self._stride).reshape(slots, -1)
-        self._scalars = _aligned(slots * 4).reshape(slots, 4)
-        self._scalars[:, LINEAR_G] = self._scalars[:, VECTOR_G] = 1
-        self._slots = np.arange(n + 1, dtype=np.int32)
-        self._pool = ThreadPoolExecutor(max(threads - 1, 1))
-        self._cached_scratch: list[kernels.Scratch] = []
-
-        self.vectors = self._vectors[:n, : self._floats].reshape(shape)
-        self.linear, self.bias = self._scalars[:n, LINEAR], self._scalars[n : n + 1, LINEAR]
-        self.linear_accumulator = self._scalars[:n, LINEAR_G]
-        self.bias_accumulator = self._scalars[n : n + 1, LINEAR_G]
-        self.vector_accumulator = self._scalars[:n, VECTOR_G]
-        self.set_counts(np.ones(n))
+    def __init__(self, weights: Weights, threads: int = 1) -> None:
+        self.weights, self._threads = weights, threads
+        if weights.n_fields:
+            self._kernel = kernels.ffm_kernel(weights.n_fields, weights.factors)
+        else:
+            self._kernel = kernels.fm_kernel(max(weights.factors, 1))
+        self._spare_rows = spare_rows(weights.shape, threads)
+        weights.make_room(self._spare_rows)
+        self._scoring_threads = max(threads, cores())
+        self._hot_rows = hot_rows(weights.n_features, threads)
+        self._first_sum = weights.first_spare + threads * self._hot_rows
+        self._slots = np.arange(weights.n_features + 1, dtype=np.int32)  # the row of each feature, and of the bias
+        self._scratches: list[kernels.Scratch] = []
+        self._in_use = threading.Lock()  # the scratches serve one call at a time
+        self._choose_hot_features(np.zeros(weights.n_features))
 
     def set_counts(self, counts: np.ndarray) -> None:
         """Tell how often each feature occurs: that sets its prior, and whether threads copy it."""
-        n = self.shape[0]
-        self._scalars[:n, RARITY] = 1 / np.maximum(counts, 1)
-        if self.threads == 1:
-            return
-        frequent = np.argsort(-counts, kind="stable")[: self._copies - 1]
-        self._hot = np.append(frequent, n)
-        self._thread_slots = np.tile(self._slots, (self.threads, 1))
-        for thread, slots in enumerate(self._thread_slots):
-            slots[self._hot] = self._first_copy + thread * self._copies + np.arange(len(self._hot))
+        self.weights.set_counts(counts)
+        self._choose_hot_features(counts)
 
-    def move_towards(self, other: Solver, share: float) -> None:
-        """Keep a running average of another solver's weights."""
-        for mine, theirs in ((self._vectors, other._vectors), (self._scalars, other._scalars)):
-            kernels.blend(mine.ravel(), theirs.ravel(), np.float32(share))
-
-    def is_finite(self) -> bool:
-        return bool(np.isfinite(self._scalars.sum()) and np.isfinite(self._vectors.sum()))
+    def set_tables(self, table: np.ndarray, scalars: np.ndarray) -> None:
+        """Work on these arrays from now on. They are those of weights of the same shape, or copies."""
+        weights = self.weights
+        fits = table.shape[1:] == weights.table.shape[1:] and scalars.shape == (len(table), 4)
+        if not (fits and len(table) >= weights.first_spare and table.dtype == scalars.dtype == np.float32):
+            raise InputError("These weights are of another model.")
+        weights.table, weights.scalars = table, scalars
+        weights.make_room(self._spare_rows)
 
     def scores(self, entries: Entries) -> np.ndarray:
-        """The model's equation for every row, before any sigmoid."""
-        unused = np.zeros(len(entries), np.float32)
+        """The model's equation for every row, before any link."""
+        unused = np.zeros(len(entries))
         rows = self._checked_rows(Examples(entries, unused, unused))
-        rule = self._rule(Objective(), 0, learns=False)
-        scores = np.empty(len(entries), np.float32)
-        self._run(rows, np.arange(len(entries)), [self._slots] * self.threads, rule, self._scratch(entries), scores)
-        return scores
+        rule = self._rule(Objective(), rate=0, learns=False)
+        threads = min(self._scoring_threads, cores()) if len(entries) >= FEWEST_FOR_THREADS else 1
+        with self._in_use:
+            self._prepare_scratches(entries, threads)
+            return self._run(rows, np.arange(len(entries)), rule, [self._slots] * threads)
 
     def train(self, examples: Examples, order: np.ndarray, objective: Objective, rate: float) -> np.ndarray:
         """One step for each row in `order`. Returns each row's score from just before its step."""
         rows, order = self._checked_rows(examples), np.array(order, np.int64).ravel()
         if len(order) and not 0 <= order.min() <= order.max() < len(examples):
             raise InputError(f"The order names a row outside 0 to {len(examples) - 1}.")
-        rule, scratch = self._rule(objective, rate, learns=True), self._scratch(examples.entries)
-        scores = np.empty(len(order), np.float32)
-        if self.threads == 1 or len(order) < FEWEST_FOR_THREADS:
-            self._run(rows, order, [self._slots], rule, scratch, scores)
-            return scores
+        rule = self._rule(objective, rate, learns=True)
+        with self._in_use:
+            self._prepare_scratches(examples.entries, self._threads)
+            if self._threads == 1 or len(order) < FEWEST_FOR_THREADS:
+                return self._run(rows, order, rule, [self._slots])
+            return self._train_in_threads(rows, order, rule)
 
-        tables = (self._vectors, self._scalars)
-        copies = [
-            table[self._first_copy : self._first_spare].reshape(self.threads, self._copies, -1) for table in tables
-        ]
-        for table, private in zip(tables, copies, strict=True):
-            private[:, : len(self._hot)] = table[self._hot]
-        for start in range(0, len(order), ROWS_BETWEEN_MERGES * self.threads):
-            part = slice(start, start + ROWS_BETWEEN_MERGES * self.threads)
-            self._run(rows, order[part], list(self._thread_slots), rule, scratch, scores[part])
-            for private in copies:
-                for thread in range(1, self.threads):  # a running mean, in the first thread's copy
-                    kernels.blend(private[0].ravel(), private[thread].ravel(), np.float32(1 / (thread + 1)))
-                private[1:] = private[0]
-        for table, private in zip(tables, copies, strict=True):
-            table[self._hot] = private[0, : len(self._hot)]
+    def _train_in_threads(self, rows: kernels.Rows, order: np.ndarray, rule: kernels.Rule) -> np.ndarray:
+        tables = (self.weights.table, self.weights.scalars)
+        region = slice(self.weights.first_spare, self._first_sum)
+        copies = [table[region].reshape(self._threads, self._hot_rows, -1) for table in tables]
+        for table, by_thread in zip(tables, copies, strict=True):
+            by_thread[:, : len(self._hot)] = table[self._hot]
+
+        scores, step = [], ROWS_BETWEEN_MERGES * self._threads
+        for start in range(0, len(order), step):
+            scores.append(self._run(rows, order[start : start + step], rule, self._thread_slots))
+            for by_thread in copies:
+                for thread in range(1, self._threads):  # a running mean, in the first thread's copy
+                    kernels.blend(by_thread[0].ravel(), by_thread[thread].ravel(), np.float32(1 / (thread + 1)))
+                by_thread[1:] = by_thread[0]
+
+        for table, by_thread in zip(tables, copies, strict=True):
+            table[self._hot] = by_thread[0, : len(self._hot)]
+        return np.concatenate(scores)
+
+    def _choose_hot_features(self, counts: np.ndarray) -> None:
+        if self._threads == 1:
+            return
+        frequent = np.argsort(-counts, kind="stable")[: self._hot_rows - 1]
+        self._hot = np.append(frequent, self.weights.n_features)  # and the bias
+        self._thread_slots = [self._slots.copy() for _ in range(self._threads)]
+        for thread, slots in enumerate(self._thread_slots):
+            slots[self._hot] = self.weights.first_spare + thread * self._hot_rows + np.arange(len(self._hot))
+
+    def _run(self, rows: kernels.Rows, order: np.ndarray, rule: kernels.Rule, slots: list[np.ndarray]) -> np.ndarray:
+        """Split the rows among one thread for each map of slots."""
+        scores = np.empty(len(order), np.float32)
+
+        def run_share(thread: int) -> None:
+            share = slice(len(order) * thread // len(slots), len(order) * (thread + 1) // len(slots))
+            if share.stop > share.start:
+                scratch = self._scratches[thread]
+                self.weights.table[scratch.spare_slot] = 0  # another solver may have used that row
+                tables = kernels.Tables(self.weights.table.ravel(), self.weights.scalars.ravel(), slots[thread])
+                self._kernel(rows, order[share], tables, rule, scratch, scores[share])
+
+        with using_threads(len(slots)):
+            in_parallel(run_share, range(len(slots)))
         return scores
 
-    def _run(
-        self,
-        rows: kernels.Rows,
-        order: np.ndarray,
-        slots: list[np.ndarray],
-        rule: kernels.Rule,
-        scratch: list[kernels.Scratch],
-        scores: np.ndarray,
-    ) -> None:
-        """Split the rows among one thread for each map of slots."""
-        cuts = [len(order) * thread // len(slots) for thread in range(len(slots) + 1)]
-
-        def run(thread: int) -> None:
-            part = slice(cuts[thread], cuts[thread + 1])
-            if part.stop > part.start:
-                tables = kernels.Tables(self._vectors.ravel(), self._scalars.ravel(), slots[thread])
-                self._kernel(rows, order[part], tables, rule, scratch[thread], scores[part])
-
-        others = self._pool.map(run, range(1, len(slots)))
-        try:
-            run(0)
-        finally:
-            list(others)
-
     def _checked_rows(self, examples: Examples) -> kernels.Rows:
-        entries = examples.entries
-        if entries.id_bound > self.shape[0]:
-            raise InputError(f"Feature id {entries.id_bound - 1} is outside the model's {self.shape[0]} features.")
-        if self._n_fields and entries.field_bound > self._n_fields:
-            raise InputError(f"Field {entries.field_bound - 1} is outside the model's {self._n_fields} fields.")
-        values, step = (_ONE, 0) if entries.values is None else (entries.values, 1)
+        entries, weights = examples.entries, self.weights
+        if entries.id_bound > weights.n_features:
+            raise InputError(f"Feature id {entries.id_bound - 1} is outside the model's {weights.n_features} features.")
+        if weights.n_fields and entries.field_bound > weights.n_fields:
+            raise InputError(f"Field {entries.field_bound - 1} is outside the model's {weights.n_fields} fields.")
+        values, value_step = entries.values_and_step()
         return kernels.Rows(
-            entries.indptr, entries.fields, entries.ids, values, step, examples.targets, examples.weights
+            indptr=entries.indptr,
+            fields=entries.fields,
+            ids=entries.ids,
+            values=values,
+            value_step=value_step,
+            targets=examples.targets,
+            weights=examples.weights,
         )
 
     def _rule(self, objective: Objective, rate: float, learns: bool) -> kernels.Rule:
-        rates = (rate * (self._floats > 0), rate * objective.use_linear, rate * objective.use_bias)
-        numbers = (*rates, *astuple(objective.penalty), objective.offset, objective.weight_scale)
-        return kernels.Rule(learns, bool(objective.logistic), *map(np.float32, numbers))
+        penalty = objective.penalty
+        return kernels.Rule(
+            learns=learns,
+            logistic=objective.task.link == "sigmoid",
+            rate=np.float32(rate if self.weights.floats else 0),
+            linear_rate=np.float32(rate if objective.use_linear else 0),
+            bias_rate=np.float32(rate if objective.use_bias else 0),
+            l2=np.float32(penalty.l2),
+            prior=np.float32(penalty.prior),
+            linear_l2=np.float32(penalty.linear_l2),
+            linear_prior=np.float32(penalty.linear_prior),
+            offset=np.float32(objective.offset),
+            weight_scale=np.float32(objective.weight_scale),
+            center=float(objective.scaling.center),
+            per_unit=1 / float(objective.scaling.unit),
+        )
 
-    def _scratch(self, entries: Entries) -> list[kernels.Scratch]:
-        room = max(entries.longest, self._n_fields) + LINE
-        if self._cached_scratch and len(self._cached_scratch[0].slots) >= room:
-            return self._cached_scratch
-        self._cached_scratch = [
+    def _prepare_scratches(self, entries: Entries, threads: int) -> None:
+        n_fields = self.weights.n_fields
+        room = max(entries.longest, n_fields) + LINE
+        if len(self._scratches) >= threads and len(self._scratches[0].slots) >= room:
+            return
+        self._scratches = [
             kernels.Scratch(
-                slots=np.zeros(room, np.int64),
-                next_slots=np.zeros(room, np.int64),
-                scalars=_aligned(room * 4),
-                values=_aligned(room),
-                squares=_aligned(room),
-                keeps=_aligned(room),
-                steps=_aligned(room),
-                selves=_aligned(room * self.shape[-1] if self._n_fields else 0),
-                field_squares=_aligned(self._n_fields + 1),
-                field_keeps=_aligned(self._n_fields + 1),
-                field_steps=_aligned(self._n_fields + 1),
-                sums=np.zeros(self._n_fields + LINE, np.int64),
-                spare_slot=self._first_spare + thread * (self._n_fields + 1),
+                slots=aligned_zeros(room, dtype=np.int64),
+                next_slots=aligned_zeros(room, dtype=np.int64),
+                scalars=aligned_zeros(room * 4),
+                values=aligned_zeros(room),
+                squares=aligned_zeros(room),
+                keeps=aligned_zeros(room),
+                steps=aligned_zeros(room),
+                selves=aligned_zeros(room * self.weights.factors if n_fields else 0),
+                field_squares=aligned_zeros(n_fields + 1),
+                field_keeps=aligned_zeros(n_fields + 1),
+                field_steps=aligned_zeros(n_fields + 1),
+                sums=aligned_zeros(n_fields + LINE, dtype=np.int64),
+                spare_slot=self._first_sum + thread * (n_fields + 1),
             )
-            for thread in range(self.threads)
+            for thread in range(threads)
         ]
-        return self._cached_scratch
-
-
-_ONE = np.ones(1, np.float32)
-_ONE.flags.writeable = False
-
-
-def _aligned(floats: int) -> np.ndarray:
-    """Zeros that start on a cache line, and share their last line with nothing else."""
-    buffer = np.zeros(floats + 2 * LINE, np.float32)
-    start = -buffer.ctypes.data % (4 * LINE) // 4
-    return buffer[start : start + floats]

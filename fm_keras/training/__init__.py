@@ -1,1 +1,1 @@
-"""How a model learns: the fit loop, its two engines, checkpoints and several workers."""
+"""The one training loop, the engine interface that it drives, and its callbacks. No TensorFlow."""

@@ -1,60 +1,147 @@
-"""Callbacks for the automatic training."""
+"""What automatic training adds to the loop."""
 
-import sys
+import math
+from collections.abc import Callable
 from typing import Any
 
-import keras
 import numpy as np
-from tqdm import tqdm
 
-from fm_keras.core.progress import progress_bar
-from fm_keras.solvers.learner import average_share
-from fm_keras.training.loop import Observer
+from fm_keras.core.cores import in_parallel
+from fm_keras.core.memory import aligned_copy
+from fm_keras.core.progress import logger, progress_bar
+from fm_keras.modeling import defaults
+from fm_keras.solvers.kernels import blend
+from fm_keras.training.loop import Callback, Run
+from fm_keras.training.meter import Logs
+
+FEWEST_FLOATS_FOR_THREADS = 1 << 20
 
 
-class WeightAverage(keras.callbacks.Callback):
-    """Validates, and ends each epoch with, a running average of the weights. Training goes on from the latest."""
+class WeightAverage(Callback):
+    """Long steps find better models than short ones, but leave noise in the weights. A running average removes it.
 
-    def on_train_begin(self, logs: Any = None) -> None:
-        self._latest: list[np.ndarray] = []
+    Each epoch is validated with the average, and ends with it. The next goes on from the latest weights.
+
+    Args:
+        every_rows: The rows between two updates of the average. It is also updated at the end of each epoch.
+    """
+
+    def __init__(self, every_rows: int | None = None) -> None:
+        self.most_rows = every_rows
         self._average: list[np.ndarray] = []
-        self._count = 0
+        self._latest: list[np.ndarray] = []  # held here while the engine has the average
+        self._updates = self._rows_at_update = 0
 
-    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+    def on_epoch_begin(self, run: Run) -> None:
         if self._latest:
-            self.model.set_weights(self._latest)
-            self._latest = []
+            run.engine.set_weights(self._latest)
+            self._latest, self._rows_at_update = [], 0
 
-    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        self.on_test_begin()
+    def on_batch_end(self, run: Run) -> None:
+        if self.most_rows and run.position.rows - self._rows_at_update >= self.most_rows:
+            self._update(run.engine.weights())
+            self._rows_at_update = run.position.rows
 
-    def on_test_begin(self, logs: Any = None) -> None:
-        if self._latest:
+    def after_training_pass(self, run: Run) -> None:
+        self._latest = run.engine.weights()
+        if run.position.rows > self._rows_at_update:
+            self._update(self._latest)
+        run.engine.set_weights(self._average)
+
+    def state(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("_average", "_latest", "_updates", "_rows_at_update")}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+
+    def _update(self, latest: list[np.ndarray]) -> None:
+        self._updates += 1
+        if not self._average:
+            self._average = [aligned_copy(array) for array in latest]
             return
-        self._latest, self._count = self.model.get_weights(), self._count + 1
-        share = average_share(self._count)
-        self._average = [
-            old + share * (new - old) if new.dtype.kind == "f" else new
-            for old, new in zip(self._average or self._latest, self._latest, strict=True)
-        ]
-        self.model.set_weights(self._average)
+        share = np.float32(3 / (self._updates + 2))  # which weighs the t-th weights by about t^2
+
+        def move(pair: tuple[np.ndarray, np.ndarray]) -> None:
+            average, newest = pair
+            if average.dtype == np.float32:  # the others are constants, such as hash keys
+                blend(average.reshape(-1), np.require(newest, requirements=["C", "W"]).reshape(-1), share)
+
+        pairs = list(zip(self._average, latest, strict=True))
+        if sum(array.size for array in latest) >= FEWEST_FLOATS_FOR_THREADS:
+            in_parallel(move, pairs)
+        else:
+            for pair in pairs:
+                move(pair)
 
 
-class Progress(Observer):
-    """A bar on stderr with the rate and the epoch's time left, and one line for each epoch."""
+class EarlyStopping(Callback):
+    """Stops when the held-out rows have not improved for `patience` epochs.
 
-    def __init__(self, batch_size: int) -> None:
-        super().__init__()
-        self._batch_size = batch_size
+    Args:
+        badness: From an epoch's logs to a positive number that is lower for a better model.
+        keeps_best: End with the weights of the best epoch.
 
-    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        rows = self.params["steps"] * self._batch_size
-        self._bar = progress_bar(f"Epoch {epoch + 1}", "rows", total=rows)
+    Attributes:
+        best_epoch: Counted from 1.
+    """
 
-    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        self._bar.update(min((batch + 1) * self._batch_size, self._bar.total) - self._bar.n)
+    def __init__(self, badness: Callable[[Logs], float], patience: int, keeps_best: bool = True) -> None:
+        self._badness, self._patience, self._keeps_best = badness, patience, keeps_best
+        self.best_epoch, self.best_value = 0, math.inf
+        self._best_weights: list[np.ndarray] = []
 
-    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        self._bar.close()
+    def on_epoch_end(self, run: Run, logs: Logs) -> None:
+        epoch, value = run.position.epoch + 1, self._badness(logs)
+        if value < self.best_value * (1 - defaults.LEAST_GAIN):
+            self.best_epoch, self.best_value = epoch, value
+            if self._keeps_best:
+                self._best_weights = []  # so that the former ones are not held beside the new
+                self._best_weights = [aligned_copy(array) for array in run.engine.weights()]
+        elif epoch - self.best_epoch >= self._patience:
+            run.should_stop = True
+
+    def on_train_end(self, run: Run) -> None:
+        if self._best_weights:
+            run.engine.set_weights(self._best_weights)
+
+    def state(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("best_epoch", "best_value", "_best_weights")}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+
+
+class RateSchedule(Callback):
+    """Multiplies the learning rate by `factor(epoch)`, counting the model's earlier epochs too, and puts it back."""
+
+    def __init__(self, factor: Callable[[int], float], earlier_epochs: int = 0) -> None:
+        self._factor, self._earlier_epochs = factor, earlier_epochs
+
+    def on_train_begin(self, run: Run) -> None:
+        self._rate = run.engine.learning_rate
+
+    def on_epoch_begin(self, run: Run) -> None:
+        run.engine.learning_rate = self._rate * self._factor(self._earlier_epochs + run.position.epoch)
+
+    def on_train_end(self, run: Run) -> None:
+        run.engine.learning_rate = self._rate
+
+
+class Progress(Callback):
+    """A bar with the epoch, the rate and the epoch's time left, and a logged line for each epoch."""
+
+    def on_train_begin(self, run: Run) -> None:
+        self._bar = progress_bar("Training", "rows", total=run.data.summary.rows)
+
+    def on_epoch_begin(self, run: Run) -> None:
+        self._bar.set_description_str(f"Epoch {run.position.epoch + 1}", refresh=False)
+
+    def on_batch_end(self, run: Run) -> None:
+        self._bar.update(run.position.rows - self._bar.n)
+
+    def on_epoch_end(self, run: Run, logs: Logs) -> None:
         figures = "".join(f"  {name} {value:.5f}" for name, value in logs.items())
-        tqdm.write(f"Epoch {epoch + 1}:{figures}  ({self.model.epoch_seconds[-1]:.2f} s)", file=sys.stderr)
+        logger.info(f"Epoch {run.position.epoch + 1}:{figures}  ({run.position.seconds[-1]:.2f} s)")
+
+    def on_train_end(self, run: Run) -> None:
+        self._bar.close()

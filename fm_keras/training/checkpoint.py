@@ -1,77 +1,112 @@
 """Saves a run's state, so that a run that was killed goes on where it was."""
 
+import hashlib
 import json
-import shutil
+import math
 import time
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-import keras
 import numpy as np
 
 from fm_keras.io.atomic import atomic
+from fm_keras.training.loop import Callback, Position, Run
 
 SECONDS_BETWEEN = 60.0
 MOST_TIME_SPENT = 0.1  # of a run, on writing checkpoints
 BYTES_PER_SECOND = 3e8  # a guess, until the first checkpoint has been timed
-CALLBACK_STATE = ("wait", "best", "best_epoch", "cooldown_counter")
+
+Arrays = dict[str, np.ndarray]
 
 
-@dataclass
-class Position:
-    """Where a run is: its epoch, what fixes that epoch's shuffle, and the rows of it that are done."""
+class Checkpoint(Callback):
+    """One file in `folder`, replaced whole. It must be the last callback, so that it sees what the others did.
 
-    seed: int
-    epoch: int
-    shuffle: int | None = None
-    rows: int = 0
-    history: dict[str, list[float]] = field(default_factory=dict)
-    callbacks: list[dict[str, Any]] = field(default_factory=list)
+    It serves only a run on the same rows, with the same schedule and callbacks, and the same `identity`:
+    plain data that tells the model and its earlier training from any other.
+    """
 
+    def __init__(self, folder: Path, identity: Any) -> None:
+        self._path, self._identity = folder / "checkpoint.npz", identity
 
-class Checkpoint:
-    """One file in `folder`, replaced whole. It serves only a run with the same `key`."""
+    def on_train_begin(self, run: Run) -> None:
+        self._key = self._key_of(run)
+        self._last_end = time.monotonic()
+        self._last_duration = sum(array.nbytes for array in run.engine.weights()) / BYTES_PER_SECOND
+        if saved := self._read():
+            _restore(run, saved)
 
-    def __init__(self, folder: Path, key: str, model: keras.Model, callbacks: list[keras.callbacks.Callback]) -> None:
-        self._path, self._key = folder / "checkpoint.npz", key
-        self._variables, self._callbacks = model.variables + model.optimizer.variables, callbacks
-        self._last_end, self._last_duration = time.monotonic(), 4 * model.count_params() / BYTES_PER_SECOND
+    def on_batch_end(self, run: Run) -> None:
+        is_mid_epoch = run.position.rows < run.data.summary.rows and not run.schedule.steps_per_epoch
+        if is_mid_epoch and not run.should_stop and self.is_due(ends_epoch=False):
+            self._save(run)
+
+    def between_epochs(self, run: Run) -> None:
+        if self.is_due(ends_epoch=True):
+            self._save(run)
 
     def is_due(self, ends_epoch: bool) -> bool:
         least = max(self._last_duration / MOST_TIME_SPENT, 0 if ends_epoch else SECONDS_BETWEEN)
         return time.monotonic() - self._last_end >= least
 
-    def save(self, position: Position) -> None:
+    def _read(self) -> Arrays:
+        """Empty if there is nothing to resume."""
+        if not self._path.exists():
+            return {}
+        with np.load(self._path) as saved:
+            return dict(saved) if saved["key"] == self._key else {}
+
+    def _save(self, run: Run) -> None:
+        if not run.engine.is_finite():
+            return
         started = time.monotonic()
-        position.callbacks = [
-            {name: np.asarray(getattr(callback, name)).item() for name in CALLBACK_STATE if hasattr(callback, name)}
-            for callback in self._callbacks
-        ]
-        arrays: dict[str, Any] = {
-            f"variable/{i}": np.asarray(variable.value.value()) for i, variable in enumerate(self._variables)
-        }
-        for number, callback in enumerate(self._callbacks):
-            arrays |= {
-                f"best{number}/{i}": array for i, array in enumerate(getattr(callback, "best_weights", None) or ())
-            }
+        arrays: dict[str, Any] = _arrays_of(run)
         with atomic(self._path) as draft:
-            np.savez(draft, key=self._key, position=json.dumps(asdict(position)), **arrays)
+            np.savez(draft, key=self._key, **arrays)
         self._last_end = time.monotonic()
         self._last_duration = self._last_end - started
 
-    def restore(self) -> Position | None:
-        """Load the weights, and the best ones that a callback holds. None if there is nothing to resume."""
-        for debris in self._path.parent.glob(f".{self._path.name}.*.partial"):
-            shutil.rmtree(debris)
-        if not self._path.exists():
-            return None
-        with np.load(self._path) as saved:
-            if saved["key"] != self._key:
-                return None
-            for i, variable in enumerate(self._variables):
-                variable.assign(saved[f"variable/{i}"])
-            for number, callback in enumerate(self._callbacks):
-                if names := [name for name in saved.files if name.startswith(f"best{number}/")]:
-                    callback.best_weights = [saved[name] for name in names]
-            return Position(**json.loads(saved["position"].item()))
+    def _key_of(self, run: Run) -> str:
+        rows = [(data.summary.rows, data.summary.order_checksum) for data in (run.data, run.valid) if data is not None]
+        callbacks = [(type(callback).__name__, state) for callback, state in _with_state(run)]
+        schedule = replace(run.schedule, seed=0)  # the identity has the seed, if the user gave one
+        parts = [self._identity, rows, schedule, callbacks, run.engine.steps, run.engine.learning_rate]
+        return hashlib.sha256(json.dumps(parts, default=repr).encode()).hexdigest()
+
+
+def _arrays_of(run: Run) -> Arrays:
+    """Lists of arrays are stored array by array, and all else as one JSON text."""
+    arrays: Arrays = {}
+
+    def stored(value: Any) -> Any:
+        if not isinstance(value, list):
+            return value
+        names = [f"array {len(arrays) + number}" for number in range(len(value))]
+        arrays.update(zip(names, value, strict=True))
+        return names
+
+    contents = {
+        "seed": run.schedule.seed,
+        "position": asdict(run.position),
+        "engine": stored(run.engine.state()),
+        "callbacks": [{name: stored(value) for name, value in state.items()} for _, state in _with_state(run)],
+    }
+    return arrays | {"contents": np.array(json.dumps(contents, default=lambda numpy_value: numpy_value.tolist()))}
+
+
+def _restore(run: Run, arrays: Arrays) -> None:
+    def restored(value: Any) -> Any:
+        return [arrays[name] for name in value] if isinstance(value, list) else value
+
+    contents = json.loads(arrays["contents"].item())
+    run.schedule = replace(run.schedule, seed=contents["seed"])
+    run.position = Position(**contents["position"])
+    run.position.seconds = [math.nan] * len(run.position.history)  # they were not spent in this run
+    run.engine.set_state(restored(contents["engine"]))
+    for (callback, _), state in zip(_with_state(run), contents["callbacks"], strict=True):
+        callback.set_state({name: restored(value) for name, value in state.items()})
+
+
+def _with_state(run: Run) -> list[tuple[Callback, dict[str, Any]]]:
+    return [(callback, state) for callback in run.callbacks if (state := callback.state())]

@@ -1,145 +1,170 @@
-"""Trains and scores a Keras model's own weights with the compiled solver."""
+"""The engines of LR, FM and FFM: the compiled solver on one set of weights, or on several members."""
 
-from collections.abc import Callable, Iterator
-from functools import cache
+import math
+from collections.abc import Sequence
 
-import keras
 import numpy as np
-import tensorflow as tf
 
+from fm_keras.core.cores import in_parallel
 from fm_keras.core.entries import Entries, Examples
-from fm_keras.data.dataset import Summary
-from fm_keras.layers.cross import CrossLayer
-from fm_keras.layers.field_aware import FieldAwareCrossLayer
-from fm_keras.layers.tables import lookup
+from fm_keras.core.memory import aligned
+from fm_keras.solvers.objective import Objective
 from fm_keras.solvers.solver import Solver
-from fm_keras.training.network import Network
-from fm_keras.training.optimizers import RowAdagrad
+from fm_keras.solvers.weights import Weights, spare_rows
 
-WORK_PER_CALL = 1 << 25  # a few tenths of a second, so that the progress bar and Ctrl-C respond
-FLOATS_PER_COPY = 1 << 20
-OPTIMIZER_EXTRAS = (
-    "weight_decay",
-    "clipnorm",
-    "clipvalue",
-    "global_clipnorm",
-    "use_ema",
-    "gradient_accumulation_steps",
-)
+WORK_PER_CALL = 1 << 25  # rows times the floats of a vector: a few tenths of a second
+NEGLIGIBLE_STDDEV = 2e-5  # of vectors that add nothing to a score, but that later training can grow
 
 
-def has_kernel(network: Network) -> bool:
-    """Whether the model is an LR, FM or FFM."""
-    rest = [term for term in network.terms if term is not network.linear]
-    is_cross = [isinstance(term, CrossLayer | FieldAwareCrossLayer) for term in rest]
-    sums = all(getattr(term, "reduction", "sum") == "sum" for term in rest)
-    return network.linear in network.terms and is_cross in ([], [True]) and sums
+class CompiledEngine:
+    """AdaGrad, row by row, on `weights` in place.
 
+    Args:
+        groups: For FFM, the field that each of the rows' fields counts as.
+        threads: More than one share the weights without locks, so that runs differ slightly.
+        steps: The batches of the model's earlier training.
+    """
 
-def can_train(model: keras.Model, network: Network) -> bool:
-    """Whether the solver would do exactly what the model was compiled to do."""
-    usual = keras.losses.BinaryCrossentropy() if network.logistic else keras.losses.MeanSquaredError()
-    loss = keras.losses.get(model.loss)
-    if isinstance(loss, keras.losses.Loss):
-        same_loss = type(loss) is type(usual) and loss.get_config() == usual.get_config()
-    else:
-        same_loss = loss is usual.fn
-    plain = type(model.optimizer) is RowAdagrad and not any(getattr(model.optimizer, name) for name in OPTIMIZER_EXTRAS)
-    return has_kernel(network) and same_loss and plain and all(term.trainable for term in network.terms)
-
-
-class CompiledScorer:
-    """Holds a copy of the model's weights in the solver's layout. With `ids`, of those features alone."""
-
-    def __init__(self, network: Network, threads: int, ids: np.ndarray | None = None) -> None:
-        self.network, self._ids = network, ids
-        self._cross = next((term for term in network.terms if term is not network.linear), None)
-        rows = network.encoder.n_features if ids is None else len(ids)
-        self.solver = Solver((rows, *(self._cross.kernel.shape[1:] if self._cross else (0,))), threads)
-        self.read_weights()
-
-    def read_weights(self) -> None:
-        self._unit = self.network.unit
-        for view, variable in self._weights():
-            for part, rows in _slices(view):
-                wanted = rows if self._ids is None or variable is self.network.linear.bias else self._ids[rows]
-                part[...] = np.asarray(lookup(variable, wanted)).reshape(part.shape)
-
-    def overwrite_weights(self) -> None:
-        for view, variable in self._weights():
-            for part, rows in _slices(view):
-                values = tf.constant(part.reshape(-1, *variable.shape[1:]))
-                variable.value.scatter_update(tf.IndexedSlices(values, tf.constant(rows)))
-
-    def scores(self, entries: Entries) -> np.ndarray:
-        return self.solver.scores(self.grouped(entries)) * np.float32(self._unit)
-
-    def grouped(self, entries: Entries) -> Entries:
-        """With fields merged as the model's `field_groups` say."""
-        groups = getattr(self._cross, "fields", ())
-        return entries if groups == tuple(range(len(groups))) else entries.with_fields(np.array(groups))
-
-    def _weights(self) -> Iterator[tuple[np.ndarray, keras.Variable]]:
-        yield self.solver.bias, self.network.linear.bias
-        yield self.solver.linear, self.network.linear.kernel
-        if self._cross:
-            yield self.solver.vectors, self._cross.kernel
-
-
-def _slices(view: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Pieces of a table with their row numbers. Copying piece by piece never holds the table twice."""
-    step = max(FLOATS_PER_COPY // max(view[:1].size, 1), 1)
-    for start in range(0, len(view), step):
-        yield view[start : start + step], np.arange(start, min(start + step, len(view)))
-
-
-def compiled_scorer(network: Network, threads: int) -> Callable[[Entries], np.ndarray]:
-    """Scores from the kernels. A small batch copies only the table's rows that it uses; large ones share a copy."""
-    whole = cache(lambda: CompiledScorer(network, threads))
-
-    def scores(entries: Entries) -> np.ndarray:
-        if len(entries.ids) >= network.encoder.n_features:
-            return whole().scores(entries)
-        ids, positions = np.unique(entries.ids, return_inverse=True)
-        return CompiledScorer(network, 1, ids).scores(entries.with_ids(positions))
-
-    return scores
-
-
-class CompiledEngine(CompiledScorer):
-    """Per-row AdaGrad. The model sees the result when `write_weights` is called."""
-
-    def __init__(self, optimizer: RowAdagrad, network: Network, summary: Summary, threads: int) -> None:
-        self._optimizer = optimizer
-        super().__init__(network, threads)
-        self.solver.set_counts(network.counts)
-        self.rows_per_call = WORK_PER_CALL // (32 + self.solver.vectors[0].size)
-        self._objective = network.objective(summary)
-        self._is_ahead = False
-        self._prepared: tuple[Examples, Examples] | None = None
+    def __init__(
+        self,
+        weights: Weights,
+        objective: Objective,
+        learning_rate: float,
+        groups: Sequence[int] | None = None,
+        threads: int = 1,
+        steps: int = 0,
+    ) -> None:
+        self.learning_rate, self.steps = learning_rate, steps
+        self.rows_per_call = WORK_PER_CALL // (32 + weights.floats)
+        self._objective, self._groups, self._threads = objective, groups, threads
+        self._solvers = [Solver(weights, threads)]
+        self._last_block: tuple[Examples, Examples] | None = None  # as it came, and as the solver takes it
 
     def train(self, block: Examples, rows: np.ndarray, batch_size: int) -> np.ndarray:
-        """Learn from the given rows, and return their scores from before."""
-        if self._prepared is None or self._prepared[0] is not block:
-            self._prepared = block, Examples(self.grouped(block.entries), block.targets / self._unit, block.weights)
-        self._is_ahead = True
-        scores = self.solver.train(self._prepared[1], rows, self._objective, float(self._optimizer.learning_rate))
-        self._optimizer.iterations.assign_add(-(-len(rows) // batch_size))
-        return scores * np.float32(self._unit)
+        if self._last_block is None or self._last_block[0] is not block:
+            self._last_block = block, self._prepared(block)
+        sums = self._train_rows(self._last_block[1], rows)
+        self.steps += math.ceil(len(rows) / batch_size)
+        return self._objective.scaling.scores(sums)
 
-    def write_weights(self) -> None:
-        """Only if something was learnt since the last time, since a callback may have set the model's weights."""
-        if self._is_ahead:
-            self.overwrite_weights()
-        self._is_ahead = False
+    def scores(self, entries: Entries) -> np.ndarray:
+        sums = self._sums(entries.in_groups(self._groups))
+        return self._objective.scaling.scores(sums + np.float32(self._objective.offset))
+
+    def set_counts(self, counts: np.ndarray) -> None:
+        for solver in self._solvers:
+            solver.set_counts(counts)
+
+    def weights(self) -> list[np.ndarray]:
+        return [table for solver in self._solvers for table in (solver.weights.table, solver.weights.scalars)]
+
+    def set_weights(self, weights: list[np.ndarray]) -> None:
+        for solver, table, scalars in zip(self._solvers, weights[::2], weights[1::2], strict=True):
+            solver.set_tables(aligned(table), aligned(scalars))
+
+    def state(self) -> list[np.ndarray]:
+        return [np.array(self.learning_rate), np.array(self.steps), *self.weights()]
+
+    def set_state(self, state: list[np.ndarray]) -> None:
+        learning_rate, steps, *weights = state
+        self.learning_rate, self.steps = float(learning_rate), int(steps)
+        self.set_weights(weights)
 
     def is_finite(self) -> bool:
-        return self.solver.is_finite()
+        """A vector that is not finite soon spoils the scalars, which are much quicker to check."""
+        return all(np.isfinite(solver.weights.scalars).all() for solver in self._solvers)
 
-    def _weights(self) -> Iterator[tuple[np.ndarray, keras.Variable]]:
-        solver = self.solver
-        accumulators = (solver.bias_accumulator, solver.linear_accumulator, solver.vector_accumulator)
-        for (view, variable), accumulator in zip(super()._weights(), accumulators, strict=False):
-            yield view, variable
-            if variable.trainable:
-                yield accumulator, self._optimizer.accumulator(variable)
+    def result(self) -> Weights:
+        """The model's weights as they are now."""
+        return self._solvers[0].weights
+
+    def set_result(self, weights: Weights) -> None:
+        """Go on from what `result` gave, after someone has changed it."""
+        self.set_weights([weights.table, weights.scalars])
+
+    def _prepared(self, block: Examples) -> Examples:
+        entries = block.entries.in_groups(self._groups)
+        return block if entries is block.entries else block.with_entries(entries)
+
+    def _train_rows(self, block: Examples, rows: np.ndarray) -> np.ndarray:
+        return self._solvers[0].train(block, rows, self._objective, self.learning_rate)
+
+    def _sums(self, entries: Entries) -> np.ndarray:
+        return self._solvers[0].scores(entries)
+
+
+class MembersEngine(CompiledEngine):
+    """Trains several models side by side, each on a core and in an order of its own. The result is their mean.
+
+    A weighted mean of FMs is one FM: their vectors side by side, each times the root of its share.
+
+    Args:
+        members: Weights of one shape.
+        shape: That of the result's vectors.
+        linear: A trained linear model, which makes `linear_share` of the result.
+        muted: Features that the members do not get to see.
+        seed: Of the members' orders. None keeps the order in which the rows come.
+    """
+
+    def __init__(
+        self,
+        members: Sequence[Weights],
+        objective: Objective,
+        learning_rate: float,
+        *,
+        shape: tuple[int, ...],
+        groups: Sequence[int] | None = None,
+        threads: int = 1,
+        linear: Weights | None = None,
+        linear_share: float = 0.0,
+        muted: Sequence[int] = (),
+        seed: int | None = None,
+    ) -> None:
+        super().__init__(members[0], objective, learning_rate, groups, threads)
+        self._solvers += [Solver(member, threads) for member in members[1:]]
+        self._shape, self._muted, self._seed = shape, muted, seed
+        self._linear, self._linear_share = linear and Solver(linear), linear_share
+        self._member_share = (1 - linear_share) / len(members)
+
+    def result(self) -> Weights:
+        joined = Weights(self._shape, spare_rows(self._shape))
+        used = slice(joined.first_spare)
+        joined.scalars[used] = sum(share * solver.weights.scalars[used] for solver, share in self._shares())
+        if not self._solvers[0].weights.floats:
+            joined.randomize(NEGLIGIBLE_STDDEV, [self._seed or 0])
+        for solver, factors in self._factors_of_members():
+            np.multiply(solver.weights.vectors, math.sqrt(self._member_share), out=joined.vectors[..., factors])
+        return joined
+
+    def set_result(self, weights: Weights) -> None:
+        used = slice(weights.first_spare)
+        for solver, _ in self._shares():
+            solver.weights.scalars[used] = weights.scalars[used]
+        for solver, factors in self._factors_of_members():
+            solver.weights.vectors[...] = weights.vectors[..., factors] / math.sqrt(self._member_share)
+
+    def _shares(self) -> list[tuple[Solver, float]]:
+        members = [(solver, self._member_share) for solver in self._solvers]
+        return [*members, (self._linear, self._linear_share)] if self._linear else members
+
+    def _factors_of_members(self) -> list[tuple[Solver, slice]]:
+        """Which of the result's factors are each member's."""
+        k = self._solvers[0].weights.factors
+        return [(solver, slice(number * k, (number + 1) * k)) for number, solver in enumerate(self._solvers) if k]
+
+    def _prepared(self, block: Examples) -> Examples:
+        return super()._prepared(block.without(self._muted))
+
+    def _train_rows(self, block: Examples, rows: np.ndarray) -> np.ndarray:
+        def train_member(number: int) -> np.ndarray:
+            order = np.arange(len(rows))
+            if number and self._seed is not None:
+                np.random.default_rng([self._seed, number, self.steps]).shuffle(order)
+            sums = np.empty(len(rows), np.float32)
+            sums[order] = self._solvers[number].train(block, rows[order], self._objective, self.learning_rate)
+            return sums
+
+        return np.mean(in_parallel(train_member, range(len(self._solvers))), axis=0)
+
+    def _sums(self, entries: Entries) -> np.ndarray:
+        return np.sum([share * solver.scores(entries) for solver, share in self._shares()], axis=0)

@@ -1,44 +1,67 @@
-"""The loss and metrics that a model was compiled with, over any number of batches."""
+"""Turns scores into the figures that a run logs."""
 
-import keras
+from typing import Protocol
+
 import numpy as np
 
-from fm_keras.layers.base import Tensor
-from fm_keras.training.network import COLUMN, Network, trace
+from fm_keras.core.entries import Examples
+from fm_keras.core.tasks import Task
+
+Logs = dict[str, float]
+SomeRows = np.ndarray | slice
 
 
-class Meter:
-    def __init__(self, model: keras.Model, network: Network) -> None:
-        self._model, self._network = model, network
-        self._update = trace(self._measure, COLUMN, COLUMN, COLUMN)
+class Meter(Protocol):
+    def reset(self) -> None: ...
+
+    def add(self, block: Examples, rows: SomeRows, scores: np.ndarray) -> None: ...
+
+    def logs(self) -> Logs:
+        """The figures of all rows since the last reset, with `loss` first."""
+
+
+class LossMeter:
+    """The task's loss, as a weighted mean."""
+
+    def __init__(self, task: Task) -> None:
+        self._task = task
         self.reset()
 
-    @staticmethod
-    def of(model: keras.Model) -> "Meter":
-        network = model.network
-        return network.traced.get(Meter) or network.traced.setdefault(Meter, Meter(model, network))
+    def reset(self) -> None:
+        self._total_loss = self._total_weight = 0.0
+
+    def add(self, block: Examples, rows: SomeRows, scores: np.ndarray) -> None:
+        weights = block.weights[rows]
+        with np.errstate(over="ignore", invalid="ignore"):  # the loop reports a loss that is not finite
+            self._total_loss += float((self._task.row_losses(block.targets[rows], scores) * weights).sum())
+        self._total_weight += float(weights.sum(dtype=np.float64))
+
+    def logs(self) -> Logs:
+        return {"loss": self._total_loss / (self._total_weight or 1)}
+
+
+class ScoreMeter:
+    """Keeps the scores, for the loss and, with `reports_metric`, the task's exact AUC or RMSE."""
+
+    def __init__(self, task: Task, reports_metric: bool = True) -> None:
+        self._task, self._reports_metric = task, reports_metric
+        self.reset()
 
     def reset(self) -> None:
-        self._model.reset_metrics()
-        self._loss, self._rows = 0.0, 0
-        self._metrics: dict[str, Tensor] = {}
+        self._parts: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
 
-    def add(self, targets: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> None:
-        if not len(targets):
-            return
-        if not np.isfinite(scores).all():  # some metrics would raise an error of their own
-            self._loss = np.nan
-        else:
-            loss, self._metrics = self._update(targets, scores, weights)
-            self._loss += float(loss) * len(targets)
-        self._rows += len(targets)
+    def add(self, block: Examples, rows: SomeRows, scores: np.ndarray) -> None:
+        self._parts.append((block.targets[rows], scores, block.weights[rows]))
 
-    def logs(self) -> dict[str, float]:
-        """`loss` first, then the metrics."""
-        metrics = {name: value.numpy().tolist() for name, value in self._metrics.items() if name != "loss"}
-        return {"loss": self._loss / max(self._rows, 1), **metrics}
+    def rows(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Targets, scores and weights."""
+        targets, scores, weights = (np.concatenate(column) for column in zip(*self._parts, strict=True))
+        return targets, scores, weights
 
-    def _measure(self, targets: Tensor, scores: Tensor, weights: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
-        y, predictions = targets[:, None], self._network.link(scores[:, None])
-        loss = self._model.compute_loss(y=y, y_pred=predictions, sample_weight=weights, training=False)
-        return loss, self._model.compute_metrics(None, y, predictions, weights)
+    def logs(self) -> Logs:
+        task, rows = self._task, self.rows()
+        with np.errstate(over="ignore", invalid="ignore"):
+            logs = {"loss": task.mean_loss(*rows)}
+            if self._reports_metric:
+                logs[task.metric_name] = task.report(*rows)[task.metric_name]
+        return logs

@@ -1,0 +1,49 @@
+# The public names. Editors and type checkers read this file, and `__init__.py` imports from it on demand.
+
+from . import datasets as datasets
+from . import layers as layers
+from . import models as models
+from . import plots as plots
+from .backend import load as load
+from .comparison import compare as compare
+from .core.errors import DivergenceError as DivergenceError
+from .core.errors import InputError as InputError
+from .core.notices import DataWarning as DataWarning
+from .estimators import FMClassifier as FMClassifier
+from .estimators import FMRegressor as FMRegressor
+from .estimators import GBDTLeaves as GBDTLeaves
+from .explanation import explain as explain
+from .features.encoder import FeatureEncoder as FeatureEncoder
+from .features.encoder import process_feat as process_feat
+from .features.sparse import MatrixEncoder as MatrixEncoder
+from .features.sparse import SparseEncoder as SparseEncoder
+from .importing import import_model as import_model
+from .io.files import Files as Files
+from .io.files import read_sparse as read_sparse
+from .io.files import read_table as read_table
+from .models import AFM as AFM
+from .models import FFM as FFM
+from .models import FM as FM
+from .models import HOFM as HOFM
+from .models import LR as LR
+from .models import LSPLM as LSPLM
+from .models import NFM as NFM
+from .models import BilinearFFM as BilinearFFM
+from .models import DeepFM as DeepFM
+from .models import FiBiNET as FiBiNET
+from .models import FmFM as FmFM
+from .models import FwFM as FwFM
+from .models import Poly2 as Poly2
+from .models import XDeepFM as XDeepFM
+from .recall.evaluation import ranking_metrics as ranking_metrics
+from .recall.positives import fit_positives as fit_positives
+from .recall.positives import sample_negatives as sample_negatives
+from .recall.retriever import Retriever as Retriever
+from .recall.vectors import embeddings as embeddings
+from .solvers.objective import Penalty as Penalty
+from .tensorflow.builder import builder as builder
+from .tensorflow.model import FactorizationModel as FactorizationModel
+from .tensorflow.one_vs_rest import OneVsRest as OneVsRest
+from .tensorflow.optimizers import RowAdagrad as RowAdagrad
+
+__version__: str

@@ -1,1 +1,0 @@
-"""Training with nothing to tune: what the estimators, the command line and `compare` run."""

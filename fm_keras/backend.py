@@ -1,0 +1,125 @@
+"""The fronts' one way to Keras. LR, FM and FFM stay on plain arrays, and TensorFlow is imported only when needed."""
+
+import importlib
+import os
+import sys
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from fm_keras.core.errors import InputError
+from fm_keras.io.atomic import PathLike
+from fm_keras.modeling import recipes
+from fm_keras.modeling.recipes import Recipe
+from fm_keras.shallow.model import ArrayModel
+from fm_keras.shallow.one_vs_rest import ArrayOneVsRest
+from fm_keras.storage import keras_file, layout
+from fm_keras.training.model import Model
+
+if TYPE_CHECKING:
+    from fm_keras.tuning.job import Backend
+
+hides_banners = False  # the command line sets this
+
+
+def find_recipe(name: str) -> Recipe:
+    """The recipe of that name. One that is not known yet is looked for in the zoo."""
+    if recipes.known_recipe(name) is None:
+        with_keras("models")
+    return recipes.find_recipe(name)
+
+
+def backend_for(recipe: Recipe, needs_keras: bool = False, with_workers: bool = False) -> "Backend":
+    """Where a model of this recipe is trained. `with_workers` waits for those that `TF_CONFIG` names."""
+    from fm_keras.tuning.job import Backend
+
+    workers = None
+    if with_workers and os.environ.get("TF_CONFIG"):
+        workers = with_keras("tensorflow.workers").Workers.from_environment()
+    elif "tensorflow" in sys.modules and sys.modules["tensorflow"].distribute.has_strategy():
+        workers = with_keras("tensorflow.workers").Workers.current()
+    if recipe.kernel and not (needs_keras or workers):
+        return Backend(ArrayModel.for_training)
+
+    def new_model(*arguments: Any) -> Model:
+        return adopt(with_keras("tensorflow.model").FactorizationModel.for_training(*arguments))
+
+    def adopt(model: Model) -> Model:
+        keras_model = as_keras(model)
+        keras_model.workers = workers or keras_model.workers
+        return keras_model
+
+    if workers is None:
+        return Backend(new_model, adopt)
+    return Backend(new_model, adopt, chiefs=lambda value: workers.share(value)[0], worker=workers.index)
+
+
+def open_model(path: PathLike, for_training: bool = False) -> Any:
+    """A saved model: on plain arrays if it can be, and else in Keras."""
+    with keras_file.loading(path):
+        config = keras_file.read_config(path)
+        if layout.holds_arrays(config, for_training):
+            members = [ArrayModel.from_saved(saved) for saved in layout.load(path, config)]
+            return joined(members, config["config"].get("class_names", ()))
+    return load(path, compile=for_training)
+
+
+def load(path: PathLike, compile: bool = True) -> Any:
+    """Open a model that `model.save` or `fm-keras train` wrote. Nothing in the file is run as code.
+
+    With `compile=False`, the saved optimizer, loss and metrics are left out.
+    """
+    with keras_file.loading(path):  # so that a wrong file is refused before TensorFlow is imported
+        keras_file.read_config(path)
+    with_keras("tensorflow.one_vs_rest")
+    return with_keras("tensorflow.saving").load(path, compile)
+
+
+def joined(members: list[Any], class_names: Any) -> Any:
+    """One model as it is, or those of several classes as one."""
+    if len(members) == 1:
+        return members[0]
+    if isinstance(members[0], ArrayModel):
+        return ArrayOneVsRest(members, class_names)
+    return with_keras("tensorflow.one_vs_rest").OneVsRest(members, class_names)
+
+
+def as_keras(model: Any) -> Any:
+    """A Keras model as it is, or one with a copy of the arrays."""
+    if isinstance(model, ArrayOneVsRest):
+        return joined([as_keras(member) for member in model.members], model.class_names)
+    if isinstance(model, ArrayModel):
+        return with_keras("tensorflow.model").FactorizationModel.from_saved(model.to_saved(), model.threads)
+    return model
+
+
+def single_model(model: Any) -> Model:
+    """A builder's model, or the one inside a fitted estimator, wherever its weights are."""
+    model = getattr(model, "_fitted", model)
+    if not isinstance(model, Model):
+        raise InputError("This needs a builder's model or a fitted estimator, for two classes or for regression.")
+    return model
+
+
+def with_keras(module: str) -> ModuleType:
+    """One of this package's modules that need TensorFlow. The zoo comes with it, since models are built by name."""
+    if hides_banners and "tensorflow" not in sys.modules:
+        _import_tensorflow_quietly()
+    importlib.import_module("fm_keras.models")
+    return importlib.import_module(f"fm_keras.{module}")
+
+
+def _import_tensorflow_quietly() -> None:
+    """Some of its banners no setting silences."""
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    sys.stderr.flush()
+    real_stderr = os.dup(2)
+    try:
+        with open(os.devnull, "w") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+            tensorflow = importlib.import_module("tensorflow")
+            tensorflow.config.list_physical_devices()
+    finally:
+        os.dup2(real_stderr, 2)
+        os.close(real_stderr)
+    tensorflow.get_logger().setLevel("ERROR")

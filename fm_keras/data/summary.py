@@ -1,0 +1,95 @@
+"""What one pass over the rows tells."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from fm_keras.core.entries import Examples
+from fm_keras.core.errors import InputError
+
+WORD = 2**64  # checksums wrap around at this
+ORDER_FACTOR = 1_000_003
+
+
+@dataclass(frozen=True)
+class Summary:
+    """The summaries of two sets of rows add up to that of both.
+
+    Attributes:
+        counted_rows: The rows whose weight is not 0. Only those make the counts and the checksums.
+        counts: How often each feature occurs.
+        mean: The weighted mean of the targets.
+        variance: Their weighted variance.
+        set_checksum: The same for the same rows in any order.
+        order_checksum: The same only for the same rows in the same order.
+    """
+
+    counts: np.ndarray
+    rows: int = 0
+    entries: int = 0
+    counted_rows: int = 0
+    total_weight: float = 0.0
+    mean: float = 0.0
+    variance: float = 0.0
+    set_checksum: int = 0
+    order_checksum: int = 0
+
+    @staticmethod
+    def empty(n_features: int) -> Summary:
+        return Summary(np.zeros(n_features, np.int64))
+
+    @staticmethod
+    def of(block: Examples, n_features: int) -> Summary:
+        from fm_keras.data.counting import count_features  # which loads Numba
+
+        if block.entries.id_bound > n_features:
+            raise InputError(f"Feature id {block.entries.id_bound - 1} is outside the model's {n_features}.")
+        counts, set_checksum, order_checksum = count_features(block, n_features, ORDER_FACTOR)
+        weights = block.weights.astype(np.float64)
+        total_weight = float(weights.sum())
+        mean = float((weights * block.targets).sum()) / (total_weight or 1)
+        return Summary(
+            counts=counts,
+            rows=len(block),
+            entries=len(block.entries.ids),
+            counted_rows=int(np.count_nonzero(weights)),
+            total_weight=total_weight,
+            mean=mean,
+            variance=float((weights * (block.targets - mean) ** 2).sum()) / (total_weight or 1),
+            set_checksum=set_checksum,
+            order_checksum=order_checksum,
+        )
+
+    def __add__(self, later: Summary) -> Summary:
+        total_weight = self.total_weight + later.total_weight
+        share = later.total_weight / (total_weight or 1)
+        gap = later.mean - self.mean
+        moved_checksum = self.order_checksum * pow(ORDER_FACTOR, later.counted_rows, WORD)
+        return Summary(
+            counts=self.counts + later.counts,
+            rows=self.rows + later.rows,
+            entries=self.entries + later.entries,
+            counted_rows=self.counted_rows + later.counted_rows,
+            total_weight=total_weight,
+            mean=self.mean + share * gap,
+            variance=(1 - share) * self.variance + share * later.variance + share * (1 - share) * gap**2,
+            set_checksum=(self.set_checksum + later.set_checksum) % WORD,
+            order_checksum=(moved_checksum + later.order_checksum) % WORD,
+        )
+
+    @property
+    def spread(self) -> float:
+        return math.sqrt(self.variance)
+
+    @property
+    def weight_scale(self) -> float:
+        """Weights count as repeats. Where they average less than 1, as when they sum to 1, this restores their size."""
+        return max(self.counted_rows / self.total_weight, 1.0)
+
+    def digest(self) -> str:
+        """A short name for these rows, whatever their order."""
+        return hashlib.sha256(f"{self.counted_rows} {self.set_checksum}".encode()).hexdigest()[:16]

@@ -1,0 +1,74 @@
+"""Every number that decides how a model trains when the user gives none, each with its reason.
+
+Unless a comment says otherwise, a number was chosen on held-out training rows of the sets in docs/benchmarks.md.
+"""
+
+from fm_keras.solvers.objective import Penalty
+
+# ---- A builder's settings ----
+
+INIT_STDDEV = 0.02  # small enough that a row of 40 entries starts near the mean label
+BATCH_SIZE = 256  # Keras's 32 would spend most of its time outside the step
+# Every entry of a row takes a step at once, so the rate is divided by the row's length, up to a limit.
+ROW_ADAGRAD_RATE, MOST_ROW_ADAGRAD_RATE = 0.8, 0.2
+ADAM_RATE, MOST_ADAM_RATE = 0.1, 0.01
+WIDE_MATRIX_ROW_LENGTH = 10  # a wide matrix does not tell how many entries its rows have, and is taken to be sparse
+L2_BY_TASK = {"binary": 2e-3, "regression": 0.03}  # the squared error is steeper than the log loss
+ADAM_PRIOR = 3.0  # Adam's steps do not shrink with the penalty, so it needs less than the solver's one for each field
+DEEP_PENALTY = Penalty(l2=2e-3, prior=30, linear_prior=5)  # batch normalisation undoes a weak one
+FAR_FROM_ZERO = 1000  # spreads; beyond, float32 would start to round a regression's differences away
+COPIES_IN_TRAINING = 4  # of a table: itself, its average or Adam's moments, and the best one so far
+
+# ---- Held-out rows ----
+
+FEWEST_TO_HOLD_OUT = 30  # fewer rows cannot judge anything
+EPOCHS_WITHOUT_HOLD_OUT = 100  # so few rows take that many to get anywhere
+HELD_OUT_SHARE, HELD_OUT_SHARE_OF_MANY = 0.2, 0.1
+MANY_ROWS = 50_000  # from here, a tenth is enough to judge by
+MOST_HELD_OUT_ROWS = 100_000  # which measure a difference in log loss to about 0.0002
+WANTED_HELD_OUT_ROWS, MOST_FOLDS = 8000, 3  # fewer are a noisy judge, so the search then takes several splits
+LEAST_GAIN = 1e-4  # as a share of the loss; less counts as no better
+
+# ---- Training until held-out rows stop improving ----
+
+MOST_EPOCHS, PATIENCE = 40, 2
+FEWEST_STEPS_IN_EPOCH = 50  # sets the batch size of small data, which Adam would otherwise cross in a few steps
+SMALLEST_BATCH, LARGEST_BATCH = 16, 2048
+
+# ---- The search of LR, FM and FFM. Costs are rough seconds on one core, as `Candidate.epoch_cost` counts them ----
+
+QUICK_EPOCH = 0.4  # up to this cost the search uses all rows, and beyond it a sample
+FEWEST_SAMPLE_ROWS = 1000
+LEAST_BUDGET, BUDGET_PER_ROW, MOST_BUDGET = 0.15, 2e-3, 22.0
+LINEAR_BUDGET_SHARE = 0.2  # the linear model is cheap, and has only two knobs
+FEWEST_TRIALS = 20  # a trial is cut short so that the budget pays for this many
+FEWEST_TRIAL_EPOCHS, MOST_TRIAL_EPOCHS, TRIAL_PATIENCE = 8, 60, 3
+LAST_TRIAL_FACTOR = 2.5  # the winner gets this much more time, if it was cut short while it still improved
+FIRST_RATE_FACTOR = 2.0  # averaged weights bear longer steps than a builder's
+STRIDES = (3.0, 3.0, 1.7)  # the factor by which each pass over the knobs turns them
+KNOB_LIMITS = {
+    "learning_rate": (0.004, 0.7),
+    "init_stddev": (0.005, 0.2),
+    "prior": (0.03, 3000),
+    "l2": (3e-5, 0.3),
+    "linear_prior": (0.1, 3000),
+}
+CLEAR_GAIN = 0.005  # on a sample, interactions must beat the linear model by this share for their settings to count
+LINEAR_SHARES = (1.0, 0.75, 0.5, 0.25, 0.0)  # the mixes that are tried; a tie goes to the first
+
+# ---- The final LR, FM or FFM ----
+
+FM_FACTORS = (32, 16)  # the most that stay quick
+FFM_FACTORS, MOST_FFM_FLOATS = (16, 8, 4), 256  # with few fields, FFM can afford longer vectors than libffm's 4
+MEMBERS = 4  # more gained nothing
+MOST_MEMBER_WEIGHTS = 16_000_000  # of all members together: 64 MB
+AVERAGES_IN_EPOCH = 4  # at most; each costs a pass over the table, so it waits for 20 entries a feature
+ENTRIES_BETWEEN_AVERAGES = 20
+LATER_RATE_FACTOR = 1 / 3  # later training is not averaged, so it takes shorter steps
+
+# ---- The search of the other models, where one trial costs as much as the final fit ----
+
+LADDER_STEP, MOST_LADDER_STEPS = 8.0, 3  # the penalty is multiplied or divided by this while that helps
+FEWEST_LADDER_ROWS, MOST_LADDER_ROWS = 1000, 50_000
+MOST_LADDER_PAIRS = 10**7  # rows times the square of the fields
+LINEAR_SEARCH_RATE = 0.1  # for the linear model that finds their `linear_prior`

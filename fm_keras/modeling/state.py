@@ -1,0 +1,68 @@
+"""What a model remembers of its training, besides its weights and its optimizer."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from fm_keras.data.summary import Summary
+
+MOST_DIGESTS = 10_000
+
+
+@dataclass
+class TrainingState:
+    """It is saved with the model.
+
+    Attributes:
+        counts: How often each feature occurred in all its training data. The prior weighs against all that evidence.
+        rows: The rows of that data.
+        digests: Names of the latest sets of rows that were counted, so that none is counted twice.
+        epochs: How many it was trained for. A schedule of the learning rate goes on from here.
+    """
+
+    counts: np.ndarray
+    rows: int = 0
+    digests: list[str] = field(default_factory=list)
+    epochs: int = 0
+
+    @staticmethod
+    def untrained(n_features: int) -> TrainingState:
+        return TrainingState(np.zeros(n_features, np.int64))
+
+    def count(self, summary: Summary) -> bool:
+        """Add these rows to the counts, unless they are in already. Returns whether they were new."""
+        if summary.digest() in self.digests:
+            return False
+        self.counts = self.counts + summary.counts
+        self.rows += summary.counted_rows
+        self.digests = [*self.digests[1 - MOST_DIGESTS :], summary.digest()]
+        return True
+
+    def renumbered(self, new_ids: np.ndarray, n_features: int) -> TrainingState:
+        """A copy for a larger encoder, in which feature i has the id `new_ids[i]`."""
+        counts = np.zeros(n_features, np.int64)
+        counts[new_ids] = self.counts
+        return replace(self, counts=counts)
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        return {
+            "counts": self.counts,
+            "rows": np.array(self.rows),
+            "digests": np.frombuffer(" ".join(self.digests).encode(), np.uint8),
+            "epochs": np.array(self.epochs),
+        }
+
+    @staticmethod
+    def from_arrays(saved: Mapping[str, Any], n_features: int) -> TrainingState:
+        """Format 1 has the counts alone."""
+        counts = np.array(saved["counts"], np.int64)
+        if counts.shape != (n_features,):
+            raise ValueError(f"It has counts for {counts.size} features instead of {n_features}.")
+        if "epochs" not in list(saved.keys()):
+            return TrainingState(counts, rows=int(counts.max(initial=0)))
+        digests = np.array(saved["digests"]).tobytes().decode().split()
+        return TrainingState(counts, int(np.array(saved["rows"])), digests, int(np.array(saved["epochs"])))

@@ -1,0 +1,43 @@
+"""Lets `keras.saving.load_model` find this package's classes, whether Keras is imported before it or after."""
+
+import importlib
+from types import ModuleType
+from typing import Any
+
+import wrapt
+
+LAYERS = (
+    "AnovaKernel AttentionalCross BiInteraction BilinearCross BilinearProducts CompressedInteraction CrossLayer "
+    "EntriesFromIds FieldAwareCrossLayer FieldEmbedding FieldWeightedCross HashedPairs Linear Mixture SqueezeExcitation"
+).split()
+MODULE_OF = {
+    **dict.fromkeys(LAYERS, "layers"),
+    "Scale": "layers.scale",
+    "Activation": "tensorflow.output",
+    "FactorizationModel": "tensorflow.model",
+    "OneVsRest": "tensorflow.one_vs_rest",
+    "RowAdagrad": "tensorflow.optimizers",
+}
+
+
+def register_with_keras_when_imported() -> None:
+    wrapt.register_post_import_hook(_register_stand_ins, "keras")
+
+
+def _register_stand_ins(keras: ModuleType) -> None:
+    """The real classes cannot be imported here: Keras may be loading on behalf of one of their own modules."""
+    for name, module in MODULE_OF.items():
+        keras.saving.get_custom_objects().setdefault(f"fm_keras>{name}", _stand_in(name, module))
+
+
+def _stand_in(name: str, module: str) -> type:
+    """The real class takes its place once that is imported."""
+
+    class StandIn:
+        @staticmethod
+        def from_config(config: dict[str, Any]) -> Any:
+            if module.startswith("tensorflow"):  # a model is built by the name of its builder
+                importlib.import_module("fm_keras.models")
+            return getattr(importlib.import_module(f"fm_keras.{module}"), name).from_config(config)
+
+    return StandIn

@@ -1,0 +1,1 @@
+"""The `.keras` file, read and written without Keras."""

@@ -1,0 +1,102 @@
+"""A `.keras` file is a zip of `config.json`, `metadata.json` and `model.weights.h5`. Nothing in it is run as code."""
+
+import json
+import shutil
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from datetime import datetime
+from typing import Any
+
+import h5py
+import numpy as np
+
+from fm_keras.core.errors import InputError
+from fm_keras.io.atomic import PathLike, atomic, local_path
+
+WEIGHTS = "model.weights.h5"
+BYTES_PER_PIECE = 4 << 20
+MOST_BYTES_IN_MEMORY = 32 << 20  # larger weights are unpacked to a temporary file
+DAMAGE = (zipfile.BadZipFile, zlib.error, KeyError, IndexError, ValueError, TypeError, OSError, EOFError, UserWarning)
+
+
+def check_model_path(path: PathLike, overwrite: bool = True) -> None:
+    file = local_path(path)
+    if file.suffix != ".keras" or file.is_dir():
+        raise InputError(f"A model's file name must end in .keras, unlike {path}. For a SavedModel, use export.")
+    if not overwrite and file.exists():
+        raise FileExistsError(f"{path} exists.")
+
+
+def write(path: PathLike, config: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
+    """Write the file whole or not at all. `arrays` are named by their paths in the weights file."""
+    from importlib.metadata import version
+
+    metadata = {"keras_version": version("keras"), "date_saved": datetime.now().strftime("%Y-%m-%d@%H:%M:%S")}
+    with atomic(path) as draft, zipfile.ZipFile(draft, "w") as archive:
+        archive.writestr("metadata.json", json.dumps(metadata))
+        archive.writestr("config.json", json.dumps(config))
+        with tempfile.TemporaryFile(dir=draft.parent) as unpacked:  # HDF5 must seek, which it cannot in a zip
+            with h5py.File(unpacked, "w") as store:
+                for name, array in arrays.items():
+                    dataset = store.create_dataset(name, array.shape, array.dtype)
+                    for piece in _pieces(array):
+                        dataset[piece] = array[piece]
+            unpacked.seek(0)
+            with archive.open(WEIGHTS, "w", force_zip64=True) as member:
+                shutil.copyfileobj(unpacked, member, BYTES_PER_PIECE)
+
+
+@contextmanager
+def loading(path: PathLike) -> Iterator[None]:
+    """Turn whatever goes wrong while the file is read into one message that names it."""
+    if not local_path(path).is_file():
+        raise InputError(f"There is no model file {path}")
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{path} cannot be loaded: {error}") from None
+    except DAMAGE as error:
+        if isinstance(error.__context__, InputError):  # Keras wraps ours
+            raise InputError(f"{path} cannot be loaded: {error.__context__}") from None
+        raise InputError(f"{path} cannot be loaded: it is damaged, cut short, or not a model ({error})") from error
+
+
+def read_config(path: PathLike) -> dict[str, Any]:
+    with zipfile.ZipFile(local_path(path)) as archive:
+        config = json.loads(archive.read("config.json"))
+    if not str(config["registered_name"]).startswith("fm_keras>"):
+        raise InputError("it is a Keras model that no fm_keras builder made. Use keras.saving.load_model.")
+    return config
+
+
+@contextmanager
+def stored_arrays(path: PathLike) -> Iterator[dict[str, h5py.Dataset]]:
+    """The file's arrays by their paths, not yet read. Unpacking them checks the zip's checksum."""
+    with zipfile.ZipFile(local_path(path)) as archive, tempfile.SpooledTemporaryFile(MOST_BYTES_IN_MEMORY) as unpacked:
+        with archive.open(WEIGHTS) as member:
+            shutil.copyfileobj(member, unpacked, BYTES_PER_PIECE)
+        with h5py.File(unpacked, "r") as store:
+            found: dict[str, Any] = {}
+            store.visititems(found.__setitem__)  # which follows no links to other files
+            datasets = {name: item for name, item in found.items() if isinstance(item, h5py.Dataset)}
+            if any(dataset.external or dataset.is_virtual for dataset in datasets.values()):
+                raise InputError("its weights refer to other files.")
+            yield datasets
+
+
+def read_into(array: np.ndarray, dataset: h5py.Dataset) -> None:
+    if dataset.shape != array.shape:
+        raise ValueError(f"{dataset.name} has the shape {dataset.shape} instead of {array.shape}")
+    for piece in _pieces(array):
+        array[piece] = dataset[piece]
+
+
+def _pieces(array: np.ndarray) -> list[Any]:
+    """Slices of a few MB, so that a padded table is never held twice."""
+    if not array.ndim:
+        return [()]
+    step = max(BYTES_PER_PIECE // max(array[:1].nbytes, 1), 1)
+    return [slice(start, start + step) for start in range(0, len(array), step)]

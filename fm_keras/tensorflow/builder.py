@@ -1,0 +1,141 @@
+"""Turns a function from a `Graph` to the terms of a score into a public builder such as `FM`."""
+
+import copy
+import inspect
+import random
+from collections.abc import Callable
+from numbers import Integral
+from typing import Any
+
+import keras
+import pandas as pd
+
+from fm_keras.core.errors import InputError, check_number
+from fm_keras.features.base import Encoder
+from fm_keras.features.codes import Stamp
+from fm_keras.features.sparse import MatrixEncoder
+from fm_keras.features.targets import Target
+from fm_keras.layers.base import Tensor
+from fm_keras.modeling.defaults import INIT_STDDEV
+from fm_keras.modeling.description import Description, Settings, as_penalty
+from fm_keras.modeling.recipes import RECIPES, Recipe
+from fm_keras.solvers.objective import Penalty
+from fm_keras.tensorflow.architecture import ARCHITECTURES, Architecture, PairForm
+from fm_keras.tensorflow.model import FactorizationModel
+
+Terms = Callable[..., list[Tensor]]
+Builder = Callable[..., FactorizationModel]
+
+
+def builder(
+    name: str | Recipe,
+    *,
+    optimizer: type[keras.optimizers.Optimizer] = keras.optimizers.Adam,
+    learning_rate: Callable[[int], float] | None = None,
+    penalty: Penalty | None = None,
+    takes_matrix: bool = False,
+    pairwise: PairForm | None = None,
+) -> Callable[[Terms], Builder]:
+    """Register `terms(graph, ...)` under a model name, and return the builder `Name(features, ...)`.
+
+    The model then works in the estimators, on the command line, in `save` and in `export`.
+
+    Args:
+        name: What the estimators and `--model` call it. LR, FM and FFM give their whole recipe.
+        optimizer: Its default optimizer.
+        learning_rate: Its default rate for a number of fields, where the usual one does not suit it.
+        penalty: Its default L2, likewise.
+        takes_matrix: Given a width, the model's input is the matrix itself rather than entries.
+        pairwise: Declares that the score is a linear term plus a sum over pairs, so that `explain` and `Retriever`
+            work. It is a function from the built network to how its pairs differ from FM's, as in `models/fwfm.py`.
+    """
+
+    def register(terms: Terms) -> Builder:
+        _, *own = inspect.signature(terms).parameters.values()
+        if isinstance(name, Recipe):
+            recipe = name
+        else:
+            defaults = {parameter.name: parameter.default for parameter in own}
+            recipe = Recipe(name, defaults, learning_rate=learning_rate, penalty=penalty, takes_matrix=takes_matrix)
+        RECIPES[recipe.name], ARCHITECTURES[recipe.name] = recipe, Architecture(terms, optimizer, pairwise)
+
+        def build_model(features: Any, *args: Any, **options: Any) -> FactorizationModel:
+            if len(args) > len(own):
+                raise TypeError(f"{terms.__name__} takes at most {len(own) + 1} positional arguments.")
+            positional = {parameter.name: value for parameter, value in zip(own, args, strict=False)}
+            return build(recipe, features, **positional, **options)
+
+        _, features, *shared, _ = inspect.signature(build).parameters.values()
+        signature = inspect.Signature([features, *own, *shared], return_annotation=FactorizationModel)
+        vars(build_model)["__signature__"] = signature
+        for attribute in ("__name__", "__qualname__", "__module__", "__doc__"):
+            setattr(build_model, attribute, getattr(terms, attribute))
+        return build_model
+
+    return register
+
+
+def build(
+    recipe: Recipe,
+    features: Any,
+    *,
+    task: str | Target = "binary",
+    l2: float | Penalty | None = None,
+    learning_rate: Any = None,
+    use_bias: bool = True,
+    use_linear: bool = True,
+    init_stddev: float = INIT_STDDEV,
+    negative_rate: float = 1.0,
+    seed: int | None = None,
+    threads: int | None = None,
+    **arguments: Any,
+) -> FactorizationModel:
+    """A compiled model. These arguments are the same for every builder.
+
+    Args:
+        features: A frame from `process_feat`, a fitted encoder, or the width of a matrix.
+        task: `binary` for clicks, or `regression` for ratings and other numbers.
+        l2: The penalty on each weight that a row touches. By default a `Penalty` that suits the fields.
+        learning_rate: A number or a Keras schedule.
+        use_bias: Learn the bias.
+        use_linear: Learn the linear weights.
+        init_stddev: The spread of the vectors at the start.
+        negative_rate: The share of the negatives that the training data kept. Predictions are for the full data.
+        seed: Fixes the start and every shuffle, and leaves the global random state alone.
+        threads: By default all cores read and predict, and one takes the compiled solver's steps, so that a seed
+            gives the same bits. With a number, that many do all of it.
+    """
+    encoder, target = _encoder_of(features), task if isinstance(task, Target) else Target(task)
+    if threads is not None:
+        check_number("threads", threads, 1, 1024, whole=True)
+    rate = recipe.default_rate(encoder) if learning_rate is None else learning_rate
+    if not callable(rate):
+        check_number("learning_rate", rate, 0)
+    settings = Settings(
+        target=target,
+        penalty=recipe.default_penalty(encoder, target.task) if l2 is None else as_penalty(l2),
+        use_bias=use_bias,
+        use_linear=use_linear,
+        init_stddev=init_stddev,
+        negative_rate=negative_rate,
+        seed=random.getrandbits(31) if seed is None else seed,
+        seed_was_given=seed is not None,
+    )
+    return FactorizationModel.for_training(Description.of(recipe, encoder, arguments, settings), rate, threads)
+
+
+def _encoder_of(features: Any) -> Encoder:
+    if isinstance(features, Integral):
+        return MatrixEncoder(int(features))
+    if isinstance(features, Encoder):
+        if not features.field_names:
+            raise InputError("The encoder is not fitted. Call its fit method first.")
+        return copy.copy(features)  # so that fitting the caller's again cannot change the model
+    encoder = getattr(features.attrs.get(Stamp.KEY), "encoder", None) if isinstance(features, pd.DataFrame) else None
+    if encoder is None:
+        raise InputError("A builder takes a frame from fk.process_feat, a fitted encoder, or the width of a matrix.")
+    if different := set(map(str, features.columns)) ^ set(encoder.field_names):
+        raise InputError(
+            f"Column {different.pop()!r} was added or dropped after encoding. Choose columns in process_feat."
+        )
+    return encoder

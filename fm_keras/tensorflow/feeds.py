@@ -1,0 +1,105 @@
+"""Everything that `fit`, `evaluate` and `predict` accept, as entries and datasets."""
+
+import itertools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fm_keras.core.entries import Entries, Examples
+from fm_keras.core.errors import InputError
+from fm_keras.data.cache import encode_files
+from fm_keras.data.dataset import Dataset, FirstRows, InMemory
+from fm_keras.features import batches
+from fm_keras.features.base import Encoder
+from fm_keras.features.targets import Target, array_cells, weigh_classes
+from fm_keras.io.files import Files
+from fm_keras.io.inputs import as_files
+from fm_keras.tensorflow.streams import Stream, is_stream, merged, raw_batches, to_numpy
+
+ClassWeight = Mapping[int, float] | None
+
+
+def entries_of(x: Any, encoder: Encoder, steps: int | None, batch_size: int) -> Iterator[Entries]:
+    """The rows of `x` in order, a chunk at a time: all, or those of the first `steps` batches."""
+    if is_stream(x):
+        first_batches = merged(itertools.islice(raw_batches(x, steps=steps), steps))
+        yield from encoder.entries_to_score(rows for rows, *_ in first_batches)
+        return
+    rows_left = None if steps is None else steps * batch_size
+    for entries in batches.entries_of(to_numpy(x), encoder):
+        if rows_left is None:
+            yield entries
+            continue
+        yield entries.between(0, rows_left)
+        rows_left -= len(entries)
+        if rows_left <= 0:
+            return
+
+
+@dataclass(frozen=True)
+class Feed:
+    """`x`, `y` and `sample_weight` as Keras's methods take them. For files, the last two are column names."""
+
+    x: Any
+    y: Any = None
+    weights: Any = None
+    class_weight: ClassWeight = None
+
+    def dataset(
+        self,
+        encoder: Encoder,
+        target: Target,
+        steps: int | None = None,
+        folder: Path | None = None,
+        mixes_batches: bool = False,
+    ) -> Dataset:
+        """`steps` and `mixes_batches` are for a stream, and `folder` for the cache of large files."""
+        if isinstance(self.x, Dataset):
+            return self.x
+        if self.class_weight and not target.class_names:
+            raise InputError("class_weight needs the task 'binary'.")
+        if files := as_files(self.x):
+            return self._of_files(files, encoder, target, folder)
+
+        def encode(x: Any, y: Any = None, weights: Any = None) -> Examples:
+            targets, weights = target.read_arrays(y, weights)
+            if self.class_weight:
+                targets, weights = weigh_classes(targets, weights, self.class_weight)
+            return Examples(encoder.entries(x), targets, weights)
+
+        if not is_stream(self.x):
+            return InMemory(encode(to_numpy(self.x), self.y, self.weights), encoder.n_features)
+        if self.y is not None or self.weights is not None:
+            raise InputError("A dataset yields its own labels and weights, as (x, y) or (x, y, weights).")
+        return Stream(self.x, encode, encoder.n_features, steps, mixes_batches)
+
+    def spelling(self, target: Target) -> Target:
+        """The target, with its classes as these labels spell them."""
+        if files := as_files(self.x):
+            named = target.with_columns(Target(label=self.y))
+            return target.spelled_as(named.label_cells(files.first()))
+        return target if self.y is None else target.spelled_as(array_cells("y", self.y))
+
+    def first_batches(self, encoder: Encoder, target: Target, steps: int | None, batch_size: int) -> Dataset:
+        """The rows to measure on: all, or those of the first `steps` batches."""
+        data = self.dataset(encoder, target, steps)
+        return data if steps is None or isinstance(data, Stream) else FirstRows(data, steps * batch_size)
+
+    def _of_files(self, files: Files, encoder: Encoder, target: Target, folder: Path | None) -> Dataset:
+        if not all(name is None or isinstance(name, str) for name in (self.y, self.weights)):
+            raise InputError("With files, y and sample_weight are the names of columns.")
+        target = target.with_columns(Target(label=self.y, weight=self.weights))
+        for name in target.columns:
+            if name.casefold() in map(str.casefold, encoder.field_names):
+                raise InputError(f"Column {name!r} is also a feature. Fit the encoder with ignore=[{name!r}].")
+        return encode_files(files, encoder, target, self.class_weight, folder)
+
+
+def hold_out(data: Dataset, share: float, seed: int) -> tuple[Dataset, Dataset]:
+    """`validation_split`: the last rows, as in Keras, or for rows on disk an even sample."""
+    if isinstance(data, InMemory):
+        return data.divide(np.arange(len(data.examples)), share)
+    return data.split(share, np.random.default_rng(seed))

@@ -1,0 +1,58 @@
+"""Which of a model's layers and weights the user has frozen. A builder runs anew on loading, and would forget."""
+
+import json
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import keras
+
+from fm_keras.tensorflow import keras_internals
+
+
+def frozen_weights(model: Any) -> list[int]:
+    """The positions of the weights that are no longer trainable."""
+    return [position for position in model.network.trainable_as_built if not model.weights[position].trainable]
+
+
+def describe(model: Any) -> dict[str, str]:
+    """For the model's config. Empty if all is as it was built."""
+    positions = {id(weight): position for position, weight in enumerate(model.weights)}
+    optimized = trainable = [positions[id(weight)] for weight in model.trainable_weights]
+    if model.compiled and model.optimizer.built:  # perhaps before something was frozen
+        optimized = [positions[id(weight)] for weight in keras_internals.optimized_variables(model.optimizer)]
+    if optimized == trainable == model.network.trainable_as_built:
+        return {}
+    layers = [position for position, layer in enumerate(model.layers) if not layer.trainable]
+    return {"frozen": json.dumps({"layers": layers, "trainable": trainable, "optimized": optimized})}
+
+
+def restore(model: Any, config: Mapping[str, Any]) -> None:
+    if "frozen" not in config:
+        return
+    saved = json.loads(config["frozen"])
+    for position in saved["layers"]:
+        model.layers[position].trainable = False
+    for position, weight in enumerate(model.weights):
+        weight.trainable = position in saved["trainable"]
+    model.network.optimized = saved["optimized"]
+
+
+def variables_to_optimize(model: Any) -> list[keras.Variable]:
+    """Those for which the saved optimizer has state."""
+    positions, model.network.optimized = model.network.optimized, None
+    return model.trainable_variables if positions is None else [model.weights[position] for position in positions]
+
+
+def freeze_layers_without_state(model: Any, optimizer: keras.optimizers.Optimizer, shapes: Sequence[Any]) -> None:
+    """Format 1 does not say what was frozen. But its optimizer has arrays, of these shapes, only for the rest."""
+    left = Counter(tuple(shape) for shape in shapes if shape)
+    for layer in model.layers:
+        if layer.trainable_weights:
+            probe = optimizer.from_config(optimizer.get_config())
+            probe.build(layer.trainable_weights)
+            needed = Counter(tuple(variable.shape) for variable in probe.variables if len(variable.shape))
+            if needed <= left:
+                left -= needed
+            else:
+                layer.trainable = False

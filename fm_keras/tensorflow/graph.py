@@ -1,0 +1,104 @@
+"""What a builder works with: the model's input, and the tables that it can ask for."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+
+from fm_keras.core.errors import InputError, check_number
+from fm_keras.core.memory import release_freed_memory
+from fm_keras.layers.base import Tensor
+from fm_keras.layers.scale import Scale
+from fm_keras.layers.tables import FeatureTable, FieldEmbedding, Linear, lookup
+from fm_keras.modeling.description import Description, check_memory
+from fm_keras.solvers.weights import MAX_FACTORS
+from fm_keras.tensorflow.output import Activation
+from fm_keras.tensorflow.tracing import BATCH
+
+MANY_FLOATS = 10**7
+
+
+class Graph:
+    """A model under construction. A builder returns terms of shape `(batch, 1)`, whose sum is the score.
+
+    Attributes:
+        inputs: The entries, for layers that hold a table of their own.
+        encoder: Tells the numbers of features and fields.
+        initializer: For vectors.
+    """
+
+    def __init__(self, description: Description) -> None:
+        self._description, self.encoder, self.settings = description, description.encoder, description.settings
+        self.initializer = keras.initializers.RandomNormal(stddev=self.settings.init_stddev)
+        self.inputs: Any
+        if description.input_is_matrix:
+            self.inputs = keras.Input((self.encoder.n_features,), name="x", sparse=True)
+        else:
+            self.inputs = {name: keras.Input((None,), dtype=spec.dtype.name, name=name) for name, spec in BATCH.items()}
+        self._linear: Any = None
+        self._floats = 0
+
+    def linear(self, units: int = 1) -> Tensor:
+        """b + sum w_i x_i. Several units start at random, so that they can come to differ."""
+        self.reserve(self.encoder.n_features, units)
+        if isinstance(self.inputs, dict):
+            initializer = "zeros" if units == 1 else self.initializer
+            self._linear = Linear(self.encoder.n_features, units, initializer, name="linear")
+        else:
+            self._linear = keras.layers.Dense(units, kernel_initializer="zeros", name="linear")
+        term = self._linear(self.inputs)
+        self._linear.kernel.trainable, self._linear.bias.trainable = self.settings.use_linear, self.settings.use_bias
+        return term
+
+    def field_vectors(self, factors: int) -> Tensor:
+        """One vector for each field: `(batch, fields, factors)`."""
+        if self.encoder.n_fields < 2:
+            raise InputError(
+                "This model crosses fields, but the data has only one. Use FM, add a column, "
+                "or give a wide matrix its fields with fk.MatrixEncoder(width, fields)."
+            )
+        return self._vectors(self.encoder.n_fields, factors)
+
+    def entry_vectors(self, factors: int) -> Tensor:
+        """One vector for each entry: `(batch, entries, factors)`."""
+        return self._vectors(None, factors)
+
+    def mlp(self, x: Tensor, hidden: Sequence[int] = (), dropout: float = 0.0, batch_norm: bool = True) -> Tensor:
+        """ReLU layers of the given sizes, and then one output."""
+        check_number("dropout", dropout, 0, 0.99)
+        x = keras.layers.Flatten()(x) if len(x.shape) > 2 else x
+        for units in hidden:
+            self.reserve(units, x.shape[-1], 1)
+            x = keras.layers.Dense(units, use_bias=not batch_norm)(x)
+            x = keras.layers.BatchNormalization(momentum=0.8, epsilon=1e-5)(x) if batch_norm else x
+            x = keras.layers.ReLU()(x)
+            x = keras.layers.Dropout(dropout)(x) if dropout else x
+        return keras.layers.Dense(1, use_bias=False, kernel_initializer=keras.initializers.RandomNormal(stddev=0.01))(x)
+
+    def reserve(self, *shape: int) -> None:
+        """Announce a table, and refuse it before it is allocated if training would not fit in memory."""
+        check_number("factors", shape[-1], 1, MAX_FACTORS, whole=True)
+        check_memory(*shape, beside=self._floats)
+        self._floats += math.prod(shape)
+
+    def finish(self, terms: list[Tensor]) -> Tensor:
+        """The model's output."""
+        score = keras.layers.Add(name="score")(terms) if len(terms) > 1 else terms[0]
+        if self.settings.task.predicts_classes:
+            output = Activation(self._description, name="probability")(score)
+        else:
+            output = Activation(self._description, name="prediction")(Scale(name="scale")(score))
+        if reserved := self.encoder.reserved_ids():
+            for layer in keras.Model(self.inputs, score).layers:
+                if isinstance(layer, FeatureTable) and layer is not self._linear:
+                    layer.kernel.value.scatter_nd_update([[i] for i in reserved], 0 * lookup(layer.kernel, reserved))
+        if self._floats > MANY_FLOATS:
+            release_freed_memory()
+        return output
+
+    def _vectors(self, n_fields: int | None, factors: int) -> Tensor:
+        self.reserve(self.encoder.n_features, factors)
+        return FieldEmbedding(self.encoder.n_features, n_fields, factors, self.initializer)(self.inputs)

@@ -1,0 +1,183 @@
+"""Trains any model with any Keras optimizer and loss, by mini-batches and with sparse updates."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from fm_keras.core.entries import Entries, Examples
+from fm_keras.layers.base import Tensor
+from fm_keras.solvers.objective import Objective
+from fm_keras.tensorflow.network import Network
+from fm_keras.tensorflow.optimizers import RowAdagrad, RowUpdater
+from fm_keras.tensorflow.tracing import BATCH, COLUMN, trace
+
+StepInput = tuple[dict[str, np.ndarray], np.ndarray, np.ndarray]  # padded entries, targets and weights
+
+
+class RowGradient(NamedTuple):
+    """The gradient of a table: some of its rows, and for each the sums over the batch."""
+
+    ids: Tensor
+    gradients: Tensor
+    penalties: Tensor  # the strength of L2
+
+
+class GraphEngine:
+    """One TensorFlow step a batch, on the model's own variables."""
+
+    rows_per_call = 1 << 13
+
+    def __init__(self, model: keras.Model, network: Network, objective: Objective) -> None:
+        self._model, self._network, self._objective = model, network, objective
+        self.variables = model.trainable_variables
+        self._updater = RowUpdater(model.optimizer, self.variables)
+        self._rarity = tf.Variable(tf.ones(model.encoder.n_features))
+        self._traced_step: Any = None
+
+    @staticmethod
+    def of(model: keras.Model, network: Network, objective: Objective) -> "GraphEngine":
+        """The model's engine, which is traced again only when something in its graph has changed."""
+        key = (objective.penalty, objective.offset, model.run_eagerly, *map(id, model.trainable_variables))
+        engine = network.cached(key, lambda: GraphEngine(model, network, objective))
+        engine._objective = objective
+        return engine
+
+    @property
+    def learning_rate(self) -> float:
+        return float(self._model.optimizer.learning_rate)
+
+    @learning_rate.setter
+    def learning_rate(self, rate: float) -> None:
+        self._model.optimizer.learning_rate = rate
+
+    @property
+    def steps(self) -> int:
+        return int(self._model.optimizer.iterations)
+
+    def train(self, block: Examples, rows: np.ndarray, batch_size: int) -> np.ndarray:
+        if self._traced_step is None:
+            self._traced_step = trace(self._step, BATCH, COLUMN, COLUMN, eagerly=self._model.run_eagerly)
+        scores = [self._traced_step(*batch) for batch in self.batches(block, rows, batch_size)]
+        return self._network.with_center(np.concatenate(scores))
+
+    def scores(self, entries: Entries) -> np.ndarray:
+        return self._network.scores(entries) + np.float32(self._objective.offset)
+
+    def set_counts(self, counts: np.ndarray) -> None:
+        self._rarity.assign(1 / np.maximum(counts, 1))
+
+    def weights(self) -> list[np.ndarray]:
+        return self._model.get_weights()
+
+    def set_weights(self, weights: list[np.ndarray]) -> None:
+        self._model.set_weights(weights)
+
+    def state(self) -> list[np.ndarray]:
+        return [np.asarray(variable.value.value()) for variable in self._all_variables()]
+
+    def set_state(self, state: list[np.ndarray]) -> None:
+        for variable, array in zip(self._all_variables(), state, strict=True):
+            variable.assign(array)
+
+    def is_finite(self) -> bool:
+        return has_finite_weights(self._model)
+
+    def batches(self, block: Examples, rows: np.ndarray, size: int) -> Iterator[StepInput]:
+        """Rows of one length are gathered all at once, which is faster. Others are padded batch by batch."""
+        objective = self._objective
+        step = max(len(rows), 1) if block.entries.width else size
+        for first in range(0, len(rows), step):
+            part = block.take(rows[first : first + step])
+            padded = part.entries.padded()
+            targets = (part.targets - objective.scaling.center).astype(np.float32)
+            weights = part.weights * np.float32(objective.weight_scale)
+            for start in range(0, len(part), size):
+                cut = slice(start, start + size)
+                yield {name: array[cut] for name, array in padded.items()}, targets[cut], weights[cut]
+
+    def gradients(self, batch: dict[str, Tensor], targets: Tensor, weights: Tensor) -> tuple[Tensor, list[Any]]:
+        """Scores, and the gradients of the batch's summed loss. A table's is a `RowGradient`."""
+        network = self._network
+        with tf.GradientTape() as tape:
+            scores = network.scorer(network.feed(batch), training=True) + self._objective.offset
+            predictions = network.output.link(scores)
+            loss = self._model.compute_loss(y=targets[:, None], y_pred=predictions, sample_weight=weights)
+            loss *= tf.cast(tf.size(targets), tf.float32)
+            if network.scale:  # as if the targets had been divided by the unit
+                loss /= network.scale.factor**2
+        gradients = tape.gradient(loss, self.variables)
+        occurrences = _occurrences(batch, weights)
+        for position, (gradient, variable) in enumerate(zip(gradients, self.variables, strict=True)):
+            if isinstance(gradient, tf.IndexedSlices):
+                gradients[position] = self._by_row(gradient, variable, occurrences, weights)
+        return scores[:, 0], gradients
+
+    def apply(self, gradients: list[Any], rows: Tensor) -> None:
+        """Take a step. The penalty joins the gradient here, so the reported loss is the data's alone."""
+        # Keras's optimizers expect the mean over the batch; RowAdagrad, like the solver, the sum.
+        divisor = 1.0 if isinstance(self._model.optimizer, RowAdagrad) else rows
+        scale = self._model.optimizer.scale_loss(1 / tf.convert_to_tensor(divisor))
+        finished = []
+        for gradient, variable in zip(gradients, self.variables, strict=True):
+            if isinstance(gradient, RowGradient):
+                table_rows = tf.gather(variable.value, gradient.ids)
+                penalties = tf.reshape(gradient.penalties, [-1] + [1] * (len(variable.shape) - 1))
+                shape = tf.constant(list(variable.shape), gradient.ids.dtype)
+                gradient = tf.IndexedSlices((gradient.gradients + penalties * table_rows) * scale, gradient.ids, shape)
+            elif gradient is not None:
+                gradient = gradient * scale
+            finished.append(gradient)
+        self._updater.apply(finished)
+
+    def _step(self, batch: dict[str, Tensor], targets: Tensor, weights: Tensor) -> Tensor:
+        scores, gradients = self.gradients(batch, targets, weights)
+        self.apply(gradients, tf.cast(tf.size(targets), tf.float32))
+        return scores
+
+    def _by_row(
+        self, gradient: tf.IndexedSlices, table: keras.Variable, occurrences: "_Occurrences", weights: Tensor
+    ) -> RowGradient:
+        """Each time a row is used it pays `weight * l2 + prior / n`, as in the compiled solver."""
+        penalty, linear = self._objective.penalty, self._network.linear
+        is_linear = linear is not None and table is linear.kernel
+        l2, prior = (penalty.linear_l2, penalty.linear_prior) if is_linear else (penalty.l2, penalty.prior)
+        ids = tf.cast(gradient.indices, tf.int32)
+        if table.shape[0] == self._rarity.shape[0]:  # it has a row for each feature
+            paying = occurrences.ids
+            payments = occurrences.weights * l2 + occurrences.counts * prior * tf.gather(self._rarity, paying)
+        else:  # such as Poly2's pairs, of which every row of the batch has equally many
+            is_used = tf.reduce_any(tf.reshape(gradient.values, (tf.size(ids), -1)) != 0, axis=1)
+            row_weights = tf.gather(weights, tf.range(tf.size(ids)) // ((tf.size(ids) - 1) // tf.size(weights) + 1))
+            paying, payments = ids, tf.cast(is_used, tf.float32) * row_weights * l2
+        distinct, positions = tf.unique(tf.concat([ids, paying], 0))
+        return RowGradient(
+            distinct,
+            tf.math.unsorted_segment_sum(gradient.values, positions[: tf.size(ids)], tf.size(distinct)),
+            tf.math.unsorted_segment_sum(payments, positions[tf.size(ids) :], tf.size(distinct)),
+        )
+
+    def _all_variables(self) -> list[keras.Variable]:
+        return self._model.variables + self._model.optimizer.variables
+
+
+class _Occurrences(NamedTuple):
+    """The features of a batch, with how often each occurs and the sum of those rows' weights."""
+
+    ids: Tensor
+    counts: Tensor
+    weights: Tensor
+
+
+def _occurrences(batch: dict[str, Tensor], weights: Tensor) -> _Occurrences:
+    """Padding and rows of weight 0 do not count."""
+    entry_weights = tf.reshape(tf.cast(batch["values"] != 0, tf.float32) * weights[:, None], [-1])
+    ids, positions = tf.unique(tf.reshape(batch["ids"], [-1]))
+    counts = tf.math.unsorted_segment_sum(tf.sign(entry_weights), positions, tf.size(ids))
+    return _Occurrences(ids, counts, tf.math.unsorted_segment_sum(entry_weights, positions, tf.size(ids)))
+
+
+def has_finite_weights(model: keras.Model) -> bool:
+    return all(np.isfinite(tf.reduce_sum(tf.cast(weight, tf.float32))) for weight in model.weights)

@@ -1,0 +1,48 @@
+"""Every private name of Keras that fm_keras uses. They are why setup.cfg caps Keras's version."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+
+def position_in(optimizer: keras.optimizers.Optimizer, variable: keras.Variable) -> int:
+    """Where an optimizer keeps a variable's state in its lists."""
+    return optimizer._get_variable_index(variable)
+
+
+def state_of(optimizer: keras.optimizers.Optimizer, variable: keras.Variable) -> list[keras.Variable]:
+    """Optimizers keep their state in lists that run parallel to the model's variables."""
+    position = position_in(optimizer, variable)
+    lists = [
+        value
+        for name, value in vars(optimizer).items()
+        if isinstance(value, list) and name.lstrip("_") not in ("variables", "trainable_variables")
+    ]
+    states = [states[position] for states in lists if len(states) > position]
+    return [state for state in states if isinstance(state, keras.Variable)]
+
+
+def optimized_variables(optimizer: keras.optimizers.Optimizer) -> list[keras.Variable]:
+    """The variables that an optimizer was built for."""
+    return list(getattr(optimizer, "inner_optimizer", optimizer)._trainable_variables)
+
+
+def replace_value(variable: keras.Variable, value: tf.Variable) -> None:
+    """Let a Keras variable stand for another TensorFlow variable."""
+    variable._value = value
+
+
+def share_identity(stand_in: tf.Variable, original: tf.Variable) -> None:
+    """Make an optimizer take one variable for the other."""
+    stand_in._unique_id = original._unique_id
+
+
+def restored_epoch(model: keras.Model) -> int | None:
+    """The epoch from which `BackupAndRestore` wants to go on."""
+    return model._initial_epoch
+
+
+def compile_arguments(model: keras.Model) -> dict[str, Any]:
+    """What `compile` was given."""
+    return model._compile_config.config

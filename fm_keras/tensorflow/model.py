@@ -1,0 +1,472 @@
+"""The Keras model that every builder returns."""
+
+from __future__ import annotations
+
+import math
+import random
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from fm_keras.core.cores import using_threads
+from fm_keras.core.errors import DivergenceError, InputError, check_number
+from fm_keras.data.dataset import Dataset
+from fm_keras.features.encoder import FeatureEncoder
+from fm_keras.features.table_encoder import TableEncoder
+from fm_keras.io.atomic import PathLike
+from fm_keras.io.inputs import chunks_of, has_names
+from fm_keras.layers.base import serializable
+from fm_keras.layers.tables import lookup
+from fm_keras.modeling.defaults import BATCH_SIZE
+from fm_keras.modeling.description import Description
+from fm_keras.modeling.pairwise import Pairwise
+from fm_keras.modeling.state import TrainingState
+from fm_keras.serving.export import export
+from fm_keras.solvers.objective import Scaling
+from fm_keras.storage import layout
+from fm_keras.tensorflow import arrays, feeds, frozen, running, saving
+from fm_keras.tensorflow.architecture import ARCHITECTURES, Architecture
+from fm_keras.tensorflow.callbacks import KerasCallbacks, acts_on_batches
+from fm_keras.tensorflow.graph import Graph
+from fm_keras.tensorflow.network import Network
+from fm_keras.tensorflow.streams import Stream
+from fm_keras.tensorflow.tracing import check_not_forked
+from fm_keras.tensorflow.workers import Workers, outside_scope
+from fm_keras.training.compiled_engine import CompiledEngine
+from fm_keras.training.loop import Position, Schedule, measure
+from fm_keras.training.model import Model, Scorer
+
+_BUILDING = threading.Lock()
+
+
+@serializable
+class FactorizationModel(keras.Model, Model):
+    """A `keras.Model` with its encoder inside.
+
+    `fit`, `evaluate` and `predict` take Keras's arguments. Their `x` may be an encoded or a raw
+    frame, an array of codes, a matrix, a `tf.data.Dataset`, or a path or glob. With files, `y`
+    and `sample_weight` are column names.
+
+    Attributes:
+        threads: As the builder was given them.
+        epoch_seconds: The time of each training pass in the last `fit`, without metrics and validation.
+    """
+
+    def __init__(self, inputs: Any, outputs: Any, name: str | None = None, **kwargs: Any) -> None:
+        """From a graph that `Graph.finish` ended, or a clone of one."""
+        super().__init__(inputs=inputs, outputs=outputs, name=name, **kwargs)
+        self.network = Network(self)
+        if type(self.encoder) is TableEncoder:  # users get it as a scikit-learn transformer
+            self.description = replace(self.description, encoder=FeatureEncoder.of(self.encoder))
+        self.architecture = ARCHITECTURES[self.recipe.name]
+        self.state = TrainingState.untrained(self.encoder.n_features)
+        self.workers, self.threads = Workers.current(), None
+        self.epoch_seconds: list[float] = []
+        self.has_diverged = False
+
+    @classmethod
+    def assemble(cls, description: Description, architecture: Architecture | None = None) -> FactorizationModel:
+        """The described model, with new weights and not yet compiled."""
+        check_not_forked()
+        architecture = architecture or ARCHITECTURES[description.recipe.name]
+
+        @outside_scope
+        def create() -> FactorizationModel:
+            graph = Graph(description)
+            output = graph.finish(architecture.terms(graph, **description.arguments))
+            return cls(graph.inputs, output, name=description.recipe.name.replace("-", "_"))
+
+        with _BUILDING:  # Keras seeds every initializer and dropout from Python's generator
+            callers_state = random.getstate()
+            random.seed(int(description.settings.seed))
+            try:
+                model = create()
+            finally:
+                random.setstate(callers_state)
+        model.architecture, model.workers = architecture, Workers.current()
+        return model
+
+    @classmethod
+    def for_training(cls, description: Description, learning_rate: Any, threads: int | None) -> FactorizationModel:
+        """The same, compiled as a builder does it."""
+        model = cls.assemble(description)
+        model.threads = threads
+        model._compile_as_built(learning_rate if callable(learning_rate) else float(learning_rate))
+        return model
+
+    @classmethod
+    def from_saved(cls, saved: layout.Saved, threads: int | None = None) -> FactorizationModel:
+        """An LR, FM or FFM with a copy of these arrays."""
+        model = cls.for_training(saved.description, saved.learning_rate, threads)
+        model.optimizer.build(model.trainable_variables)
+        model.optimizer.iterations.assign(saved.steps)
+        model.scaling, model.state = saved.scaling, replace(saved.state)
+        arrays.write_weights(saved.weights, model.network, model.optimizer)
+        return model
+
+    # ---- What it is ----
+
+    @property
+    def description(self) -> Description:
+        return self.network.output.description
+
+    @description.setter
+    def description(self, description: Description) -> None:
+        self.network.output.description = description
+
+    @property
+    def scaling(self) -> Scaling:
+        return self.network.scaling
+
+    @scaling.setter
+    def scaling(self, scaling: Scaling) -> None:
+        self.network.scaling = scaling
+
+    @property
+    def learning_rate(self) -> float:
+        return float(self.optimizer.learning_rate)
+
+    @learning_rate.setter
+    def learning_rate(self, rate: float) -> None:
+        self.optimizer.learning_rate = rate
+
+    @property
+    def engine(self) -> str:
+        """What `fit` will run on: `compiled` or `tensorflow`."""
+        return "compiled" if running.solver_can_train(self) else "tensorflow"
+
+    def steps_taken(self) -> int:
+        return int(self.optimizer.iterations) if self.compiled else 0
+
+    def identity(self) -> list[Any]:
+        return [*super().identity(), self.get_compile_config(), frozen.describe(self)]
+
+    def pairwise(self) -> Pairwise | None:
+        if self.architecture.pairwise is None:
+            return None
+        network, scaling = self.network, self.scaling
+        return Pairwise(
+            n_fields=self.encoder.n_fields,
+            bias=float(network.linear.bias.numpy()[0]) * scaling.unit + scaling.center,
+            unit=scaling.unit,
+            linear=lambda ids: np.asarray(lookup(network.linear.kernel, ids))[..., 0],
+            vectors=self.vector_rows if network.tables else None,
+            **self.architecture.pairwise(network),
+        )
+
+    def vector_rows(self, ids: np.ndarray) -> np.ndarray | None:
+        return np.asarray(lookup(self.network.tables[0].kernel, ids)) if self.network.tables else None
+
+    def __call__(self, x: Any, *args: Any, **kwargs: Any) -> Any:
+        """Takes a frame or an array as `predict` does, besides the graph's own input."""
+        is_table = has_names(x) and not isinstance(x, dict)
+        if is_table or (isinstance(x, np.ndarray) and not self.description.input_is_matrix):
+            x = self.network.feed(self.encoder.entries(x).padded())
+        return super().__call__(x, *args, **kwargs)
+
+    # ---- Training ----
+
+    def compile(self, *args: Any, **kwargs: Any) -> None:
+        """As in Keras, but for `jit_compile=True`. Tables get sparse updates with Keras's optimizers too."""
+        if kwargs.get("jit_compile") is True:
+            raise InputError("jit_compile=True is not supported: XLA cannot update only the rows that a batch uses.")
+        if Workers.current().has_strategy:  # objects made in the scope hold mirrored variables: make them again
+            configs = keras.saving.serialize_keras_object([list(args), kwargs])
+            args, kwargs = outside_scope(keras.saving.deserialize_keras_object)(configs)
+        self.network.forget_graphs()
+        outside_scope(super().compile)(*args, **kwargs | {"jit_compile": False})
+
+    def fit(
+        self,
+        x: Any = None,
+        y: Any = None,
+        batch_size: int | None = None,
+        epochs: int = 1,
+        verbose: Any = "auto",
+        callbacks: Any = None,
+        validation_split: float = 0.0,
+        validation_data: Any = None,
+        shuffle: bool = True,
+        class_weight: feeds.ClassWeight = None,
+        sample_weight: Any = None,
+        initial_epoch: int = 0,
+        steps_per_epoch: int | None = None,
+        validation_steps: int | None = None,
+        validation_batch_size: int | None = None,
+        validation_freq: int | Sequence[int] = 1,
+        checkpoint: PathLike | None = None,
+    ) -> keras.callbacks.History:
+        """Train, as in Keras. With a `checkpoint` folder, the same call resumes a run that was killed."""
+        self._check_compiled("fit")
+        check_number("epochs", epochs, 0, whole=True)
+        check_number("validation_split", validation_split, 0, 0.999)
+        _check_counts(batch_size=batch_size, steps_per_epoch=steps_per_epoch, validation_steps=validation_steps)
+        _check_counts(validation_batch_size=validation_batch_size)
+        if Workers.current().has_strategy:
+            self.workers = Workers.current()
+        folder = None if checkpoint is None else Path(checkpoint)
+        feed = feeds.Feed(x, y, sample_weight, class_weight)
+        with using_threads(self.threads):
+            data, valid_feed = self._training_data(feed, validation_split, validation_data, steps_per_epoch, folder)
+            if not self.state.rows:
+                self.description = self.description.with_settings(target=feed.spelling(self.settings.target))
+            batch_size = data.batch_size if isinstance(data, Stream) else batch_size or BATCH_SIZE
+            valid = None
+            if valid_feed is not None:
+                valid_size = validation_batch_size or batch_size
+                valid = valid_feed.first_batches(self.encoder, self.settings.target, validation_steps, valid_size)
+        schedule = Schedule(
+            epochs=epochs,
+            batch_size=batch_size,
+            seed=self.settings.seed,
+            shuffle=bool(shuffle),
+            initial_epoch=initial_epoch,
+            steps_per_epoch=steps_per_epoch,
+            validation_freq=validation_freq,
+            validation_batch_size=validation_batch_size,
+        )
+        self._run(running.Training(self, data, schedule, valid, _listed(callbacks), folder, verbose=verbose or 0))
+        return self.history
+
+    def learn(
+        self,
+        data: Dataset,
+        schedule: Schedule,
+        *,
+        valid: Dataset | None = None,
+        callbacks: Sequence[Any] = (),
+        checkpoint: Path | None = None,
+        engine: CompiledEngine | None = None,
+    ) -> Position:
+        self._check_compiled("fit")
+        return self._run(running.Training(self, data, schedule, valid, callbacks, checkpoint, engine))
+
+    def train_on_batch(
+        self, x: Any, y: Any = None, sample_weight: Any = None, class_weight: Any = None, return_dict: bool = False
+    ) -> Any:
+        self._check_compiled("train_on_batch")
+        data = feeds.Feed(x, y, sample_weight, class_weight).dataset(self.encoder, self.settings.target)
+        schedule = Schedule(epochs=1, batch_size=max(data.summary.rows, 1), seed=self.settings.seed, shuffle=False)
+        # Nothing says where a pass ends. But rows beyond as many as the encoder saw are taken to come round again.
+        is_new = self.state.rows < (self.encoder.fitted_rows or math.inf)
+        (logs,) = self._run(running.Training(self, data, schedule, verbose=0, counts_rows=is_new)).history
+        return _as_keras_returns(logs, return_dict)
+
+    def extended(self, rows: Any) -> FactorizationModel:
+        """A copy, optimizer state included, that also has vectors for the new values in raw `rows`."""
+        encoder, new_ids = self.encoder.extended(chunks_of(rows, keep=True))
+        grown = self.assemble(replace(self.description.with_settings(), encoder=encoder), self.architecture)
+        grown.threads, grown.workers, grown.has_diverged = self.threads, self.workers, self.has_diverged
+        grown.state = self.state.renumbered(new_ids, encoder.n_features)
+        frozen.restore(grown, frozen.describe(self))
+        pairs = list(zip(self.variables, grown.variables, strict=True))
+        if self.compiled:
+            grown.compile_from_config(self.get_compile_config())
+            if self.optimizer.built:
+                pairs += zip(self.optimizer.variables, grown.optimizer.variables, strict=True)
+        for old, new in pairs:
+            values = old.numpy()
+            if old.shape != new.shape:
+                values = new.numpy()
+                values[new_ids] = old.numpy()
+            new.assign(values)
+        return grown
+
+    # ---- Measuring and predicting ----
+
+    @outside_scope
+    def evaluate(
+        self,
+        x: Any = None,
+        y: Any = None,
+        batch_size: int | None = None,
+        verbose: Any = "auto",
+        sample_weight: Any = None,
+        steps: int | None = None,
+        callbacks: Any = None,
+        return_dict: bool = False,
+    ) -> Any:
+        """The loss and the compiled metrics, as in Keras."""
+        self._check_compiled("evaluate")
+        _check_counts(batch_size=batch_size, steps=steps)
+        with using_threads(self.threads):
+            size = batch_size or BATCH_SIZE
+            data = feeds.Feed(x, y, sample_weight).first_batches(self.encoder, self.settings.target, steps, size)
+            size = data.batch_size if isinstance(data, Stream) else size
+            adapter = KerasCallbacks(self, _listed(callbacks), size, verbose, trains=False, epochs=1, steps=steps)
+            is_by_batch = batch_size or steps or adapter.acts_on_test_batches
+            logs = measure(self.scorer(), data, running.keras_meter(self), [adapter], size if is_by_batch else None)
+        return _as_keras_returns(logs, return_dict)
+
+    def test_on_batch(self, x: Any, y: Any = None, sample_weight: Any = None, return_dict: bool = False) -> Any:
+        return self.evaluate(x, y, verbose=0, sample_weight=sample_weight, return_dict=return_dict)
+
+    def predict(
+        self,
+        x: Any,
+        batch_size: int | None = None,
+        verbose: Any = "auto",
+        steps: int | None = None,
+        callbacks: Any = None,
+    ) -> np.ndarray:
+        """Probabilities or values, of shape `(rows, 1)`. It shows Keras's progress bar only with `verbose` 1 or 2."""
+        _check_counts(batch_size=batch_size, steps=steps)
+        batch_size = batch_size or BATCH_SIZE
+        chunks = self._predictions(feeds.entries_of(x, self.encoder, steps, batch_size))
+        if callbacks or verbose in (1, 2):
+            chunks = self._announced(chunks, _listed(callbacks), batch_size, verbose, steps)
+        return np.concatenate([np.zeros((0, 1), np.float32), *chunks])
+
+    def predict_on_batch(self, x: Any) -> np.ndarray:
+        return self.predict(x)
+
+    def predict_chunks(self, x: Any, steps: int | None = None) -> Iterator[np.ndarray]:
+        """Predictions a chunk at a time, for files whose predictions should not be held in memory."""
+        return self._predictions(feeds.entries_of(x, self.encoder, steps, BATCH_SIZE))
+
+    def scorer(self) -> Scorer:
+        """A function from entries to the model's equation, before any sigmoid. It serves until the weights change."""
+        return outside_scope(arrays.kernel_scorer(self.network) if self.recipe.kernel else self.network.scores)
+
+    def serve(self, entries: dict[str, Any]) -> Any:
+        """Predictions for padded entries, as graph ops."""
+        predictions = self.network.output.link(self.network.scorer(self.network.feed(entries)))
+        with tf.init_scope():
+            center = self.scaling.center
+        return tf.cast(predictions, tf.float64) + tf.constant(center, tf.float64) if center else predictions
+
+    # ---- Saving ----
+
+    @outside_scope
+    def save(self, filepath: PathLike, overwrite: bool = True) -> None:
+        """Write one `.keras` file with the encoder, weights and optimizer state. Of several workers, the chief does."""
+        self._check_not_diverged(filepath)
+        if self.workers.is_chief:
+            saving.save(self, filepath, overwrite)
+
+    @outside_scope
+    def export(self, filepath: PathLike, format: str = "tf_saved_model", verbose: bool | None = None) -> None:
+        """Write a SavedModel that takes raw column values, after checking its scores against the model's."""
+        if format != "tf_saved_model":
+            raise InputError(f"The format {format!r} cannot hold the encoder. Use 'tf_saved_model'.")
+        self._check_not_diverged(filepath)
+        if self.workers.is_chief:
+            export(self, filepath)
+            if verbose:
+                print(f"Saved the model for TF Serving at {filepath}")
+
+    def set_weights(self, weights: Sequence[np.ndarray]) -> None:
+        super().set_weights(weights)
+        self.has_diverged = False
+
+    def save_own_variables(self, store: Any) -> None:
+        for name, array in self.state.to_arrays().items():
+            store[name] = array
+
+    def load_own_variables(self, store: Any) -> None:
+        self.state, self.has_diverged = TrainingState.from_arrays(store, self.encoder.n_features), False
+
+    def get_config(self) -> dict[str, Any]:
+        return self.description.to_config() | frozen.describe(self)
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> FactorizationModel:
+        model = cls.assemble(Description.from_config(config))
+        frozen.restore(model, config)
+        return model
+
+    @outside_scope
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        self.compile(**keras.saving.deserialize_keras_object(config) | {"jit_compile": False})
+        self.optimizer.build(frozen.variables_to_optimize(self))
+
+    # ---- Helpers ----
+
+    @outside_scope
+    def _compile_as_built(self, learning_rate: Any) -> None:
+        class_name, options = layout.KERAS_METRICS[self.task.metric_name]
+        metric = getattr(keras.metrics, class_name)(**options)
+        self.compile(self.architecture.optimizer(learning_rate), self.task.loss_name, weighted_metrics=[metric])
+
+    def _training_data(
+        self, feed: feeds.Feed, split: float, validation_data: Any, steps: int | None, folder: Path | None
+    ) -> tuple[Dataset, feeds.Feed | None]:
+        encoder, target = self.encoder, self.settings.target
+        cache = folder and folder / f"worker-{self.workers.index}"
+        data = feed.dataset(encoder, target, steps, cache, mixes_batches=self.engine == "compiled")
+        if validation_data is not None:
+            valid = feeds.Feed(*validation_data if isinstance(validation_data, tuple | list) else [validation_data])
+            return data, replace(valid, y=feed.y) if valid.y is None and isinstance(feed.y, str) else valid
+        if not split:
+            return data, None
+        data, held_out = feeds.hold_out(data, split, self.settings.seed)
+        if feed.class_weight:  # which does not apply to validation
+            unweighted = replace(feed, class_weight=None).dataset(encoder, target)
+            _, held_out = feeds.hold_out(unweighted, split, self.settings.seed)
+        return data, feeds.Feed(held_out)
+
+    @outside_scope
+    def _run(self, training: running.Training) -> Position:
+        with using_threads(self.threads):
+            return training.run()
+
+    def _announced(
+        self, chunks: Iterator[np.ndarray], callbacks: list[Any], batch_size: int, verbose: Any, steps: int | None
+    ) -> Iterator[np.ndarray]:
+        """The same predictions, shown to Keras's callbacks batch by batch."""
+        listeners = keras.callbacks.CallbackList(
+            callbacks, add_progbar=verbose in (1, 2), model=self, verbose=verbose, epochs=1, steps=steps
+        )
+        is_by_batch, step = any(acts_on_batches(callback, "predict") for callback in callbacks), 0
+        self.stop_predicting = False
+        listeners.on_predict_begin()
+        for chunk in chunks:
+            for batch in np.split(chunk, range(batch_size, len(chunk), batch_size)) if is_by_batch else [chunk]:
+                if not self.stop_predicting:
+                    listeners.on_predict_batch_begin(step)
+                    step += math.ceil(len(batch) / batch_size)
+                    yield batch
+                    listeners.on_predict_batch_end(step - 1, {"outputs": batch})
+        listeners.on_predict_end()
+
+    def _is_blank(self) -> bool:
+        has_own_optimizer = type(self.optimizer) is self.architecture.optimizer
+        has_bias = self.network.linear is not None and self.network.linear.bias.numpy().any()
+        is_touched = self.steps_taken() or self.state.counts.any() or has_bias or self.scaling != Scaling()
+        return has_own_optimizer and not is_touched
+
+    def _start_at(self, bias: float) -> None:
+        if self.network.linear is not None:
+            self.network.linear.bias.assign(np.full(self.network.linear.bias.shape, bias))
+
+    def _check_compiled(self, method: str) -> None:
+        if not self.compiled:
+            raise InputError(f"Call compile() before {method}().")
+
+    def _check_not_diverged(self, path: PathLike) -> None:
+        if self.has_diverged:
+            raise DivergenceError(f"The model's training diverged, so it was not written to {path}.")
+
+
+def _listed(callbacks: Any) -> list[Any]:
+    if isinstance(callbacks, keras.callbacks.CallbackList):
+        return callbacks.callbacks
+    return keras.tree.flatten(callbacks) if callbacks else []
+
+
+def _check_counts(**numbers: int | None) -> None:
+    for name, number in numbers.items():
+        if number is not None:
+            check_number(name, number, 1, whole=True)
+
+
+def _as_keras_returns(logs: dict[str, float], return_dict: bool) -> Any:
+    if return_dict:
+        return logs
+    return list(logs.values()) if len(logs) > 1 else logs["loss"]

@@ -1,0 +1,101 @@
+"""The parts of a Keras model that training, serving and explaining work on."""
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from fm_keras.core.entries import Entries
+from fm_keras.layers.base import Tensor
+from fm_keras.layers.scale import Scale
+from fm_keras.layers.tables import FeatureTable, read_rows_with, scaled_rows, sum_by_field
+from fm_keras.solvers.objective import Scaling
+from fm_keras.tensorflow.output import Activation
+from fm_keras.tensorflow.tracing import BATCH, trace
+
+ENTRIES_PER_BATCH = 1 << 16
+
+
+class Network:
+    """A model is `output(scorer(entries))`. Keras does not track this object, so it adds nothing to a saved file.
+
+    Attributes:
+        linear: The layer with the bias and the linear weights, if there is one.
+        tables: The layers that hold a vector for each feature.
+        cross: The last layer with weights before the terms are summed. In a pairwise model it makes the pairs.
+        scale: A regression's unit.
+        trainable_as_built: Positions in the model's weights.
+        optimized: Likewise, while a model is loaded: the weights for which its saved optimizer has state.
+    """
+
+    def __init__(self, model: keras.Model) -> None:
+        self.output: Activation = model.layers[-1]
+        self.scorer = keras.Model(model.input, self.output.input)
+        self.linear: Any = next((layer for layer in model.layers if layer.name == "linear"), None)
+        self.tables = [layer for layer in model.layers if isinstance(layer, FeatureTable) and layer is not self.linear]
+        self.scale = next((layer for layer in model.layers if isinstance(layer, Scale)), None)
+        self.cross: Any = next((layer for layer in reversed(model.layers) if self._has_terms(layer)), None)
+        self.n_fields = self.output.description.encoder.n_fields
+        self.trainable_as_built = [position for position, weight in enumerate(model.weights) if weight.trainable]
+        self.optimized: list[int] | None = None
+        self._graphs: dict[Any, Any] = {}
+
+    @property
+    def scaling(self) -> Scaling:
+        if self.scale is None or self.output.center is None:
+            return Scaling()
+        return Scaling(float(self.scale.factor.numpy()), float(self.output.center.numpy()))
+
+    @scaling.setter
+    def scaling(self, scaling: Scaling) -> None:
+        if self.scale is not None and self.output.center is not None:
+            self.scale.factor.assign(scaling.unit)
+            self.output.center.assign(np.float64(scaling.center))
+
+    def cached(self, key: Any, make: Callable[[], Any]) -> Any:
+        """What `make` returns, kept until `forget_graphs`, since tracing a graph takes a second."""
+        if key not in self._graphs:
+            self._graphs[key] = make()
+        return self._graphs[key]
+
+    def forget_graphs(self) -> None:
+        self._graphs.clear()
+
+    def feed(self, batch: dict[str, Tensor]) -> Any:
+        """The scorer's input for padded entries: themselves, or for `FM(n)` a sparse matrix."""
+        description = self.output.description
+        if not description.input_is_matrix:
+            return batch
+        places = tf.where(batch["values"] != 0)
+        columns = tf.cast(tf.gather_nd(batch["ids"], places), tf.int64)
+        shape = [tf.shape(batch["ids"], tf.int64)[0], description.encoder.n_features]
+        return tf.SparseTensor(tf.stack([places[:, 0], columns], 1), tf.gather_nd(batch["values"], places), shape)
+
+    def scores(self, entries: Entries) -> np.ndarray:
+        """From the Keras layers."""
+        score = self.cached("scores", lambda: trace(lambda batch: self.scorer(self.feed(batch)), BATCH))
+        batches = entries.batches(max(ENTRIES_PER_BATCH // max(entries.longest, 1), 1))
+        return self.with_center(np.concatenate([score(batch.padded()).numpy()[:, 0] for batch in batches]))
+
+    def with_center(self, scores: np.ndarray) -> np.ndarray:
+        """The scorer's output as scores."""
+        return Scaling(center=self.scaling.center).scores(scores)
+
+    def field_vectors(self, batch: dict[str, Tensor]) -> Tensor:
+        """The sum of x * v in each field, as graph ops."""
+        return sum_by_field(scaled_rows(self.tables[0].kernel, batch), batch["fields"], self.n_fields)
+
+    def _has_terms(self, layer: keras.layers.Layer) -> bool:
+        return bool(layer.weights) and layer not in (self.linear, self.scale, self.output)
+
+
+def gather_rows(table: keras.Variable, ids: Tensor) -> Tensor:
+    """`keras.ops.take` asks for the table's shape, and for that TensorFlow copies a table that gets sparse updates."""
+    return tf.gather(table.value, ids)
+
+
+if keras.backend.backend() != "tensorflow":
+    raise ImportError("fm_keras's models need KERAS_BACKEND=tensorflow. Only fm_keras.layers runs on other backends.")
+read_rows_with(gather_rows)

@@ -1,0 +1,52 @@
+"""A model's last layer."""
+
+import math
+from typing import Any
+
+import keras
+from keras import ops
+
+from fm_keras.layers.base import Tensor, serializable
+from fm_keras.modeling.description import Description
+
+
+@serializable
+class Activation(keras.layers.Layer):
+    """Applies the task's link. It holds the model's description, so that a clone of the layers is a whole model.
+
+    Attributes:
+        center: A regression adds this to its score. It is 0 unless the targets lie far from 0.
+    """
+
+    def __init__(self, description: Description, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.description = description
+        self.center = None
+        if not description.task.predicts_classes:
+            self.center = self.add_weight(
+                name="center", shape=(), initializer="zeros", dtype="float64", trainable=False, autocast=False
+            )
+        self.built = True
+
+    def call(self, scores: Tensor) -> Tensor:
+        return self.link(scores) if self.center is None else scores + ops.cast(self.center, scores.dtype)
+
+    def link(self, scores: Tensor) -> Tensor:
+        """Without the center, which training takes off the targets instead."""
+        match self.description.task.link:
+            case "sigmoid":
+                return keras.activations.sigmoid(scores)
+            case "probit":
+                return (1 + ops.erf(scores / math.sqrt(2))) / 2
+        return scores
+
+    def load_own_variables(self, store: Any) -> None:
+        if len(store.keys()):  # format 1 has no center
+            super().load_own_variables(store)
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"description": self.description.to_config()}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "Activation":
+        return cls(**config | {"description": Description.from_config(config["description"])})

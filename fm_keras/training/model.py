@@ -1,0 +1,165 @@
+"""What the tuning and the fronts need from a model, whether plain arrays or Keras holds its weights."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from fm_keras.core.cores import using_threads
+from fm_keras.core.entries import Entries
+from fm_keras.core.errors import InputError
+from fm_keras.core.tasks import PROBIT, Task
+from fm_keras.data.dataset import Dataset
+from fm_keras.data.summary import Summary
+from fm_keras.features.batches import entries_of
+from fm_keras.io.atomic import PathLike
+from fm_keras.modeling.description import Description, Settings
+from fm_keras.modeling.pairwise import Pairwise
+from fm_keras.modeling.recipes import Recipe
+from fm_keras.modeling.state import TrainingState
+from fm_keras.solvers.objective import Objective, Scaling
+from fm_keras.training.loop import Position, Schedule
+
+if TYPE_CHECKING:  # it would load Numba, which a small prediction does without
+    from fm_keras.training.compiled_engine import CompiledEngine
+
+Scorer = Callable[[Entries], np.ndarray]
+
+
+class Model:
+    """One score a row. `ArrayModel` and `FactorizationModel` fill in the methods that raise here.
+
+    Attributes:
+        threads: The cores that it may use. By default it predicts on all, and takes its steps on one.
+        learning_rate: The rate with which its next training starts.
+    """
+
+    description: Description
+    state: TrainingState
+    scaling: Scaling
+    learning_rate: float
+    threads: int | None
+
+    @property
+    def encoder(self) -> Any:
+        """The encoder that makes this model's input."""
+        return self.description.encoder
+
+    @property
+    def settings(self) -> Settings:
+        return self.description.settings
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.description.recipe
+
+    @property
+    def task(self) -> Task:
+        return self.description.task
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """The builder's own arguments, such as `factors`."""
+        return dict(self.description.arguments)
+
+    @property
+    def class_names(self) -> list[str]:
+        """The negative and the positive label, as they were written. A regression has none."""
+        return self.settings.target.class_names
+
+    def begin_training(self, summary: Summary, counts_rows: bool = True) -> Objective:
+        """Let a model that has learnt nothing predict the mean, count the rows, and return what to minimise."""
+        if self.task is PROBIT:
+            raise InputError(
+                "This model came from libFM's ALS or MCMC, whose probit link is not trained here. "
+                "It predicts and exports; to train, build a new model."
+            )
+        if not summary.counted_rows:
+            raise InputError("There is nothing to train on: no rows, or all of weight zero.")
+        if self._is_blank():
+            self.scaling = self.settings.first_scaling(summary)
+            self._start_at(self.settings.first_bias(summary, self.scaling))
+        if counts_rows:
+            self.state.count(summary)
+        return self.settings.objective(summary, self.scaling)
+
+    def learn(
+        self,
+        data: Dataset,
+        schedule: Schedule,
+        *,
+        valid: Dataset | None = None,
+        callbacks: Sequence[Any] = (),
+        checkpoint: Path | None = None,
+        engine: CompiledEngine | None = None,
+    ) -> Position:
+        """Run the training loop. With an `engine`, that trains, and its result becomes the model's weights."""
+        raise NotImplementedError
+
+    def scorer(self) -> Scorer:
+        """A function from entries to the model's equation, before any sigmoid. It serves until the weights change."""
+        raise NotImplementedError
+
+    def quick_start_scorer(self) -> Scorer:
+        """The same, for a process that scores only once."""
+        return self.scorer()
+
+    def score_entries(self, entries: Entries) -> np.ndarray:
+        with using_threads(self.threads):
+            return self.scorer()(entries)
+
+    def predict_chunks(self, x: Any) -> Iterator[np.ndarray]:
+        """Predictions a chunk at a time, for files whose predictions should not be held in memory."""
+        return self._predictions(entries_of(x, self.encoder))
+
+    def pairwise(self) -> Pairwise | None:
+        """The model as a sum over pairs, if it is one."""
+        raise NotImplementedError
+
+    def vector_rows(self, ids: np.ndarray) -> np.ndarray | None:
+        """These features' vectors, if the model has any."""
+        raise NotImplementedError
+
+    def get_weights(self) -> list[np.ndarray]:
+        raise NotImplementedError
+
+    def count_params(self) -> int:
+        raise NotImplementedError
+
+    def steps_taken(self) -> int:
+        """The batches that it has learnt from."""
+        raise NotImplementedError
+
+    def extended(self, rows: Any) -> Self:
+        """A copy, optimizer state included, that also has vectors for the new values in raw `rows`."""
+        raise NotImplementedError
+
+    def save(self, filepath: PathLike, overwrite: bool = True) -> None:
+        raise NotImplementedError
+
+    def _is_blank(self) -> bool:
+        """Whether nobody has trained it or set its weights."""
+        raise NotImplementedError
+
+    def _start_at(self, bias: float) -> None:
+        raise NotImplementedError
+
+    def _predictions(self, chunks: Iterator[Entries]) -> Iterator[np.ndarray]:
+        score = self.scorer()
+        while True:
+            with using_threads(self.threads):  # which must not stay in force while the caller has the turn
+                entries = next(chunks, None)
+                if entries is None:
+                    return
+                predictions = self.task.predictions(score(entries))
+            yield predictions[:, None]
+
+    def identity(self) -> list[Any]:
+        """Plain data that tells this model and its earlier training from others, for a checkpoint."""
+        settings = self.settings if self.settings.seed_was_given else replace(self.settings, seed=0)
+        structure = [self.recipe.name, self.arguments, self.encoder.fingerprint(), settings]
+        return [*structure, self.state.digests, self.state.epochs]

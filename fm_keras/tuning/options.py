@@ -1,0 +1,76 @@
+"""What a user may fix. Whatever is None is chosen on held-out rows."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from fm_keras.core.errors import InputError, check_number
+from fm_keras.modeling import defaults
+from fm_keras.solvers.objective import Penalty
+from fm_keras.solvers.weights import MAX_FACTORS
+from fm_keras.training.meter import Logs
+
+SCHEDULES = ("constant", "invscaling", "optimal")
+MOST_THREADS = 1024
+
+
+@dataclass(frozen=True)
+class Options:
+    """The estimators document each of these."""
+
+    factors: int | None = None
+    epochs: int | None = None
+    l2: float | Penalty | None = None
+    learning_rate: float | None = None
+    learning_rate_schedule: str = "constant"
+    power_t: float = 0.5
+    t0: float = 10.0
+    validation_fraction: float | None = None
+    monitor: str = "loss"
+    batch_size: int | None = None
+    shuffle: bool = True
+    use_bias: bool = True
+    use_linear: bool = True
+    init_stddev: float | None = None
+    negative_rate: float = 1.0
+    model_options: Mapping[str, Any] | None = None
+    callbacks: Sequence[Any] | None = None
+    seed: int = 0
+    threads: int | None = None
+
+    def __post_init__(self) -> None:
+        largest = {"factors": MAX_FACTORS, "epochs": math.inf, "batch_size": math.inf, "threads": MOST_THREADS}
+        for name, high in largest.items():
+            if getattr(self, name) is not None:
+                check_number(name, getattr(self, name), 1, high, whole=True)
+        if self.validation_fraction is not None:
+            check_number("validation_fraction", self.validation_fraction, 1e-6, 0.9)
+        for name in ("learning_rate", "init_stddev"):
+            if getattr(self, name) is not None:
+                check_number(name, getattr(self, name), 1e-9)
+        check_number("negative_rate", self.negative_rate, 1e-9, 1)
+        check_number("seed", self.seed, 0, whole=True)
+        check_number("t0", self.t0, 1e-9)
+        if self.learning_rate_schedule not in SCHEDULES:
+            raise InputError(f"learning_rate_schedule must be one of {SCHEDULES}, not {self.learning_rate_schedule!r}.")
+        if self.monitor not in ("loss", "auc"):
+            raise InputError(f"monitor must be 'loss' or 'auc', not {self.monitor!r}.")
+
+    def rate_factor(self, epoch: int) -> float:
+        """What the schedule multiplies the learning rate by, in an epoch counted from 0."""
+        if self.learning_rate_schedule == "invscaling":
+            return (epoch + 1) ** -self.power_t
+        if self.learning_rate_schedule == "optimal":
+            return self.t0 / (self.t0 + epoch)
+        return 1.0
+
+    def badness(self, logs: Logs) -> float:
+        """How the held-out rows judge an epoch: a positive number that is lower for a better model."""
+        if self.monitor == "loss":
+            return logs["val_loss"]
+        return 0.5 if math.isnan(logs["val_auc"]) else 1 - logs["val_auc"]
+
+    def held_out_share(self, rows: int) -> float:
+        usual = defaults.HELD_OUT_SHARE if rows < defaults.MANY_ROWS else defaults.HELD_OUT_SHARE_OF_MANY
+        return self.validation_fraction or min(usual, defaults.MOST_HELD_OUT_ROWS / rows)

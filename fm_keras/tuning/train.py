@@ -1,0 +1,40 @@
+"""The two things that can be asked for: a new model, or more training for an old one."""
+
+from fm_keras.core.cores import using_threads
+from fm_keras.core.errors import InputError
+from fm_keras.modeling.description import as_penalty
+from fm_keras.training.model import Model
+from fm_keras.tuning.deep import train_deep
+from fm_keras.tuning.job import Job, Result
+from fm_keras.tuning.shallow import train_shallow
+
+
+def train(job: Job) -> Result:
+    """Train a new model. What the options give is obeyed exactly; the rest is chosen on held-out rows."""
+    options = job.options
+    _check(job)
+    description = job.describe(job.first_penalty())  # which refuses a wrong option before any work
+    with using_threads(options.threads):
+        if options.l2 is not None and options.epochs is not None:
+            return job.fit(job.new_model(description), options.epochs)
+        return train_shallow(job) if job.recipe.kernel else train_deep(job)
+
+
+def resume(job: Job, model: Model) -> Result:
+    """Go on from a model's weights and optimizer state: for `epochs`, else by early stopping on `valid`, else once."""
+    options = job.options
+    _check(job)
+    model = job.backend.adopt(model)
+    model.threads = options.threads
+    if options.l2 is not None:
+        model.description = model.description.with_settings(penalty=as_penalty(options.l2))
+    if options.learning_rate is not None:
+        model.learning_rate = options.learning_rate
+    return job.fit(model, options.epochs or (None if job.valid else 1))
+
+
+def _check(job: Job) -> None:
+    if not all(data.summary.counted_rows for data in (job.data, job.valid) if data is not None):
+        raise InputError("There is nothing to train or validate on: every row has weight zero.")
+    if job.options.monitor == "auc" and not job.target.class_names:
+        raise InputError("monitor='auc' needs the task 'binary'.")

@@ -68,9 +68,8 @@ def test_a_normal_run_has_no_log_noise(files, monkeypatch):
     ):
         done = subprocess.run([sys.executable, "-m", "fm_keras", *command], capture_output=True, text=True, check=True)
         lines = [line for line in done.stderr.splitlines() if line.strip()]
-        assert all(line.startswith(("Label", "Columns", "deepfm:", "Epoch", "Reading", "Fitting")) for line in lines), (
-            done.stderr
-        )
+        expected = ("Label", "Positive", "Columns", "deepfm:", "Epoch")
+        assert all(line.startswith(expected) for line in lines), done.stderr
 
 
 @pytest.mark.parametrize(

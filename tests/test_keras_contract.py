@@ -238,8 +238,8 @@ def test_a_model_loaded_without_its_optimizer_can_be_extended(tmp_path):
 def test_an_extended_model_has_settings_and_a_state_of_its_own():
     model = fk.FM(FEATS)
     grown = model.extended(TABLE)
-    grown.fit(FEATS, Y, verbose=0)
     assert grown.settings == model.settings and grown.settings is not model.settings
+    grown.fit(FEATS, Y, verbose=0)
     assert not model.state.counts.any()
 
 

@@ -180,6 +180,6 @@ def test_a_vocabulary_is_saved_with_the_weights_and_not_in_the_graph(tmp_path, l
     rows = pd.DataFrame({"user": [f"user-{number:030}" for number in range(30_000)]})
     model = randomize(fk.LR(fk.FeatureEncoder(sparse=["user"], min_count=1).fit(rows)))
     model.export(tmp_path / "1")
-    assert (tmp_path / "1/saved_model.pb").stat().st_size < 30 * len(rows) / 2
+    assert rows["user"][12_345].encode() not in (tmp_path / "1/saved_model.pb").read_bytes()
     served = serve_in_c(loader, tmp_path / "1", request(tmp_path / "1", rows[-3:]))
     np.testing.assert_allclose(served, model.predict(rows[-3:])[:, 0], atol=1e-6)

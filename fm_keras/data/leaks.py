@@ -29,10 +29,16 @@ def notice_leaks(examples: Examples, field_names: Sequence[str], has_classes: bo
     fields = _Sample(examples, first_rows, has_classes).telling_fields(range(len(field_names)))
     if fields and len(examples) > first_rows:
         fields = _Sample(examples, SECOND_LOOK_ROWS, has_classes).telling_fields(fields)
-    for field in fields:
+    names = [repr(field_names[field]) for field in fields]
+    if len(names) == 1:
         notice(
-            f"Column {field_names[field]!r} gives the label away: it alone tells almost every row's label. "
+            f"Column {names[0]} gives the label away: it alone tells almost every row's label. "
             "If it is not known when you predict, leave it out with --ignore or ignore=."
+        )
+    elif names:
+        notice(
+            f"Each of the columns {', '.join(names)} gives the label away: it alone tells almost every row's label. "
+            "Leave out those that are not known when you predict, with --ignore or ignore=."
         )
 
 

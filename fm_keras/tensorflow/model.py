@@ -145,7 +145,7 @@ class FactorizationModel(keras.Model, Model):
         return int(self.optimizer.iterations) if self.compiled else 0
 
     def identity(self) -> list[Any]:
-        return [*super().identity(), self.get_compile_config(), frozen.describe(self)]
+        return [*super().identity(), _without_names(self.get_compile_config()), frozen.describe(self)]
 
     def pairwise(self) -> Pairwise | None:
         if self.architecture.pairwise is None:
@@ -470,3 +470,12 @@ def _as_keras_returns(logs: dict[str, float], return_dict: bool) -> Any:
     if return_dict:
         return logs
     return list(logs.values()) if len(logs) > 1 else logs["loss"]
+
+
+def _without_names(config: Any) -> Any:
+    """Keras numbers its objects as a process makes them: `adam`, `adam_1`. That tells nothing about a model."""
+    if isinstance(config, dict):
+        return {key: _without_names(value) for key, value in config.items() if key != "name"}
+    if isinstance(config, list | tuple):
+        return [_without_names(item) for item in config]
+    return config

@@ -75,7 +75,7 @@ class Model:
         """Let a model that has learnt nothing predict the mean, count the rows, and return what to minimise."""
         if self.task is PROBIT:
             raise InputError(
-                "This model came from libFM's ALS or MCMC, whose probit link is not trained here. "
+                "This model came from libFM's ALS or MCMC, and cannot train on with that probit link. "
                 "It predicts and exports; to train, build a new model."
             )
         if not summary.counted_rows:

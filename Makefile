@@ -1,13 +1,27 @@
 PYTHON ?= python3
 
-.PHONY: demo test lint notebooks
+PYTEST = pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadfile
+
+.PHONY: demo test test-oldest lint notebooks
+
+.venv/installed-core: setup.cfg
+	$(PYTHON) -m venv .venv
+	.venv/bin/pip install --quiet -e .
+	touch $@
 
 .venv/installed: setup.cfg
 	$(PYTHON) -m venv .venv
 	.venv/bin/pip install --quiet -e ".[dev]"
 	touch $@
 
-demo: .venv/installed
+# Every lower bound in setup.cfg becomes the version that is installed.
+.venv-oldest/installed: setup.cfg
+	$(PYTHON) -m venv .venv-oldest
+	sed -n 's/^  *\([a-z0-9-]*\)>=\([0-9.]*\).*/\1==\2.*/p' setup.cfg > .venv-oldest/constraints.txt
+	.venv-oldest/bin/pip install --quiet --constraint .venv-oldest/constraints.txt -e ".[dev]"
+	touch $@
+
+demo: .venv/installed-core
 	mkdir -p build/demo
 	head -n 10001 data/ads.csv > build/demo/train.csv
 	(head -n 1 data/ads.csv; tail -n 2000 data/ads.csv) > build/demo/test.csv
@@ -16,7 +30,10 @@ demo: .venv/installed
 	.venv/bin/fm-keras export build/demo/model.keras build/demo/serving
 
 test: .venv/installed
-	.venv/bin/pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadfile
+	.venv/bin/$(PYTEST)
+
+test-oldest: .venv-oldest/installed
+	.venv-oldest/bin/$(PYTEST)
 
 lint: .venv/installed
 	.venv/bin/ruff check .

@@ -12,6 +12,7 @@ from fm_keras.solvers.kernels import OPTIONS
 from fm_keras.solvers.objective import Objective
 from fm_keras.solvers.simd import load, prefetch, store, total
 from fm_keras.solvers.solver import Solver
+from fm_keras.solvers.weights import Weights
 
 
 @njit(**OPTIONS)
@@ -42,9 +43,10 @@ def main(clicks: str) -> None:
     results = []
     # Operations a weight. FM: 4 to score, 4 for the gradient's norm, 6 to step. FFM: 2, 2 and 4.
     for name, shape, operations in (("FM", (16,), 14), ("FFM", (fields, 4), 8)):
-        solver, floats = Solver((encoder.n_features, *shape)), int(np.prod(shape))
-        solver.vectors[:] = 0.01
-        table, stride = solver._vectors.ravel(), solver._vectors.shape[1]
+        weights = Weights((encoder.n_features, *shape))
+        weights.vectors[:] = 0.01
+        solver, floats = Solver(weights), weights.floats
+        table, stride = weights.table.ravel(), weights.table.shape[1]
         results.append(
             {
                 "kernel": name,

@@ -40,17 +40,15 @@ def growth(folder: Path, *sizes: Path) -> None:
 
 
 def streaming(folder: Path, clicks: Path) -> None:
-    from fm_keras.training.feeds import dataset_of
-
     import fm_keras as fk
+    from fm_keras.core.entries import Examples
     from fm_keras.data.cache import OnDisk
     from fm_keras.data.dataset import InMemory
 
-    encoder, rows = fk.SparseEncoder().fit(clicks / "train.ffm"), []
+    text_rows, labels = fk.read_sparse(clicks / "train.ffm")
+    encoder, rows = fk.SparseEncoder().fit(text_rows), []
+    rows_in_memory = Examples(encoder.entries(text_rows), labels, np.ones(len(labels)))
     for build in (fk.FM, fk.FFM):
-        rows_in_memory = dataset_of(
-            (clicks / "train.ffm", None, None), encoder, build(encoder).settings.target
-        ).examples
         sources = {
             "memory": InMemory(rows_in_memory, encoder.n_features),
             "disk": OnDisk.write([rows_in_memory], encoder.n_features),
@@ -105,7 +103,7 @@ def workers(folder: Path, clicks: Path) -> None:
 
 
 def kills(folder: Path, clicks: Path) -> None:
-    """Each run is killed at a random moment after it has started TensorFlow, and then run again to its end."""
+    """Each run is killed at a random moment, and then run again to its end."""
     import fm_keras as fk
 
     command = list(

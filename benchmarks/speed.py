@@ -12,11 +12,12 @@ import pandas as pd
 from common import FM_KERAS, need, run, show
 
 EPOCHS = 4
-L2 = {"ffm": ["--l2", 2e-5], "fm": []}  # FFM with the peers' default penalty, and FM with the one that it chooses
+# FFM has the peers' default penalty. They scale each row to length 1, which we match for FM by shorter steps.
+SETTINGS = {"ffm": ["--l2", 2e-5], "fm": ["--l2", 0.02, "--learning-rate", 0.005]}
 
 
 def ours(clicks: Path, ending: str, model: str, k: int, threads: int, folder: Path) -> dict[str, float]:
-    options = ["--model", model, "--factors", k, "--epochs", EPOCHS, *L2[model], "--threads", threads, "--json"]
+    options = ["--model", model, "--factors", k, "--epochs", EPOCHS, *SETTINGS[model], "--threads", threads, "--json"]
     done = run(
         *FM_KERAS, "train", clicks / f"train.{ending}", "--valid", clicks / f"valid.{ending}", *options, cwd=folder
     )
@@ -80,7 +81,9 @@ def main(clicks: Path, repeats: int = 3, threads: int = 2) -> None:
     epoch, whole = table["epoch"], table["whole"]
     print(f"FFM epoch: {min(epoch['FFM libffm'], epoch['FFM xLearn']) / epoch['FFM ours']:.1f}x the faster peer")
     print(f"FM epoch: {epoch['FM xLearn'] / epoch['FM ours']:.1f}x xLearn")
-    print(f"Whole command: {whole['FFM libffm'] / whole['FFM ours']:.1f}x libffm")
+    for name, peer in (("FFM ours", "FFM libffm"), ("FM ours", "FM xLearn")):
+        memory = table["GB"][name] / table["GB"][peer]
+        print(f"Whole command: {whole[peer] / whole[name]:.1f}x {peer}, in {memory:.2f}x its memory")
     print(f"Whole command from raw CSV: {whole['FFM libffm'] / whole['FFM ours, raw CSV']:.1f}x libffm")
 
 

@@ -102,7 +102,7 @@ def test_a_named_pipe_is_read_once_for_all_who_ask(tmp_path):
 @pytest.mark.parametrize(
     ("name", "content"),
     [
-        ("a.SVM.GZ", gzip.compress(b"1 3:1\n0 4:1")),
+        ("a.SVM.GZ", gzip.compress(b"1 3:1\n0 4:1", mtime=0)),
         ("a.libsvm.xz", lzma.compress(b"1 3:1\r0 4:1\r")),
         ("a.zip", zipped({"a.svm": "1 3:1\n0 4:1\n".encode("utf-16")})),
     ],
@@ -116,7 +116,7 @@ def test_sparse_text_is_unpacked_too(name, content, write):
     ("name", "content", "message"),
     [
         ("a.avro", b"a,b", r"\.avro files are not read"),
-        ("a.tar.gz", gzip.compress(CSV), r"\.tar files are not read"),
+        ("a.tar.gz", gzip.compress(CSV, mtime=0), r"\.tar files are not read"),
         ("dump", b"SQLite format 3\0", "SQLite files are not read"),
         ("a.txt", b"<?xml version='1.0'?><a>1,2</a>", "XML or HTML files are not read"),
         ("a.txt", b"1 3:1 4:1\n0 5:0.5\n", "--format libsvm"),

@@ -1,5 +1,7 @@
 """The `fm-keras` command. Each command imports what it needs when it runs, so `--help` answers at once."""
 
+import atexit
+import gc
 import os
 import sys
 import warnings
@@ -36,6 +38,9 @@ app.command("import")(models.import_model)
 
 def main() -> None:
     """Results go to stdout and progress to stderr. A user's mistake is one message and exit status 2."""
+    # Python's search for garbage among the libraries' million objects would add a second to a short command.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     try:
         with _notices_as_lines():
             app(prog_name="fm-keras")

@@ -16,6 +16,8 @@ from pathlib import Path
 
 import numpy as np
 
+from fm_keras.core.cores import cores, in_parallel_lazily
+from fm_keras.data.collecting import Collector
 from fm_keras.core.entries import Entries, Examples, offsets
 from fm_keras.core.memory import release_freed_memory
 from fm_keras.data.dataset import Dataset, InMemory
@@ -24,7 +26,7 @@ from fm_keras.features.base import Encoder
 from fm_keras.features.fitting import LabelledRows
 from fm_keras.features.targets import Target
 from fm_keras.io.atomic import atomic, naming_full_disk
-from fm_keras.io.files import Files
+from fm_keras.io.files import Chunk, Files
 
 MEMORY_BYTES = 320 << 20  # encoded rows beyond this go to disk
 BLOCK_BYTES = 64 << 20
@@ -74,29 +76,37 @@ def encode_files(
     """
 
     def encoded() -> Iterator[Examples]:
-        for chunk in files.chunks():
+        def encode(chunk: Chunk) -> Examples:
             targets, weights = target.read_cells(target.cells(chunk), class_weight)
-            yield Examples(encoder.entries(chunk), targets, weights)
+            return Examples(encoder.entries(chunk), targets, weights)
 
-    key = json.dumps([files.identity(), encoder.fingerprint(), repr(target), repr(class_weight)]) if folder else ""
-    name = f"rows-{hashlib.sha256(key.encode()).hexdigest()[:20]}"
-    if folder and (folder / name).is_dir():
-        return OnDisk(folder / name, encoder.n_features)
+        # A table's encoder spreads its columns over the cores by itself.
+        return in_parallel_lazily(encode, files.chunks(), cores() if files.is_sparse else 1)
+
+    def cache_name() -> str:
+        key = json.dumps([files.identity(), encoder.fingerprint(), repr(target), repr(class_weight)])
+        return f"rows-{hashlib.sha256(key.encode()).hexdigest()[:20]}"
+
+    if folder and any(folder.glob("rows-*")) and (folder / cache_name()).is_dir():
+        return OnDisk(folder / cache_name(), encoder.n_features)
 
     release_freed_memory()
-    dataset = _collect(encoded(), encoder.n_features, folder, name)
+    parts, collector = encoded(), Collector(MEMORY_BYTES)
+    for part in parts:
+        if not collector.add(part):
+            all_parts = chain(_emptied(collector), [part], parts)
+            del collector  # so that its rows are freed once they are written
+            dataset: Dataset = OnDisk.write(all_parts, encoder.n_features, folder, cache_name() if folder else "rows")
+            break
+    else:
+        dataset = InMemory(collector.finish(), encoder.n_features)
     release_freed_memory()
     return dataset
 
 
-def _collect(parts: Iterator[Examples], n_features: int, folder: Path | None, name: str) -> Dataset:
-    held: list[Examples] = []
-    for examples in parts:
-        held.append(examples)
-        if sum(part.entries.nbytes for part in held) > MEMORY_BYTES:
-            return OnDisk.write(chain((held.pop(0) for _ in range(len(held))), parts), n_features, folder, name)
-    release_freed_memory()
-    return InMemory(Examples.stack(held), n_features)
+def _emptied(collector: Collector) -> Iterator[Examples]:
+    if len(collector):
+        yield collector.finish()
 
 
 class OnDisk(Dataset):

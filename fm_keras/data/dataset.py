@@ -8,9 +8,12 @@ from functools import cached_property
 
 import numpy as np
 
+from fm_keras.core.cores import cores, in_parallel_lazily
 from fm_keras.core.entries import Examples
 from fm_keras.core.errors import InputError
 from fm_keras.data.summary import Summary
+
+SUMMARY_ROWS = 1 << 17  # for one thread at a time
 
 Batch = tuple[Examples, np.ndarray]  # a block, and the numbers of some of its rows
 
@@ -47,10 +50,13 @@ class Dataset(ABC):
 
     @cached_property
     def summary(self) -> Summary:
-        summary = Summary.empty(self.n_features)
-        for block in self.blocks():
-            summary += Summary.of(block, self.n_features)
-        return summary
+        def pieces() -> Iterator[Examples]:
+            for block in self.blocks():
+                for start in range(0, len(block), SUMMARY_ROWS):
+                    yield block.between(start, start + SUMMARY_ROWS)
+
+        summaries = in_parallel_lazily(lambda piece: Summary.of(piece, self.n_features), pieces(), cores())
+        return sum(summaries, Summary.empty(self.n_features))
 
 
 class InMemory(Dataset):

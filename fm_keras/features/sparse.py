@@ -76,11 +76,13 @@ class SparseEncoder(Encoder):
         rows = sparse_rows(rows)
         _check_fields(rows, self.has_fields)
         rows = self._in_own_numbering(rows)
-        ids = np.searchsorted(self.keys, rows.keys).clip(max=len(self.keys) - 1).astype(np.int32)
+        ids, in_order = np.empty(len(rows.keys), np.int32), np.argsort(rows.keys)  # sorted keys are found much faster
+        ids[in_order] = np.searchsorted(self.keys, rows.keys[in_order]).clip(max=len(self.keys) - 1)
         values = rows.values
         if (self.scales[ids] != 1).any():
             values = (1 if values is None else values) / self.scales[ids][rows.index]
-        entries = Entries(rows.indptr, self.fields_of(ids).take(rows.index), ids.take(rows.index), values)
+        index = rows.index.astype(np.intp)  # which each `take` would otherwise do
+        entries = Entries(rows.indptr, self.fields_of(ids).take(index), ids.take(index), values)
         is_known = self.keys[ids] == rows.keys
         return entries if is_known.all() else entries.where(is_known[rows.index])
 
@@ -312,8 +314,11 @@ def _largest(index: np.ndarray, values: np.ndarray | None, count: int) -> np.nda
 
 
 def _merge(keys: list[np.ndarray], scales: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    distinct, index = np.unique(np.concatenate(keys), return_inverse=True)
-    return distinct, _largest(index, np.concatenate(scales), len(distinct))
+    """The distinct keys in order, and the largest scale of each. Most scales are 1, and need no search."""
+    all_keys, all_scales = np.concatenate(keys), np.concatenate(scales)
+    in_order, is_scaled = np.sort(all_keys), all_scales > 1
+    distinct = in_order[np.diff(in_order, prepend=-1) > 0]
+    return distinct, _largest(np.searchsorted(distinct, all_keys[is_scaled]), all_scales[is_scaled], len(distinct))
 
 
 def _one_hot_blocks(rows: SparseRows) -> np.ndarray:

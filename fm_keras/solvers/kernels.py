@@ -23,8 +23,9 @@ from numpy import float32 as f32
 from numpy import uint64 as u64  # an unsigned index skips Numba's test for negative ones
 
 from fm_keras.core.compiling import compiled
-from fm_keras.solvers.simd import FLAGS, load, prefetch, sqrt, store, total, transpose, unzip, zeros, zip4
-from fm_keras.solvers.weights import LINE, LINEAR, LINEAR_G, padded_size
+from fm_keras.solvers.simd import FLAGS, load, prefetch, sqrt, store, total, unzip, zeros, zip4
+from fm_keras.solvers.tiles import by_row, load_tile, store_tile, sum_of_rows, transposed
+from fm_keras.solvers.weights import LINE, LINEAR, LINEAR_G, padded_size, round_up, tile_side
 
 LANES = 8  # entries whose steps are planned together
 RECORDS = 4 * LANES
@@ -62,9 +63,9 @@ class Scratch(NamedTuple):
     squares: np.ndarray  # |p|^2 of the partner vector p, where g = slope * x * p
     keeps: np.ndarray
     steps: np.ndarray  # the vector becomes keep * v - step * p
-    selves: np.ndarray  # FFM: k an entry, to take back the step that it took as its own partner
-    field_squares: np.ndarray  # FFM: squares, keeps and steps by field
-    field_keeps: np.ndarray
+    selves: np.ndarray  # FFM: k an entry, x * v in its own field, to take back the step that it took as its own partner
+    field_squares: np.ndarray  # FFM: k a field, which sum to its partner's square
+    field_keeps: np.ndarray  # FFM: keeps and steps by field
     field_steps: np.ndarray
     sums: np.ndarray  # FFM: where in `Tables.vectors` each field's sum of x * v is
     spare_slot: int  # FFM: this thread's slot of zeros, followed by one for each field's sum
@@ -154,6 +155,15 @@ def step_scalars(tables: Tables, slot: int, scratch: Scratch, entry: int) -> tup
     return scratch.keeps[u64(entry)], scratch.steps[u64(entry)]
 
 
+@inlined
+def prefetch_tiles(vectors: np.ndarray, slots: np.ndarray, f: int, g: int, stride: int, side: int, k: int) -> None:
+    """Ask for a tile of the next row and its mirror image. A little at a time keeps memory busy without a queue."""
+    for i in range(side):
+        for line in range(0, side * k, LINE):
+            prefetch(vectors, slots[u64(f + i)] * stride + g * k + line)
+            prefetch(vectors, slots[u64(g + i)] * stride + f * k + line)
+
+
 @compiled(**OPTIONS)
 def blend(mine: np.ndarray, theirs: np.ndarray, share: f32) -> None:
     for i in range(min(len(mine), len(theirs))):
@@ -209,13 +219,14 @@ def ffm_kernel(n_fields: int, k: int) -> Kernel:
     """The kernel for FFM. A row costs O((entries + fields) * fields * k).
 
     Each field stands for the sum of x * v over its entries, and block g of its partner is block f
-    of field g's sum: a transposition, done in tiles of two fields by two. A lone entry of value 1
+    of field g's sum: a transposition, done tile by tile. A lone entry of value 1
     is its own sum and is stepped where it lies, so a typical row fits in the first-level cache.
     Other sums go to spare slots, where the same loop turns them into their partners.
     """
-    even_fields = n_fields + n_fields % 2
-    stride = padded_size(even_fields * k)
-    chunk, tile = min(stride, LINE), 2 * k
+    side = tile_side(k)
+    all_fields = round_up(n_fields, side)  # those that are added stay empty
+    stride = padded_size(all_fields * k)
+    chunk, width = min(stride, LINE), side * k
 
     @compiled(f"fields{n_fields} k{k}", **OPTIONS)
     def run_ffm(
@@ -234,7 +245,7 @@ def ffm_kernel(n_fields: int, k: int) -> Kernel:
             count = rows.indptr[row + 1] - start
 
             score = rule.offset + scalars[tables.slots[-1] * 4 + LINEAR]
-            for field in range(even_fields):
+            for field in range(all_fields):
                 sums[field], keeps[field], steps[field] = zero, 0, 0
             for entry in range(count):
                 slot, field = slots[u64(entry)], rows.fields[u64(start + entry)]
@@ -246,29 +257,29 @@ def ffm_kernel(n_fields: int, k: int) -> Kernel:
                     for i in range(0, stride, chunk):
                         store(vectors, spare + i, load(vectors, so_far + i, chunk) + x * load(vectors, at + i, chunk))
 
-            for f in range(0, even_fields, 2):
-                products, top_squares, bottom_squares = zeros(tile), zeros(tile), zeros(tile)
-                for i in range(0, 2 * stride, LINE):
-                    prefetch(vectors, next_slots[f + i // stride] * stride + i % stride)
-                for g in range(0, even_fields, 2):
-                    top, bottom = transpose(
-                        load(vectors, sums[g] + f * k, tile), load(vectors, sums[g + 1] + f * k, tile)
-                    )
-                    products += top * load(vectors, sums[f] + g * k, tile) + bottom * load(
-                        vectors, sums[f + 1] + g * k, tile
-                    )
-                    top_squares += top * top
-                    bottom_squares += bottom * bottom
-                score += f32(0.5) * total(products)
-                squares[f], squares[f + 1] = total(top_squares), total(bottom_squares)
+            products = zeros(width)
+            for f in range(0, all_fields, side):
+                diagonal = load_tile(vectors, sums, f, f, side, k)
+                products += f32(0.5) * sum_of_rows(diagonal * transposed(diagonal, side), side)
+                own_squares = sum_of_rows(diagonal * diagonal, side)
+                for g in range(0, f, side):
+                    if not rule.learns:
+                        prefetch_tiles(vectors, next_slots, f, g, stride, side, k)
+                    mine, theirs = load_tile(vectors, sums, f, g, side, k), load_tile(vectors, sums, g, f, side, k)
+                    products += sum_of_rows(mine * transposed(theirs, side), side)
+                    own_squares += sum_of_rows(theirs * theirs, side)
+                    store(squares, g * k, load(squares, g * k, width) + sum_of_rows(mine * mine, side))
+                store(squares, f * k, own_squares)
+            with_itself = zeros(k)
             for entry in range(count):  # no entry is its own partner
                 field = rows.fields[u64(start + entry)]
                 itself = values[u64(entry)] * load(vectors, slots[u64(entry)] * stride + field * k, k)
                 whole = load(vectors, sums[u64(field)] + field * k, k)
-                score -= f32(0.5) * total(itself * itself)
-                scratch.squares[u64(entry)] = max(
-                    squares[u64(field)] + total(itself * (itself - whole - whole)), f32(0)
-                )
+                with_itself += itself * itself
+                square = total(load(squares, field * k, k) + itself * (itself - whole - whole))
+                scratch.squares[u64(entry)] = max(square, f32(0))
+                store(scratch.selves, entry * k, itself)
+            score += total(products) - f32(0.5) * total(with_itself)
             scores[position] = score
             if not rule.learns or weight == 0:
                 continue
@@ -278,29 +289,26 @@ def ffm_kernel(n_fields: int, k: int) -> Kernel:
             for entry in range(count):
                 field, slot = rows.fields[u64(start + entry)], slots[u64(entry)]
                 keep, step = step_scalars(tables, slot, scratch, entry)
-                store(
-                    scratch.selves, entry * k, step * values[u64(entry)] * load(vectors, slot * stride + field * k, k)
-                )
                 keeps[u64(field)], steps[u64(field)] = (keep, step) if sums[u64(field)] < zero else (f32(0), f32(-1))
-            for f in range(0, even_fields, 2):
-                top_at, bottom_at = sums[f], sums[f + 1]
-                top_keep, bottom_keep, top_step, bottom_step = keeps[f], keeps[f + 1], steps[f], steps[f + 1]
-                for g in range(0, f + 2, 2):
-                    a, b = load(vectors, top_at + g * k, tile), load(vectors, bottom_at + g * k, tile)
-                    c, d = load(vectors, sums[g] + f * k, tile), load(vectors, sums[g + 1] + f * k, tile)
-                    (for_c, for_d), (for_a, for_b) = transpose(a, b), transpose(c, d)
-                    store(vectors, top_at + g * k, top_keep * a + FLOOR - top_step * for_a)
-                    store(vectors, bottom_at + g * k, bottom_keep * b + FLOOR - bottom_step * for_b)
-                    store(vectors, sums[g] + f * k, keeps[g] * c + FLOOR - steps[g] * for_c)
-                    store(vectors, sums[g + 1] + f * k, keeps[g + 1] * d + FLOOR - steps[g + 1] * for_d)
+            for f in range(0, all_fields, side):
+                my_keep, my_step = by_row(keeps, f, side, k), by_row(steps, f, side, k)
+                for g in range(0, f + side, side):
+                    prefetch_tiles(vectors, next_slots, f, g, stride, side, k)
+                    mine, theirs = load_tile(vectors, sums, f, g, side, k), load_tile(vectors, sums, g, f, side, k)
+                    their_keep, their_step = by_row(keeps, g, side, k), by_row(steps, g, side, k)
+                    my_next = my_keep * mine + FLOOR - my_step * transposed(theirs, side)
+                    their_next = their_keep * theirs + FLOOR - their_step * transposed(mine, side)
+                    store_tile(vectors, sums, f, g, side, my_next)
+                    store_tile(vectors, sums, g, f, side, their_next)
             for entry in range(count):
                 field = rows.fields[u64(start + entry)]
                 at, partner = slots[u64(entry)] * stride, sums[u64(field)]
+                keep, step = scratch.keeps[u64(entry)], scratch.steps[u64(entry)]
                 if partner > zero:
-                    keep, step = scratch.keeps[u64(entry)], scratch.steps[u64(entry)]
                     for i in range(0, stride, chunk):
                         v = load(vectors, at + i, chunk)
                         store(vectors, at + i, keep * v + FLOOR - step * load(vectors, partner + i, chunk))
-                store(vectors, at + field * k, load(vectors, at + field * k, k) + load(scratch.selves, entry * k, k))
+                own_block = at + field * k
+                store(vectors, own_block, load(vectors, own_block, k) + step * load(scratch.selves, entry * k, k))
 
     return run_ffm

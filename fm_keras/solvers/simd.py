@@ -30,20 +30,20 @@ class VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, ir.VectorType(FLOAT, vector.width))
 
 
-def _address(context: Any, builder: Any, signature: Any, args: Any, pointee: Any) -> Any:
+def address_of(context: Any, builder: Any, signature: Any, args: Any, pointee: Any) -> Any:
     """The address of `array[at]`, for a call whose first arguments are `array, at`."""
     data = context.make_array(signature.args[0])(context, builder, args[0]).data
     at = context.cast(builder, args[1], signature.args[1], types.intp)
     return builder.bitcast(builder.gep(data, [at]), pointee.as_pointer())
 
 
-def _widen(context: Any, builder: Any, value: Any, value_type: Any, width: int) -> Any:
+def widen(context: Any, builder: Any, value: Any, value_type: Any, width: int) -> Any:
     """A vector as it is, or a scalar repeated in every lane."""
     if isinstance(value_type, Vector):
         return value
     empty = ir.Constant(ir.VectorType(FLOAT, width), None)
     first = builder.insert_element(empty, context.cast(builder, value, value_type, types.float32), INT(0))
-    return _shuffle(builder, (first, empty), [0] * width)
+    return shuffle(builder, (first, empty), [0] * width)
 
 
 @intrinsic(prefer_literal=True)
@@ -60,7 +60,7 @@ def load(_: Any, array: Any, at: Any, width: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         vector = ir.VectorType(FLOAT, width.literal_value)
-        return builder.load(_address(context, builder, signature, args, vector), align=4, typ=vector)
+        return builder.load(address_of(context, builder, signature, args, vector), align=4, typ=vector)
 
     return Vector(width.literal_value)(array, at, width), emit
 
@@ -70,7 +70,7 @@ def store(_: Any, array: Any, at: Any, vector: Any) -> Any:
     """`array[at : at + width] = vector`."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.store(args[2], _address(context, builder, signature, args, args[2].type), align=4)
+        builder.store(args[2], address_of(context, builder, signature, args, args[2].type), align=4)
 
     return types.void(array, at, vector), emit
 
@@ -96,7 +96,7 @@ def sqrt(_: Any, vector: Any) -> Any:
     return vector(vector), emit
 
 
-def _shuffle(builder: Any, pair: Sequence[Any], lanes: Iterable[int]) -> Any:
+def shuffle(builder: Any, pair: Sequence[Any], lanes: Iterable[int]) -> Any:
     picks = list(lanes)
     return builder.shuffle_vector(*pair, ir.Constant(ir.VectorType(INT, len(picks)), picks))
 
@@ -107,7 +107,7 @@ def unzip(_: Any, vector: Any) -> Any:
     result = types.UniTuple(Vector(vector.width // 4), 4)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        columns = [_shuffle(builder, (args[0], args[0]), range(first, vector.width, 4)) for first in range(4)]
+        columns = [shuffle(builder, (args[0], args[0]), range(first, vector.width, 4)) for first in range(4)]
         return context.make_tuple(builder, result, columns)
 
     return result(vector), emit
@@ -118,23 +118,10 @@ def zip4(_: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
     """The inverse of `unzip`."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        halves = [_shuffle(builder, args[at : at + 2], range(2 * a.width)) for at in (0, 2)]
-        return _shuffle(builder, halves, (column * a.width + lane for lane in range(a.width) for column in range(4)))
+        halves = [shuffle(builder, args[at : at + 2], range(2 * a.width)) for at in (0, 2)]
+        return shuffle(builder, halves, (column * a.width + lane for lane in range(a.width) for column in range(4)))
 
     return Vector(4 * a.width)(a, b, c, d), emit
-
-
-@intrinsic
-def transpose(_: Any, top: Any, bottom: Any) -> Any:
-    """Two vectors of two halves each, `ab` and `cd`, as `ac` and `bd`."""
-    result, half = types.UniTuple(top, 2), top.width // 2
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        lanes = [*range(half), *range(top.width, top.width + half)]
-        columns = [_shuffle(builder, args, (first + lane for lane in lanes)) for first in (0, half)]
-        return context.make_tuple(builder, result, columns)
-
-    return result(top, bottom), emit
 
 
 @intrinsic
@@ -142,7 +129,7 @@ def prefetch(_: Any, array: Any, at: Any) -> Any:
     """Start to bring `array[at]` into the cache."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        address = _address(context, builder, signature, args, ir.IntType(8))
+        address = address_of(context, builder, signature, args, ir.IntType(8))
         kind = ir.FunctionType(ir.VoidType(), [address.type, INT, INT, INT])
         hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         builder.call(hint, [address, INT(0), INT(3), INT(1)])  # a read of data, to be kept close
@@ -156,9 +143,7 @@ def _define(python_operator: Callable[..., Any], instruction: str) -> None:
         result = left if isinstance(left, Vector) else right
 
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            operands = [
-                _widen(context, builder, *pair, result.width) for pair in zip(args, signature.args, strict=True)
-            ]
+            operands = [widen(context, builder, *pair, result.width) for pair in zip(args, signature.args, strict=True)]
             return getattr(builder, instruction)(*operands, flags=FLAGS)
 
         return result(left, right), emit

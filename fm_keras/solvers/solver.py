@@ -169,9 +169,9 @@ class Solver:
                 keeps=aligned_zeros(room),
                 steps=aligned_zeros(room),
                 selves=aligned_zeros(room * self.weights.factors if n_fields else 0),
-                field_squares=aligned_zeros(n_fields + 1),
-                field_keeps=aligned_zeros(n_fields + 1),
-                field_steps=aligned_zeros(n_fields + 1),
+                field_squares=aligned_zeros((n_fields + LINE) * self.weights.factors if n_fields else 0),
+                field_keeps=aligned_zeros(n_fields + LINE),
+                field_steps=aligned_zeros(n_fields + LINE),
                 sums=aligned_zeros(n_fields + LINE, dtype=np.int64),
                 spare_slot=self._first_sum + thread * (n_fields + 1),
             )

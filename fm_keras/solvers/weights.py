@@ -36,8 +36,8 @@ class Weights:
         self.floats = math.prod(shape[1:])  # in one feature's vectors
         self.first_spare = round_up(self.n_features + 1, LINE)
         rows = self.first_spare + spare_rows
-        even_floats = round_up(self.n_fields, 2) * self.factors if self.n_fields else self.floats
-        self.table = aligned_zeros(rows, padded_size(max(even_floats, 1)))
+        tiled_floats = round_up(self.n_fields, tile_side(self.factors)) * self.factors if self.n_fields else self.floats
+        self.table = aligned_zeros(rows, padded_size(max(tiled_floats, 1)))
         self.scalars = aligned_zeros(rows, 4)
         self.scalars[:, LINEAR_G:] = 1
 
@@ -75,12 +75,15 @@ class Weights:
         return [slice(start, min(start + step, self.n_features)) for start in range(0, self.n_features, step)]
 
     def randomize(self, stddev: float, seed: Sequence[int]) -> None:
-        """Draw every vector afresh."""
+        """Draw every vector afresh: from a uniform distribution, which is several times quicker than a normal one."""
+        width = np.float32(stddev * math.sqrt(12))
 
         def draw(piece: slice) -> None:
             rng = np.random.default_rng([*seed, piece.start])
             vectors = self.vectors[piece]
-            np.multiply(rng.standard_normal(vectors.shape, np.float32), np.float32(stddev), out=vectors)
+            numbers = rng.random(vectors.shape, np.float32)
+            numbers -= np.float32(0.5)
+            np.multiply(numbers, width, out=vectors)
 
         in_parallel(draw, self.pieces())
 
@@ -126,6 +129,13 @@ def spare_rows(shape: tuple[int, ...], training_threads: int = 1) -> int:
 def hot_rows(n_features: int, threads: int) -> int:
     """The most frequent features, of which each training thread has a copy."""
     return round_up(min(n_features + 1, HOT_FEATURES), LINE) if threads > 1 else 0
+
+
+def tile_side(k: int) -> int:
+    """The fields that FFM's kernel takes at a time: enough for their short vectors to fill a cache line."""
+    if k <= LINE // 4:
+        return 4
+    return 2 if k <= LINE else 1
 
 
 def round_up(number: int, multiple: int) -> int:

@@ -1,0 +1,47 @@
+"""Gathers encoded chunks in one block of memory, without holding any row twice."""
+
+import numpy as np
+
+from fm_keras.core.entries import Entries, Examples, offsets
+
+
+class Collector:
+    """Takes chunks until their entries would fill more than `most_bytes`.
+
+    Its arrays have their largest size from the start, which costs nothing: memory is only given where it is written.
+    """
+
+    def __init__(self, most_bytes: int) -> None:
+        self._most_bytes, self._bytes, self._count = most_bytes, 0, 0
+        most_entries = most_bytes // 6  # a field takes two bytes, and an id four
+        self._fields, self._ids = np.empty(most_entries, np.int16), np.empty(most_entries, np.int32)
+        self._values: np.ndarray | None = None
+        self._by_row: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
+
+    def __len__(self) -> int:
+        """The number of chunks."""
+        return len(self._by_row)
+
+    def add(self, chunk: Examples) -> bool:
+        """Returns whether there was room."""
+        entries = chunk.entries
+        if self._bytes + entries.nbytes > self._most_bytes:
+            return False
+        place = slice(self._count, self._count + len(entries.ids))
+        self._fields[place], self._ids[place] = entries.fields, entries.ids
+        if entries.values is not None and self._values is None:
+            self._values = np.empty(len(self._ids), np.float32)
+            self._values[: self._count] = 1
+        if self._values is not None:
+            self._values[place] = 1 if entries.values is None else entries.values
+        self._by_row.append((entries.lengths, chunk.targets, chunk.weights))
+        self._bytes, self._count = self._bytes + entries.nbytes, place.stop
+        return True
+
+    def finish(self) -> Examples:
+        """All rows as one block. Nothing can be added afterwards."""
+        for array in (self._fields, self._ids, self._values):
+            if array is not None:
+                array.resize(self._count, refcheck=False)  # in place; no view of it exists
+        lengths, targets, weights = (np.concatenate(column) for column in zip(*self._by_row, strict=True))
+        return Examples(Entries(offsets(lengths), self._fields, self._ids, self._values), targets, weights)

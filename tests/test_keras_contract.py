@@ -311,7 +311,7 @@ def test_loss_weights_and_constraints_are_honoured_and_xla_is_refused():
     model.compile(fk.RowAdagrad(), model.loss, loss_weights=0.5)
     assert model.engine == "tensorflow"
     model = fk.FM(FEATS, seed=0)
-    model.get_layer("cross").kernel.constraint = lambda rows: ops.clip(rows, -0.01, 0.01)
+    model.get_layer("cross").kernel.constraint = keras.constraints.MaxNorm(0.01, axis=-1)
     model.fit(FEATS, Y, verbose=0)
     assert abs(fk.embeddings(model)).max().max() <= 0.01
     with pytest.raises(fk.InputError, match="jit_compile"):

@@ -1,4 +1,4 @@
-"""Indexes that 0.1.0 saved, with their models and the lists that it gave. These files are never written again."""
+"""Indexes that each release saved, with their models and their lists. These files are never written again."""
 
 import json
 from pathlib import Path
@@ -8,14 +8,13 @@ import pytest
 
 import fm_keras as fk
 
-FOLDER = Path(__file__).parent / "format_1_indexes"
-LISTS = json.loads((FOLDER / "lists.json").read_text())
+INDEXES = sorted(Path(__file__).parent.glob("format_*_indexes/*.index"))
 
 
-@pytest.mark.parametrize("name", LISTS)
-def test_an_index_of_the_first_release_gives_the_same_lists(name):
-    saved = LISTS[name]
-    retriever = fk.Retriever.load(FOLDER / f"{name}.index", fk.load(FOLDER / f"{name}.keras"))
+@pytest.mark.parametrize("path", INDEXES, ids=lambda path: f"{path.parent.name}/{path.stem}")
+def test_an_index_of_every_format_gives_the_same_lists(path):
+    saved = json.loads(path.with_name("lists.json").read_text())[path.stem]
+    retriever = fk.Retriever.load(path, fk.load(path.with_suffix(".keras")))
     found = {
         "recommend": retriever.recommend(pd.DataFrame(saved["users"]), 10, saved["exclude"]),
         "similar": retriever.similar(saved["similar_to"], 3),

@@ -11,8 +11,6 @@ from conftest import python, randomize
 
 import fm_keras as fk
 
-FORMAT_1 = Path(__file__).parent / "format_1"
-
 
 @pytest.fixture
 def saved(tmp_path):
@@ -100,9 +98,11 @@ def test_new_ids_after_saving_equal_a_run_never_saved(recompile, tmp_path):
     )
 
 
-def test_models_of_format_1_open_whole_in_a_new_process():
+@pytest.mark.parametrize("name", ["format_1", "format_2"])
+def test_models_of_every_format_open_whole_in_a_new_process(name):
     """These files must never be written again: they stand for the ones that users have."""
-    expected = json.loads((FORMAT_1 / "predictions.json").read_text())
+    folder = Path(__file__).with_name(name)
+    expected = json.loads((folder / "predictions.json").read_text())
     code = """
 import json, pathlib, sys
 import fm_keras as fk
@@ -112,7 +112,7 @@ for path in folder.glob("*.keras"):
     assert all(int(member.optimizer.iterations) > 0 for member in getattr(model, "members", [model]))
     results[path.stem] = model.predict(folder / ("rows.ffm" if path.stem == "sparse" else "rows.csv")).tolist()
 print(json.dumps(results))"""
-    results = json.loads(python(code, FORMAT_1))
+    results = json.loads(python(code, folder))
     assert set(results) == set(expected)
-    for name, predictions in results.items():
-        np.testing.assert_allclose(predictions, expected[name], atol=1e-5, err_msg=name)
+    for model, predictions in results.items():
+        np.testing.assert_allclose(predictions, expected[model], rtol=1e-12, atol=1e-5, err_msg=model)

@@ -17,9 +17,9 @@ from pathlib import Path
 import numpy as np
 
 from fm_keras.core.cores import cores, in_parallel_lazily
-from fm_keras.data.collecting import Collector
 from fm_keras.core.entries import Entries, Examples, offsets
 from fm_keras.core.memory import release_freed_memory
+from fm_keras.data.collecting import Collector
 from fm_keras.data.dataset import Dataset, InMemory
 from fm_keras.data.leaks import notice_leaks
 from fm_keras.features.base import Encoder

@@ -58,9 +58,9 @@ class FactorizationModel(keras.Model, Model):
         epoch_seconds: The time of each training pass in the last `fit`, without metrics and validation.
     """
 
-    def __init__(self, inputs: Any, outputs: Any, name: str | None = None, **kwargs: Any) -> None:
-        """From a graph that `Graph.finish` ended, or a clone of one."""
-        super().__init__(inputs=inputs, outputs=outputs, name=name, **kwargs)
+    def __init__(self, *graph: Any, **kwargs: Any) -> None:
+        """From the inputs and the output that `Graph.finish` gave. `clone_model` calls it if it has this signature."""
+        super().__init__(*graph, **kwargs)
         self.network = Network(self)
         if type(self.encoder) is TableEncoder:  # users get it as a scikit-learn transformer
             self.description = replace(self.description, encoder=FeatureEncoder.of(self.encoder))

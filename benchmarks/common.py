@@ -19,6 +19,8 @@ os.environ.setdefault("USER", "benchmark")  # xLearn stops without it
 
 FM_KERAS = [sys.executable, "-m", "fm_keras"]
 LABELS = {"criteo": "Label", "coupon": "Y", "frappe": "label", "ml-100k": "rating", "ml-1m": "rating"}
+LABELS |= {"adult": "income", "kuairand": "is_click"}
+UNUSED = ["timestamp", "long_view", "is_like"]
 
 
 @dataclass(frozen=True)
@@ -51,9 +53,9 @@ def data_folder() -> Path:
 
 
 def split(name: str, part: str) -> tuple[pd.DataFrame, pd.Series]:
-    """Ratings are predicted from user and movie alone."""
+    """Ratings are predicted from user and movie alone, and kuairand's clicks without its other labels."""
     types = {f"C{i}": str for i in range(1, 27)}
-    table = pd.read_csv(data_folder() / name / f"{part}.csv.gz", dtype=types).drop(columns="timestamp", errors="ignore")
+    table = pd.read_csv(data_folder() / name / f"{part}.csv.gz", dtype=types).drop(columns=UNUSED, errors="ignore")
     return table.drop(columns=LABELS[name]), table[LABELS[name]]
 
 

@@ -30,7 +30,9 @@ def main() -> None:
         ax.set_title(title, fontsize=10)
         ax.grid(axis="y", alpha=0.2)
         ax.spines[["top", "right"]].set_visible(False)
-    figure.supxlabel("Further left is better. fm_keras uses its defaults; the peers' scores are tuned.", fontsize=9)
+    figure.supxlabel(
+        "Further left is better. fm_keras uses its defaults; the peers but CatBoost are tuned.", fontsize=9
+    )
     figure.savefig(DOCS / "peers.png", dpi=110)
 
 

@@ -29,7 +29,7 @@ def sections() -> dict[str, list[object]]:
     recipes = [one.terms for one in ARCHITECTURES.values() if one.terms.__module__.startswith("fm_keras")]
     recipes.sort(key=lambda terms: terms.__module__)
     return {
-        "Estimators": [FMEstimator, *named("FMClassifier FMRegressor GBDTLeaves compare")],
+        "Estimators": [FMEstimator, *named("FMClassifier FMRegressor GBDTLeaves evaluate compare")],
         "Encoders and files": named(
             "process_feat FeatureEncoder SparseEncoder MatrixEncoder Files read_table read_sparse"
         ),

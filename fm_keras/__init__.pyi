@@ -12,6 +12,7 @@ from .core.notices import DataWarning as DataWarning
 from .estimators import FMClassifier as FMClassifier
 from .estimators import FMRegressor as FMRegressor
 from .estimators import GBDTLeaves as GBDTLeaves
+from .evaluation import evaluate as evaluate
 from .explanation import explain as explain
 from .features.encoder import FeatureEncoder as FeatureEncoder
 from .features.encoder import process_feat as process_feat

@@ -10,7 +10,8 @@ import pandas as pd
 
 from fm_keras import backend
 from fm_keras.core.errors import check_number
-from fm_keras.data.cache import encode_training_rows
+from fm_keras.data.chronology import encode_in_time
+from fm_keras.data.dataset import InMemory
 from fm_keras.features.fitting import LabelledRows
 from fm_keras.features.table_encoder import TableEncoder, name_list
 from fm_keras.features.targets import notice_unsure_negatives
@@ -34,9 +35,9 @@ def compare(
 ) -> pd.DataFrame:
     """Train LR and the given models with their defaults, and measure them on the same held-out rows, best first.
 
-    `calibration` is the mean prediction over the mean label, so 1 is right. `beats_lr` needs a gain
-    of two standard errors. The conclusion is printed, and kept in `attrs["verdict"]`; the
-    positive class is in `attrs["positive"]`.
+    If the rows have a time, those are the newest. `calibration` is the mean prediction over the mean
+    label, so 1 is right. `beats_lr` needs a gain of two standard errors. The conclusion is printed, and
+    kept in `attrs["verdict"]`; the positive class is in `attrs["positive"]`.
 
     Args:
         X: Any kind of raw table, sparse rows, or a path, a glob or a folder.
@@ -47,7 +48,7 @@ def compare(
         encoder: An unfitted `FeatureEncoder`, to declare roles.
         verbose: Print the conclusion.
         positive: Which of two labels is the event. By default the labels tell.
-        options: Such as `seed`, `threads`, `factors` or `epochs`.
+        options: Such as `time`, `seed`, `threads`, `factors` or `epochs`.
     """
     check_number("test_size", test_size, 1e-6, 0.9)
     recipes = {recipe.name: recipe for recipe in map(backend.find_recipe, ["lr", *name_list(models)])}
@@ -57,16 +58,18 @@ def compare(
     target = labelled.columns.inferred(counts, task, positive)
     if shared.negative_rate != 1 and positive is None:
         notice_unsure_negatives(target, counts)
-    data = encode_training_rows(labelled, fitted, target)
+    data, newest = encode_in_time(labelled, fitted, target, shared.time)
     test_share = min(test_size, MOST_TEST_ROWS / data.summary.rows)
-    data, held_out = data.split(test_share, np.random.default_rng([shared.seed, 1]))
+    data, held_out = data.split(test_share, np.random.default_rng([shared.seed, 1]), newest)
+    if newest and isinstance(data, InMemory):  # which its split has turned that way
+        newest = "last"
     test = held_out.whole()
 
     rows, losses = {}, {}
     for name, recipe in recipes.items():
         started = time.perf_counter()
         trainer = backend.backend_for(recipe, needs_keras=bool(shared.callbacks))
-        model = train(Job(recipe, fitted, target, data, None, shared, trainer)).model
+        model = train(Job(recipe, fitted, target, data, None, shared, trainer, newest=newest)).model
         seconds, scores = time.perf_counter() - started, model.score_entries(test.entries)
         losses[name] = model.task.row_losses(test.targets, scores)
         gains = losses["lr"] - losses[name]

@@ -1,11 +1,14 @@
 """Exact contributions of columns, and of pairs of columns, to a score."""
 
+from collections.abc import Iterator
+from itertools import combinations
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from fm_keras import backend
+from fm_keras.core.entries import Entries
 from fm_keras.core.errors import InputError
 from fm_keras.features.batches import entries_of
 from fm_keras.modeling.pairwise import Batch, Pairwise
@@ -23,27 +26,36 @@ def explain(model: Any, rows: Any, pairs: bool = False) -> pd.DataFrame:
 
     `rows` is any table or file that `predict` takes. It works for LR, Poly2, FM, FFM, BilinearFFM, FwFM and FmFM.
     """
-    model = backend.single_model(model)
-    form, names = model.pairwise(), model.encoder.field_names
-    if form is None:
-        raise InputError(
-            f"{model.recipe.name} mixes three or more columns at a time, so its score is not a sum over columns and "
-            "pairs. Use lr, poly2, fm, ffm, bilinear-ffm, fwfm or fmfm."
-        )
-    first, second = np.triu_indices(len(names), 1)
-    parts = []
-    for entries in entries_of(rows, model.encoder):
-        step = max(PAIRS_PER_BATCH // max(entries.longest, len(names)) ** 2, 1)
-        for batch in entries.batches(step):
-            effects = _effects(form, batch.padded()) * form.unit
-            own = np.diagonal(effects, axis1=1, axis2=2)
-            parts.append(np.hstack([own, 2 * effects[:, first, second]]) if pairs else effects.sum(axis=2))
-    labels = list(names)
-    if pairs:
-        labels += [f"{names[f]}{PAIR_SIGN}{names[g]}" for f, g in zip(first, second, strict=True)]
-    frame = pd.DataFrame(np.concatenate(parts), rows.index if isinstance(rows, pd.DataFrame) else None, labels)
-    frame.insert(0, "(bias)" if "bias" in names else "bias", form.bias)
-    return frame
+    explainer = Explainer(model, pairs)
+    parts = [part for entries in entries_of(rows, explainer.encoder) for part in explainer.batches(entries)]
+    return pd.DataFrame(np.concatenate(parts), rows.index if isinstance(rows, pd.DataFrame) else None, explainer.labels)
+
+
+class Explainer:
+    """`explain` for rows that are encoded, a few at a time. `labels` names the parts."""
+
+    def __init__(self, model: Any, pairs: bool) -> None:
+        model = backend.single_model(model)
+        form, names = model.pairwise(), model.encoder.field_names
+        if form is None:
+            raise InputError(
+                f"{model.recipe.name} mixes three or more columns at a time, so its score is not a sum over columns "
+                "and pairs. Use lr, poly2, fm, ffm, bilinear-ffm, fwfm or fmfm."
+            )
+        self.encoder, self._form, self._pairs = model.encoder, form, pairs
+        self.labels = ["(bias)" if "bias" in names else "bias", *names]
+        if pairs:
+            self.labels += [f"{first}{PAIR_SIGN}{second}" for first, second in combinations(names, 2)]
+
+    def batches(self, entries: Entries) -> Iterator[np.ndarray]:
+        form = self._form
+        first, second = np.triu_indices(form.n_fields, 1)
+        for batch in entries.batches(max(PAIRS_PER_BATCH // max(entries.longest, form.n_fields) ** 2, 1)):
+            effects, bias = _effects(form, batch.padded()) * form.unit, np.full((len(batch), 1), form.bias)
+            if self._pairs:
+                yield np.hstack([bias, np.diagonal(effects, axis1=1, axis2=2), 2 * effects[:, first, second]])
+            else:
+                yield np.hstack([bias, effects.sum(axis=2)])
 
 
 def _effects(form: Pairwise, batch: Batch) -> np.ndarray:

@@ -37,7 +37,8 @@ def test_the_main_job(cli, files):
         "log_loss": log_loss(files["click"], scores),
         "auc": roc_auc_score(files["click"], scores),
     }
-    assert json.loads(cli("evaluate", "model.keras", "test.parquet", "--json")) == pytest.approx(expected)
+    measured = json.loads(cli("evaluate", "model.keras", "test.parquet", "--json"))
+    assert {name: measured[name] for name in expected} == pytest.approx(expected)
     assert expected["auc"] > 0.68
     Path("serving/7").mkdir(parents=True)
     assert cli("export", "model.keras", "serving", "--item-columns", "ad,tags") == "serving/8\n"

@@ -10,7 +10,6 @@ import pandas as pd
 import pytest
 import tensorflow as tf
 from conftest import planted, python, randomize
-from keras import ops
 from sklearn.metrics import log_loss
 
 import fm_keras as fk

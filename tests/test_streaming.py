@@ -164,7 +164,7 @@ def test_a_run_with_averaged_weights_resumes_to_the_same_model(model, small_memo
     def save_and_die(self, run):
         save(self, run)
         saves.append(run.position.epoch)
-        if run.position.epoch == 2:
+        if run.position.epoch == 1 and run.meter:  # a trial has none
             raise OSError("killed")
 
     cli(*command, "--out", "undisturbed.keras")

@@ -119,6 +119,8 @@ def test_the_graph_encodes_as_the_arrays_do_or_refuses(encoders, kind, name):
     @settings(max_examples=200 if name == "when" else 50)
     @given(st.lists(VALUES[name], min_size=1, max_size=2))
     def check(values):
+        if (kind, name) == ("format 1", "when") and pd.__version__ < "3":  # which refuses years outside 1678 to 2261
+            values = [value for value in values if "1678" < value.strip() < "2262"] or [""]
         with contextlib.suppress(tf.errors.InvalidArgumentError), warnings.catch_warnings(action="ignore"):
             batch = served({name: tf.constant(values, graph.inputs[name].dtype)})
             expected = encoder.some_entries(Table.from_frame(pd.DataFrame({name: values})), [field])

@@ -12,7 +12,7 @@ from typing import Any
 import typer
 from tqdm import tqdm
 
-from fm_keras.cli import models, recall, tables, training
+from fm_keras.cli import models, recall, reports, tables, training
 from fm_keras.core.errors import DivergenceError, InputError
 from fm_keras.core.notices import DataWarning
 
@@ -26,7 +26,9 @@ app = typer.Typer(
 for command in (
     training.train,
     models.predict,
-    models.evaluate,
+    reports.evaluate,
+    reports.inspect,
+    reports.explain,
     models.export,
     training.compare,
     recall.recommend,

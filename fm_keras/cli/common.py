@@ -56,6 +56,7 @@ Threads = Annotated[
 ]
 Seed = Annotated[int, Option(min=0)]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+Keep = Annotated[str, Option(metavar="A,B", help="Columns to copy to the start of each row, such as ids.")]
 OutFile = Annotated[Path | None, Option(metavar="FILE", help="Write here instead of to stdout.")]
 
 
@@ -136,6 +137,11 @@ def _with_tabs(separator: str) -> str:
 
 def say(message: str) -> None:
     print(message, file=sys.stderr)
+
+
+def say_positive_class(model: Any) -> None:
+    if len(model.class_names) == 2:
+        say(f"Positive class: {model.class_names[1]}")
 
 
 def quiet_backend() -> Any:

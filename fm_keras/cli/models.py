@@ -1,8 +1,7 @@
-"""`predict`, `evaluate`, `export` and `import`."""
+"""`predict`, `export` and `import`."""
 
-from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -14,7 +13,7 @@ def predict(
     model: c.ModelFile,
     files: c.DataFiles,
     out: c.OutFile = None,
-    keep: Annotated[str, Option(metavar="A,B", help="Columns to copy before the score, such as ids.")] = "",
+    keep: c.Keep = "",
     score_name: Annotated[str, Option(metavar="NAME", help="The header of the score's column.")] = "prediction",
     format: c.Format = None,
     names: c.Names = "",
@@ -35,55 +34,9 @@ def predict(
     if not score_name.strip():
         raise InputError("--score-name must not be empty.")
     loaded = c.quiet_backend().open_model(model)
-    _say_positive_class(loaded)
+    c.say_positive_class(loaded)
     with c.limit_threads(threads), c.output(out) as file:
         file.writelines(scores.csv_parts(loaded, data, c.split(keep), score_name))
-
-
-def evaluate(
-    model: c.ModelFile,
-    files: c.DataFiles,
-    label: Annotated[
-        str | None, Option(metavar="COL", help="By default the one that the model was trained on.")
-    ] = None,
-    format: c.Format = None,
-    names: c.Names = "",
-    encoding: c.Encoding = "utf-8",
-    separator: c.Separator = None,
-    quoting: c.Quoting = True,
-    sheet: c.Sheet = None,
-    threads: c.Threads = None,
-    as_json: c.Json = False,
-) -> None:
-    """Print log loss and AUC, or RMSE. Weights and impressions count if the model was trained with them."""
-    reading = c.Reading(
-        format=format, names=names, encoding=encoding, separator=separator, quoting=quoting, sheet=sheet
-    )
-    data = reading.open(files, threads)
-    loaded = c.quiet_backend().open_model(model)
-    c.check_single(loaded)
-    import numpy as np
-
-    from fm_keras.features.batches import with_entries
-    from fm_keras.features.labels import yes_or_no
-    from fm_keras.io.table import Table
-
-    target = replace(loaded.settings.target, label=label or loaded.settings.target.label)
-    score, parts = loaded.quick_start_scorer(), []
-    with c.limit_threads(threads):
-        for chunk, entries in with_entries(data.chunks(), loaded.encoder):
-            has_weights = target.weight and isinstance(chunk, Table) and chunk.find(target.weight)
-            columns = target.found_in(chunk, loaded.encoder.field_names)
-            columns = replace(columns, weight=target.weight if has_weights else None)
-            parts.append(np.array([*columns.read(chunk), score(entries)]))
-    targets, weights, scores = np.concatenate(parts, axis=1)
-    if not weights.any():
-        raise InputError(f"Every row of {data.name} has weight zero.")
-    result: dict[str, Any] = {"rows": len(targets), **loaded.task.report(targets, scores, weights)}
-    _say_positive_class(loaded)
-    if target.positive is not None and not yes_or_no(target.positive):  # 1 and yes go without saying
-        result["positive"] = target.positive
-    c.print_result(result, as_json)
 
 
 def export(
@@ -105,7 +58,7 @@ def export(
         Sides(single, fields_named(single, c.split(item_columns)), "exact").export(version)
     else:
         loaded.export(version)
-    _say_positive_class(loaded)
+    c.say_positive_class(loaded)
     print(version)
 
 
@@ -124,8 +77,3 @@ def import_model(
 
     import_arrays(file, task, normalize, method).save(out)
     print(out)
-
-
-def _say_positive_class(model: Any) -> None:
-    if len(model.class_names) == 2:
-        c.say(f"Positive class: {model.class_names[1]}")

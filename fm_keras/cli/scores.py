@@ -9,8 +9,9 @@ import pyarrow as pa
 from fm_keras.cli.spreadsheets import csv_cell, csv_header, csv_lines
 from fm_keras.core.entries import Entries
 from fm_keras.core.errors import InputError
+from fm_keras.explanation import Explainer
 from fm_keras.features.batches import with_entries
-from fm_keras.io.files import Files
+from fm_keras.io.files import Chunk, Files
 from fm_keras.io.table import Table
 from fm_keras.training.one_vs_rest import class_probabilities
 
@@ -19,16 +20,34 @@ def csv_parts(model: Any, files: Files, keep: Sequence[str], score_name: str) ->
     """The file's text, a chunk at a time. Nothing comes before the first chunk has its scores."""
     predict = _predictor(model)
     for number, (chunk, entries) in enumerate(with_entries(files.chunks(with_empty_rows=True), model.encoder)):
-        names, cells = [], []
-        for name in keep:
-            if not isinstance(chunk, Table):
-                raise InputError(
-                    f"{chunk.source} has no named columns to keep. Its scores are in the order of its lines."
-                )
-            names.append(chunk.spelling(name))
-            cells.append(_as_written(chunk, name))
+        names, cells = _kept(chunk, keep)
         header = "" if number else _header(names, score_name, model.class_names)
         yield header + csv_lines([*cells, *predict(entries).T.astype(str).tolist()])
+
+
+def explanation_parts(model: Any, files: Files, keep: Sequence[str], pairs: bool) -> Iterator[str]:
+    """Likewise with the parts of each score. A kept column is headed `id:NAME` if a part has its name too."""
+    explainer = Explainer(model, pairs)
+    for number, (chunk, entries) in enumerate(with_entries(files.chunks(with_empty_rows=True), model.encoder)):
+        names, cells = _kept(chunk, keep)
+        if not number:
+            yield csv_header(
+                [*(f"id:{name}" if name in explainer.labels else name for name in names), *explainer.labels]
+            )
+        done = 0
+        for parts in explainer.batches(entries):
+            rows = slice(done, done + len(parts))
+            yield csv_lines([*(column[rows] for column in cells), *np.char.mod("%.10g", parts.T).tolist()])
+            done = rows.stop
+
+
+def _kept(chunk: Chunk, keep: Sequence[str]) -> tuple[list[str], list[np.ndarray]]:
+    """The names and cells of the columns to copy."""
+    if isinstance(chunk, Table):
+        return [chunk.spelling(name) for name in keep], [_as_written(chunk, name) for name in keep]
+    if keep:
+        raise InputError(f"{chunk.source} has no named columns to keep. Its scores are in the order of its lines.")
+    return [], []
 
 
 def _predictor(model: Any) -> Callable[[Entries], np.ndarray]:

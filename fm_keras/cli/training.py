@@ -1,7 +1,9 @@
 """`train` and `compare`."""
 
 import json
+import shlex
 import shutil
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,6 +14,10 @@ from fm_keras.core.errors import InputError, require
 from fm_keras.io.atomic import atomic, check_writable
 
 Factors = Annotated[int | None, Option(metavar="K", help="The length of the vectors.")]
+Time = Annotated[
+    str | None, Option(metavar="COL", help="Judge by the newest rows. By default a date in whose order the rows are.")
+]
+NoTime = Annotated[bool, Option("--no-time", help="Judge by random rows, whatever their order.")]
 Epochs = Annotated[int | None, Option(metavar="N", help="Train exactly this long. By default held-out rows decide.")]
 
 
@@ -26,6 +32,8 @@ def train(
     resume: Annotated[Path | None, Option(metavar="MODEL", help="Go on training this model, with any new ids.")] = None,
     task: c.Task = None,
     positive: c.Positive = None,
+    time: Time = None,
+    no_time: NoTime = False,
     dense: c.Dense = "",
     sparse: c.Sparse = "",
     multi: c.Multi = "",
@@ -38,9 +46,14 @@ def train(
     factors: Factors = None,
     epochs: Epochs = None,
     l2: Annotated[
-        float | None, Option(metavar="X", help="Use exactly this penalty. By default held-out rows decide.")
+        str | None,
+        Option(metavar="X", help="This penalty: a number, or JSON as printed. By default held-out rows decide."),
     ] = None,
     learning_rate: Annotated[float | None, Option(metavar="X")] = None,
+    init_stddev: Annotated[float | None, Option(metavar="X", help="The spread of the vectors at the start.")] = None,
+    members: Annotated[int | None, Option(metavar="N", help="How many models share the factors.")] = None,
+    linear_share: Annotated[float | None, Option(metavar="X", help="How much of the result is a linear model.")] = None,
+    linear_settings: Annotated[str, Option(metavar="JSON", help="Those of that linear model, as printed.")] = "{}",
     batch_size: Annotated[int | None, Option(help="For models that train in TensorFlow.")] = None,
     monitor: Annotated[str, Option(metavar="loss|auc", help="What held-out rows judge by.")] = "loss",
     model_options: Annotated[str, Option(metavar="JSON", help='The builder\'s own, such as {"hidden": [64]}.')] = "{}",
@@ -73,7 +86,7 @@ def train(
         min_count=min_count,
         hash_buckets=hash_buckets,
     )
-    own_options = _json_object(model_options)
+    own_options = _json_object("--model-options", model_options)
     from fm_keras.core.progress import logger, reporting
     from fm_keras.features.fitting import LabelledRows
     from fm_keras.features.targets import Target, notice_unsure_negatives
@@ -86,8 +99,13 @@ def train(
     options = Options(
         factors=factors,
         epochs=epochs,
-        l2=l2,
+        l2=_number_or_text(l2),
         learning_rate=learning_rate,
+        init_stddev=init_stddev,
+        members=members,
+        linear_share=linear_share,
+        linear_settings=_json_object("--linear-settings", linear_settings),
+        time=_time(time, no_time),
         batch_size=batch_size,
         monitor=monitor,
         negative_rate=1.0 if negative_rate is None else negative_rate,
@@ -144,13 +162,19 @@ def train(
         "task": target.task,
         "positive": target.positive,
         "features": result.model.encoder.n_features,
-        "settings": result.chosen(),
+        "settings": result.chosen_as_data() if as_json else _as_options(result.chosen_as_data()),
         "epochs": result.epochs(),
         "best_epoch": result.best_epoch,
         "valid_loss": result.best_logs.get("val_loss"),
         "out": str(out),
     }
+    reports = {"held_out": result.held_out, "new_rows": result.update}
+    if as_json:
+        summary |= {name: report and asdict(report) for name, report in reports.items()}
     c.print_result(summary, as_json)
+    for report in reports.values():
+        if report and not as_json:
+            print(report.in_words(result.model.task))
 
 
 def compare(
@@ -162,6 +186,8 @@ def compare(
     plot: Annotated[Path | None, Option(metavar="FILE", help="Also draw the result, as .png, .svg or .pdf.")] = None,
     task: c.Task = None,
     positive: c.Positive = None,
+    time: Time = None,
+    no_time: NoTime = False,
     dense: c.Dense = "",
     sparse: c.Sparse = "",
     multi: c.Multi = "",
@@ -211,6 +237,7 @@ def compare(
     chosen = list(RECIPES) if models == "all" else c.split(models)
     c.say(f"Training {', '.join(dict.fromkeys(['lr', *chosen]))}...")
     options: dict[str, Any] = {"factors": factors, "epochs": epochs, "threads": threads, "seed": seed}
+    options["time"] = _time(time, no_time)
     table = comparison.compare(data, label, chosen, task, encoder=encoder, verbose=False, positive=positive, **options)
     if as_json:
         c.print_result({"models": json.loads(table.reset_index().to_json(orient="records")), **table.attrs}, as_json)
@@ -224,11 +251,33 @@ def compare(
             plots.comparison(table).figure.savefig(draft)
 
 
-def _json_object(text: str) -> dict[str, Any]:
+def _time(column: str | None, no_time: bool) -> str | bool | None:
+    if column and no_time:
+        raise InputError("--time and --no-time cannot both be given.")
+    return False if no_time else column
+
+
+def _number_or_text(text: str | None) -> float | str | None:
+    try:
+        return None if text is None else float(text)
+    except ValueError:
+        return text
+
+
+def _as_options(settings: dict[str, Any]) -> str:
+    """As they can be given to `train` again."""
+    words = []
+    for name, value in settings.items():
+        text = json.dumps(value, separators=(",", ":"), ensure_ascii=False) if isinstance(value, dict) else value
+        words += [f"--{name.replace('_', '-')}", f"{text:.5g}" if isinstance(text, float) else str(text)]
+    return shlex.join(words)
+
+
+def _json_object(option: str, text: str) -> dict[str, Any]:
     try:
         return dict(json.loads(text).items())
     except (ValueError, AttributeError):
-        raise InputError(f'--model-options must be a JSON object, such as {{"hidden": [64]}}, not {text}') from None
+        raise InputError(f'{option} must be a JSON object, such as {{"name": [64]}}, not {text}') from None
 
 
 def _prepare_to_resume(

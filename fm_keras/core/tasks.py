@@ -34,6 +34,18 @@ class Task(ABC):
     def report(self, targets: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> dict[str, float]:
         """The figures that users are shown."""
 
+    @abstractmethod
+    def beside_constant(self, targets: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> dict[str, float]:
+        """How the scores compare with always predicting the mean target."""
+
+    @abstractmethod
+    def shift_to_mean(self, scores: np.ndarray, weights: np.ndarray, mean: float) -> float:
+        """What must be added to every score for the predictions to have this mean."""
+
+    @abstractmethod
+    def curvature(self, mean_target: float) -> float:
+        """How fast the solver's slope grows with the score, for a typical row."""
+
     def mean_loss(self, targets: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> float:
         return float((self.row_losses(targets, scores) * weights).sum() / weights.sum(dtype=np.float64))
 
@@ -57,8 +69,33 @@ class Binary(Task):
         rate = min(max(mean_target, 1e-6), 1 - 1e-6)
         return math.log(rate / (1 - rate))
 
+    def shift_to_mean(self, scores: np.ndarray, weights: np.ndarray, mean: float) -> float:
+        """By Newton's method, in steps that are kept short."""
+        if not 0 < mean < 1:
+            return 0.0
+        shares, shift = weights / weights.sum(dtype=np.float64), 0.0
+        for _ in range(50):
+            chances = (1 + np.tanh((scores + shift) / 2)) / 2
+            step = (mean - (shares * chances).sum()) / max((shares * chances * (1 - chances)).sum(), 1e-12)
+            shift += float(np.clip(step, -1, 1))
+            if not abs(step) > 1e-3:
+                break
+        return shift
+
+    def curvature(self, mean_target: float) -> float:
+        return mean_target * (1 - mean_target)
+
     def report(self, targets: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> dict[str, float]:
         return {"log_loss": self.mean_loss(targets, scores, weights), "auc": metrics.auc(targets, scores, weights)}
+
+    def beside_constant(self, targets: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> dict[str, float]:
+        rate = float(np.average(targets, weights=weights))
+        entropy = sum(-share * math.log(share) for share in (rate, 1 - rate) if 0 < share < 1) or 0.0
+        return {
+            "constant_loss": entropy,
+            "normalized_entropy": self.mean_loss(targets, scores, weights) / (entropy or math.nan),
+            "calibration": float(np.average(self.predictions(scores), weights=weights)) / (rate or math.nan),
+        }
 
 
 class Probit(Binary):
@@ -96,8 +133,21 @@ class Regression(Task):
     def first_score(self, mean_target: float) -> float:
         return mean_target
 
+    def shift_to_mean(self, scores: np.ndarray, weights: np.ndarray, mean: float) -> float:
+        return mean - float(np.average(scores.astype(np.float64), weights=weights))
+
+    def curvature(self, mean_target: float) -> float:
+        return 1.0
+
     def report(self, targets: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> dict[str, float]:
         return {"rmse": math.sqrt(self.mean_loss(targets, scores, weights))}
+
+    def beside_constant(self, targets: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> dict[str, float]:
+        constant = np.full(len(targets), np.average(targets, weights=weights))
+        return {
+            "constant_rmse": math.sqrt(self.mean_loss(targets, constant, weights)),
+            "mean_error": float(np.average(scores - targets, weights=weights)),
+        }
 
 
 BINARY, PROBIT, REGRESSION = Binary(), Probit(), Regression()

@@ -22,9 +22,11 @@ from fm_keras.core.memory import release_freed_memory
 from fm_keras.data.collecting import Collector
 from fm_keras.data.dataset import Dataset, InMemory
 from fm_keras.data.leaks import notice_leaks
+from fm_keras.data.outliers import notice_outlier
 from fm_keras.features.base import Encoder
 from fm_keras.features.fitting import LabelledRows
 from fm_keras.features.targets import Target
+from fm_keras.features.timeline import Newest
 from fm_keras.io.atomic import atomic, naming_full_disk
 from fm_keras.io.files import Chunk, Files
 
@@ -40,9 +42,12 @@ ClassWeight = Mapping[int, float] | None
 def encode_training_rows(
     rows: LabelledRows, encoder: Encoder, target: Target, class_weight: ClassWeight = None, folder: Path | None = None
 ) -> Dataset:
-    """`encode_rows`, and a look for columns that give the label away. All automatic training starts here."""
+    """`encode_rows`, and a look for columns that give the label away, and for outliers."""
     data = encode_rows(rows, encoder, target, class_weight, folder)
-    notice_leaks(next(data.blocks(np.random.default_rng(0))), encoder.field_names, has_classes=target.has_classes)
+    block = next(data.blocks(np.random.default_rng(0)))
+    notice_leaks(block, encoder.field_names, has_classes=target.has_classes)
+    if not target.has_classes:
+        notice_outlier(block.targets, data.summary)
     return data
 
 
@@ -158,9 +163,12 @@ class OnDisk(Dataset):
                 yield block
             yield upcoming.result()
 
-    def split(self, share: float, rng: np.random.Generator) -> tuple[Dataset, Dataset]:
-        stretches = np.array_split(self._runs, max(round(len(self._runs) * share), 1))
-        held_out = np.array([rng.choice(stretch) for stretch in stretches])
+    def split(self, share: float, rng: np.random.Generator, end: Newest | None = None) -> tuple[Dataset, Dataset]:
+        count = max(round(len(self._runs) * share), 1)
+        if end is None:
+            held_out = np.array([rng.choice(stretch) for stretch in np.array_split(self._runs, count)])
+        else:
+            held_out = self._runs[-count:] if end == "last" else self._runs[:count]
         return self._with_runs(np.setdiff1d(self._runs, held_out)), self._with_runs(held_out)
 
     def against_the_rest(self, position: int) -> OnDisk:

@@ -12,6 +12,7 @@ from fm_keras.core.cores import cores, in_parallel_lazily
 from fm_keras.core.entries import Examples
 from fm_keras.core.errors import InputError
 from fm_keras.data.summary import Summary
+from fm_keras.features.timeline import Newest
 
 SUMMARY_ROWS = 1 << 17  # for one thread at a time
 
@@ -44,8 +45,8 @@ class Dataset(ABC):
         block, order = next(self.batches(rows, rng))
         return block.take(order)
 
-    def split(self, share: float, rng: np.random.Generator) -> tuple[Dataset, Dataset]:
-        """The remaining rows, and a random share of them."""
+    def split(self, share: float, rng: np.random.Generator, end: Newest | None = None) -> tuple[Dataset, Dataset]:
+        """The remaining rows, and a share of them: from the given end, or else at random."""
         raise InputError("This data cannot be split. Pass validation_data.")
 
     @cached_property
@@ -67,8 +68,11 @@ class InMemory(Dataset):
     def blocks(self, rng: np.random.Generator | None = None) -> Iterator[Examples]:
         yield self.examples
 
-    def split(self, share: float, rng: np.random.Generator) -> tuple[Dataset, Dataset]:
-        return self.divide(rng.permutation(len(self.examples)), share)
+    def split(self, share: float, rng: np.random.Generator, end: Newest | None = None) -> tuple[Dataset, Dataset]:
+        if end is None:
+            return self.divide(rng.permutation(len(self.examples)), share)
+        order = np.arange(len(self.examples))
+        return self.divide(order if end == "last" else order[::-1], share)
 
     def divide(self, order: np.ndarray, share: float) -> tuple[Dataset, Dataset]:
         """The rows in `order`, cut before its last `share`."""

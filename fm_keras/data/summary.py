@@ -24,6 +24,8 @@ class Summary:
         counts: How often each feature occurs.
         mean: The weighted mean of the targets.
         variance: Their weighted variance.
+        lowest: The lowest target.
+        highest: The highest.
         set_checksum: The same for the same rows in any order.
         order_checksum: The same only for the same rows in the same order.
     """
@@ -35,6 +37,8 @@ class Summary:
     total_weight: float = 0.0
     mean: float = 0.0
     variance: float = 0.0
+    lowest: float = math.inf
+    highest: float = -math.inf
     set_checksum: int = 0
     order_checksum: int = 0
 
@@ -60,6 +64,8 @@ class Summary:
             total_weight=total_weight,
             mean=mean,
             variance=float((weights * (block.targets - mean) ** 2).sum()) / (total_weight or 1),
+            lowest=float(block.targets.min(initial=math.inf, where=weights > 0)),
+            highest=float(block.targets.max(initial=-math.inf, where=weights > 0)),
             set_checksum=set_checksum,
             order_checksum=order_checksum,
         )
@@ -77,6 +83,8 @@ class Summary:
             total_weight=total_weight,
             mean=self.mean + share * gap,
             variance=(1 - share) * self.variance + share * later.variance + share * (1 - share) * gap**2,
+            lowest=min(self.lowest, later.lowest),
+            highest=max(self.highest, later.highest),
             set_checksum=(self.set_checksum + later.set_checksum) % WORD,
             order_checksum=(moved_checksum + later.order_checksum) % WORD,
         )

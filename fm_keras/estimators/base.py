@@ -1,7 +1,7 @@
 """What `FMClassifier` and `FMRegressor` share."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import fields
+from dataclasses import asdict, fields
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,7 @@ from fm_keras.io.inputs import as_files, as_frame, as_table, has_names
 from fm_keras.io.sparse_rows import SparseRows
 from fm_keras.io.table import Table
 from fm_keras.tuning.from_rows import train_on_rows
+from fm_keras.tuning.job import Result
 from fm_keras.tuning.options import Options
 
 
@@ -39,6 +40,8 @@ class FMEstimator(BaseEstimator):
         factors: The length of the vectors.
         epochs: Passes over the data.
         l2: The penalty on each weight that a row touches, or a `Penalty`.
+        time: The column of each row's time, so that the newest rows judge the settings. By default a date column
+            in whose order the rows are. False holds out random rows.
         dense: Columns to treat as numbers. A column that is not named gets a role from its values.
         sparse: Columns to treat as categories.
         multi: Columns to treat as lists of tags.
@@ -46,6 +49,9 @@ class FMEstimator(BaseEstimator):
         encoder_options: Further arguments of `FeatureEncoder`, such as `roles` or `hash_buckets`.
         model_options: Further arguments of the builder, such as `hidden` or `field_groups`.
         learning_rate: The rate at the start.
+        members: For FM and FFM, how many models share the `factors`. The result is their mean.
+        linear_share: For FM and FFM, how much of the result is a linear model that is trained on its own.
+        linear_settings: Those of that linear model, as `chosen_` has them.
         learning_rate_schedule: `constant`, `invscaling` (divided by `(epoch + 1) ** power_t`) or
             `optimal` (times `t0 / (t0 + epoch)`). AdaGrad and Adam adapt the steps on top of it.
         power_t: See `learning_rate_schedule`.
@@ -69,7 +75,10 @@ class FMEstimator(BaseEstimator):
     Attributes:
         model_: The Keras model, to save or export. For LR, FM and FFM it is made when first asked for.
         roles_: Each column's role and number of features.
-        chosen_: The settings that were used, whether given or chosen.
+        chosen_: The settings that were used, whether given or chosen. As arguments, they give the same model again.
+        feature_importances_: By column, how far the scores move when it is shuffled, as shares that sum to 1.
+        held_out_: The loss of the `model`, a `constant` and a `linear` model on held-out rows, if there were any.
+        new_rows_: After `partial_fit`, the loss on its rows `before` and `after`.
         history_: Seconds, training loss and held-out loss by epoch.
     """
 
@@ -83,6 +92,7 @@ class FMEstimator(BaseEstimator):
         factors: int | None = None,
         epochs: int | None = None,
         l2: Any = None,
+        time: str | bool | None = None,
         dense: Names = None,
         sparse: Names = None,
         multi: Names = None,
@@ -90,6 +100,9 @@ class FMEstimator(BaseEstimator):
         encoder_options: Mapping[str, Any] | None = None,
         model_options: Mapping[str, Any] | None = None,
         learning_rate: float | None = None,
+        members: int | None = None,
+        linear_share: float | None = None,
+        linear_settings: Mapping[str, Any] | None = None,
         learning_rate_schedule: str = "constant",
         power_t: float = 0.5,
         t0: float = 10.0,
@@ -112,6 +125,7 @@ class FMEstimator(BaseEstimator):
         self.factors = factors
         self.epochs = epochs
         self.l2 = l2
+        self.time = time
         self.dense = dense
         self.sparse = sparse
         self.multi = multi
@@ -119,6 +133,9 @@ class FMEstimator(BaseEstimator):
         self.encoder_options = encoder_options
         self.model_options = model_options
         self.learning_rate = learning_rate
+        self.members = members
+        self.linear_share = linear_share
+        self.linear_settings = linear_settings
         self.learning_rate_schedule = learning_rate_schedule
         self.power_t = power_t
         self.t0 = t0
@@ -146,6 +163,22 @@ class FMEstimator(BaseEstimator):
     @model_.setter
     def model_(self, model: Any) -> None:
         self._fitted = model
+
+    @property
+    def feature_importances_(self) -> pd.Series:
+        check_is_fitted(self)
+        by_member = [member.state.importances for member in self._members()]
+        if any(importances is None for importances in by_member):
+            raise AttributeError("feature_importances_ is set by fit, and this model was trained otherwise.")
+        shares = pd.Series(np.mean(by_member, axis=0), self._fitted.encoder.field_names, name="importance")
+        if isinstance(self._fitted.encoder, TableEncoder):  # with the columns that were left out, as 0
+            return shares.reindex(self._column_names(), fill_value=0.0)
+        return shares
+
+    def model_input(self, X: Any) -> Files | Chunk:
+        """`X` with its columns named as in `fit`, for `fk.evaluate`."""
+        check_is_fitted(self)
+        return self._source(X, self._fitted.encoder)
 
     def save(self, path: PathLike) -> None:
         """Write what `model_.save` does. For LR, FM and FFM this needs no TensorFlow."""
@@ -207,6 +240,12 @@ class FMEstimator(BaseEstimator):
         rows.notice_unused_columns(known)
         return rows
 
+    def _column_names(self) -> list[str]:
+        """Those of an array are its positions."""
+        if hasattr(self, "feature_names_in_"):
+            return list(self.feature_names_in_)
+        return [str(position) for position in range(self.n_features_in_)]
+
     def _members(self) -> list[Any]:
         """The one model, or that of each class."""
         return list(getattr(self._fitted, "members", [self._fitted]))
@@ -218,7 +257,7 @@ class FMEstimator(BaseEstimator):
         target: Target,
         validation_data: Any,
         class_weight: Mapping[int, float] | None = None,
-    ) -> None:
+    ) -> Result:
         """Train new models for an encoder, or old ones some more."""
         options, valid = self._options(), None
         encoder = start if isinstance(start, Encoder) else start[0].encoder
@@ -235,12 +274,18 @@ class FMEstimator(BaseEstimator):
             results = train_on_rows(
                 rows, valid, start, target, recipe=recipe, options=options, backend=trainer, class_weight=class_weight
             )
+            for report in (results[-1].held_out, results[-1].update):
+                if report:
+                    logger.info(report.in_words(results[-1].model.task))
 
         last, epochs = results[-1], results[-1].epochs()
         self._fitted = backend.joined([result.model for result in results], target.class_names)
         self.roles_ = last.model.encoder.describe() if isinstance(encoder, TableEncoder) else None
         self.chosen_ = last.chosen()
+        self.held_out_ = last.held_out and asdict(last.held_out)
+        self.new_rows_ = last.update and asdict(last.update)
         self.history_ = pd.DataFrame(epochs, index=pd.RangeIndex(1, len(epochs) + 1, name="epoch"))
+        return last
 
     def _predict(self, X: Any) -> np.ndarray:
         check_is_fitted(self)

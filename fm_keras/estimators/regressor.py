@@ -10,7 +10,11 @@ from fm_keras.features.targets import Target
 
 
 class FMRegressor(RegressorMixin, FMEstimator):
-    """Predicts ratings and other numbers from a raw table. `FMEstimator` lists the settings."""
+    """Predicts ratings and other numbers from a raw table. `FMEstimator` lists the settings.
+
+    Attributes:
+        target_range_: The lowest and the highest label of its training. `predict` stays within them.
+    """
 
     task = "regression"
 
@@ -28,16 +32,18 @@ class FMRegressor(RegressorMixin, FMEstimator):
             return self._fit(X, y, sample_weight, validation_data, is_partial=True)
         self._refuse_class_settings()
         rows = self._more_rows(X, self._checked_labels(X, y), sample_weight)
-        self._train(rows, [self._fitted], self._fitted.settings.target, validation_data)
+        low, high = self._train(rows, [self._fitted], self._fitted.settings.target, validation_data).target_range
+        old_low, old_high = self._range()
+        self.target_range_ = min(low, old_low), max(high, old_high)
         return self
 
     def predict(self, X: Any) -> np.ndarray:
-        return self._predict(X)[:, 0]
+        return self._predict(X)[:, 0].clip(*self._range())
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The share of the labels' variance that the predictions explain (R²). `X` and `y` are as in `fit`."""
         parts = [
-            (output[:, 0], *Target(self.task).read_cells(cells))
+            (output[:, 0].clip(*self._range()), *Target(self.task).read_cells(cells))
             for output, cells in self._scored_parts(X, self._checked_labels(X, y), sample_weight)
         ]
         predictions, labels, weights = np.concatenate(parts, axis=1)
@@ -47,8 +53,13 @@ class FMRegressor(RegressorMixin, FMEstimator):
         self._refuse_class_settings()
         rows = self._new_rows(X, self._checked_labels(X, y), sample_weight)
         encoder, counts = self._survey(rows, more_will_come=is_partial)
-        self._train(rows, encoder, rows.columns.inferred(counts, self.task), validation_data)
+        target = rows.columns.inferred(counts, self.task)
+        self.target_range_ = self._train(rows, encoder, target, validation_data).target_range
         return self
+
+    def _range(self) -> tuple[float, float]:
+        """An estimator that 0.1.0 pickled has none."""
+        return getattr(self, "target_range_", (-np.inf, np.inf))
 
     def _refuse_class_settings(self) -> None:
         if self.class_weight is not None:

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from fm_keras.core.entries import Entries
+from fm_keras.features.parts import VALUES, Parts
 
 
 class Encoder(ABC):
@@ -34,6 +35,9 @@ class Encoder(ABC):
     @abstractmethod
     def entries(self, rows: Any) -> Entries:
         """The entries of one in-memory batch of rows."""
+
+    @abstractmethod
+    def fields_of(self, ids: np.ndarray) -> np.ndarray: ...
 
     @abstractmethod
     def features(self) -> pd.DataFrame:
@@ -62,8 +66,12 @@ class Encoder(ABC):
         """Features that training may never see. Their vectors start at zero, so they add no noise."""
         return []
 
-    def optional_ids(self, counts: np.ndarray) -> list[int]:
-        """Features that others may make redundant, given how often each occurs. Held-out rows can tell."""
+    def parts(self) -> Parts:
+        """Unless a subclass knows better, each field is one."""
+        return Parts(self.field_names, [VALUES] * self.n_fields, self.fields_of(np.arange(self.n_features)))
+
+    def optional_parts(self, counts: np.ndarray) -> list[list[str]]:
+        """Sets of parts that others may make redundant, given how often each feature occurs. Held-out rows can tell."""
         return []
 
     def to_json(self) -> str:

@@ -19,6 +19,7 @@ from fm_keras.core.entries import offsets
 from fm_keras.features import dates, format_1_dates, lists
 from fm_keras.features.cells import numbers, numbers_among_words, read_numbers_among_words, tokens, whole_tokens
 from fm_keras.features.coding import MISSING, RARE, Buckets, Vocabulary
+from fm_keras.features.parts import VALUES
 from fm_keras.features.time_numbers import DAY, HOUR, month_of
 from fm_keras.io.cells import Cells
 
@@ -62,6 +63,10 @@ class Column:
     def labels(self) -> list[str]:
         """A name for each feature."""
         raise NotImplementedError
+
+    def parts(self) -> dict[str, int]:
+        """How many features of each kind it has, in their order."""
+        return {VALUES: self.size}
 
     def reserved(self) -> list[int]:
         """The features that training may never see."""
@@ -159,6 +164,9 @@ class Number(Numeric):
     def labels(self) -> list[str]:
         return [*self.buckets.labels(), "<standard score>"]
 
+    def parts(self) -> dict[str, int]:
+        return {"buckets": self.buckets.size, "slope": 1}
+
 
 @dataclass(frozen=True)
 class Category(Column):
@@ -234,6 +242,9 @@ class Integer(Category, Numeric):
 
     def labels(self) -> list[str]:
         return ([*self.buckets.labels(), "<rank>"] if self.buckets else []) + self.vocabulary.labels()
+
+    def parts(self) -> dict[str, int]:
+        return ({"buckets": self.n_buckets, "slope": 1} if self.buckets else {}) | {VALUES: self.vocabulary.size}
 
     def reserved(self) -> list[int]:
         return [MISSING, self.first_own + MISSING, self.first_own + RARE]
@@ -318,6 +329,9 @@ class Vector(Column):
         ranges = [f"[{i}] {label}" for i, buckets in enumerate(self.buckets) for label in buckets.labels()]
         return ["<missing>", *scores, *ranges]
 
+    def parts(self) -> dict[str, int]:
+        return {"slope": 1 + self.width, "buckets": self.size - 1 - self.width}
+
     def reserved(self) -> list[int]:
         return [MISSING, *self.first_buckets[:-1].tolist()]
 
@@ -344,7 +358,7 @@ class Date(Column):
         return self.calendar is not None and self.calendar.unit is not None
 
     @property
-    def _parts(self) -> dict[str, int]:
+    def _cycles(self) -> dict[str, int]:
         parts = {"weekday": 7}
         if self.has_hour:
             parts["hour"] = 24
@@ -354,11 +368,11 @@ class Date(Column):
 
     @property
     def size(self) -> int:
-        return self.buckets.size + sum(count + 1 for count in self._parts.values())
+        return self.buckets.size + sum(count + 1 for count in self._cycles.values())
 
     @property
     def n_codes(self) -> int:
-        return self.buckets.size * int(np.prod([count + 1 for count in self._parts.values()]))
+        return self.buckets.size * int(np.prod([count + 1 for count in self._cycles.values()]))
 
     def encode(self, cells: Cells) -> Encoded:
         if self.calendar is None:
@@ -380,14 +394,14 @@ class Date(Column):
         """One code with a digit for each part, where the digit 0 means missing."""
         day, code = seconds // DAY, 0
         parts = {"weekday": (day + 3) % 7, "hour": seconds // HOUR % 24, "month": month_of(day)}  # day 0: a Thursday
-        for name, count in reversed(self._parts.items()):
+        for name, count in reversed(self._cycles.items()):
             code = code * (count + 1) + parts[name] + 1
         return code * self.buckets.size + bucket
 
     def expand(self, codes: Any) -> Expanded:
         expanded: Expanded = []
         first = 0
-        for base in (self.buckets.size, *(count + 1 for count in self._parts.values())):
+        for base in (self.buckets.size, *(count + 1 for count in self._cycles.values())):
             expanded.append((first + codes % base, None))
             first, codes = first + base, codes // base
         return expanded
@@ -395,10 +409,13 @@ class Date(Column):
     def labels(self) -> list[str]:
         days = [f"until {np.datetime64(int(edge), 'D')}" for edge in self.buckets.edges]
         parts = []
-        for name, count in self._parts.items():
+        for name, count in self._cycles.items():
             first = 0 if name == "hour" else 1
             parts += [f"{name} <missing>", *(f"{name} {first + i}" for i in range(count))]
         return ["<missing>", *days, "later", *parts]
+
+    def parts(self) -> dict[str, int]:
+        return {"trend": self.buckets.size, VALUES: self.size - self.buckets.size}
 
     def reserved(self) -> list[int]:
         return list(range(self.size))  # any weekday or hour may be absent from the training rows

@@ -16,6 +16,7 @@ from fm_keras.features.labels import LabelCounts
 from fm_keras.features.sparse import SparseEncoder
 from fm_keras.features.table_encoder import TableEncoder, name_list
 from fm_keras.features.targets import LabelCells, Target
+from fm_keras.features.timeline import row_times
 from fm_keras.features.weightless import NOTHING_LEFT, FilesWithWeight, take_rows
 from fm_keras.io.files import Chunk, Files
 from fm_keras.io.inputs import as_files, chunks_of, is_records
@@ -99,6 +100,15 @@ class LabelledRows:
                 yield chunk
 
         return encoder.fit_chunks(chunks()), counts
+
+    def times(self, name: str, encoder: TableEncoder) -> np.ndarray:
+        """When each row happened, by a column that the encoder need not use."""
+        column = next((column for column in encoder.columns_ if column.name == name), None)
+        if column is None:
+            assert isinstance(self.first_chunk, Table)
+            others = [other for other in self.first_chunk.names if other != name]
+            (column,) = TableEncoder(ignore=others, drop_uninformative=False).fit_chunks([self.first_chunk]).columns_
+        return row_times((chunk for chunk, _ in self.parts(keep=True) if isinstance(chunk, Table)), column)
 
     def class_totals(self, target: Target) -> np.ndarray:
         """The weight of each class. A rate counts for both."""

@@ -210,6 +210,9 @@ class MatrixEncoder(Encoder):
         parts = [part if is_known.all() else part.where(is_known[rows.index]) for part in parts]
         return parts[0] if len(parts) == 1 else Entries.join(parts)
 
+    def fields_of(self, ids: np.ndarray) -> np.ndarray:
+        return self.column_fields[ids % self.width]
+
     @property
     def n_features(self) -> int:
         return self.width * (2 if self.scaling == "xlearn-fm" else 1)

@@ -16,6 +16,7 @@ from fm_keras.features.columns import Category, Column, Date, Integer, Log, Numb
 from fm_keras.features.counting import EvenSample, Tally
 from fm_keras.features.profile import Profile
 from fm_keras.features.time_numbers import DAY
+from fm_keras.features.timeline import Timeline
 from fm_keras.io.cells import Cells
 
 SAMPLE_ROWS = 50_000
@@ -44,6 +45,7 @@ class Finding:
     profile: Profile
     carries_nothing: str | None  # why, if so
     remark: str | None
+    timeline: Timeline | None  # of a date
 
 
 class Survey:
@@ -103,7 +105,11 @@ class Survey:
                     f"else, such as {odd[0].as_py()[:60]!r}. They count as missing."
                 )
         profile = Profile.of(column, self._sample.text, self._unseen_share(column), odd)
-        return Finding(column, profile, None if self._is_declared else self.carries_nothing(column), remark)
+        timeline = None
+        if isinstance(column, Date):
+            sample = pc.dictionary_encode(self._sample.text, null_encoding="encode")
+            timeline = Timeline.of(column.magnitudes(sample.dictionary)[sample.indices])
+        return Finding(column, profile, None if self._is_declared else self.carries_nothing(column), remark, timeline)
 
     def with_new_values(self, column: AnyCategory) -> AnyCategory:
         """The column, whose vocabulary is followed by the frequent tokens that it lacks."""

@@ -6,7 +6,7 @@ import copy
 import hashlib
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import fields, is_dataclass
+from dataclasses import fields, is_dataclass, replace
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -20,11 +20,13 @@ from fm_keras.core.progress import progress_bar
 from fm_keras.features.base import Encoder
 from fm_keras.features.codes import Stamp, as_frame_column, assemble, holds_codes, read_codes
 from fm_keras.features.coding import RARE, Buckets, Vocabulary
-from fm_keras.features.columns import ROLES, Category, Column, Encoded, Integer, Tags
+from fm_keras.features.columns import ROLES, Category, Column, Date, Encoded, Integer, Number, Tags, Vector
 from fm_keras.features.dates import Calendar
 from fm_keras.features.drift import Watch
+from fm_keras.features.parts import VALUES, Parts, part_name
 from fm_keras.features.profile import Profile
 from fm_keras.features.survey import TINY_TABLE, Finding, Limits, Survey
+from fm_keras.features.time_numbers import DAY
 from fm_keras.io.cells import Cells
 from fm_keras.io.inputs import as_frame, as_table, chunks_of, has_names
 from fm_keras.io.sparse_rows import SparseRows
@@ -78,6 +80,7 @@ class TableEncoder(Encoder):
         kept = [finding for finding in findings if not (drops and finding.carries_nothing)]
         self.dropped_ = [finding.column.name for finding in findings if drops and finding.carries_nothing]
         self._profiles = {finding.column.name: finding.profile for finding in kept}
+        self.timelines_ = {finding.column.name: finding.timeline for finding in kept if finding.timeline}
         self._set_columns([finding.column for finding in kept])
         if self.drop_uninformative:
             _name_the_uninformative(findings, drops)
@@ -160,15 +163,33 @@ class TableEncoder(Encoder):
             first + i for first, column in zip(self.offsets_, self.columns_, strict=False) for i in column.reserved()
         ]
 
-    def optional_ids(self, counts: np.ndarray) -> list[int]:
-        """Buckets and ranks of integer columns in which nearly every row's value has a feature of its own."""
-        ids: list[int] = []
+    def fields_of(self, ids: np.ndarray) -> np.ndarray:
+        return np.searchsorted(self.offsets_, ids, side="right") - 1
+
+    def parts(self) -> Parts:
+        parts = [(column.name, kind, size) for column in self.columns_ for kind, size in column.parts().items()]
+        names, kinds = [part_name(name, kind) for name, kind, _ in parts], [kind for _, kind, _ in parts]
+        return Parts(names, kinds, np.repeat(np.arange(len(parts)), [size for _, _, size in parts]))
+
+    def optional_parts(self, counts: np.ndarray) -> list[list[str]]:
+        """The order of integers that nearly all have a feature of their own; and the buckets of real numbers."""
+        names: list[str] = []
         for first, column in zip(self.offsets_.tolist(), self.columns_, strict=False):
             if isinstance(column, Integer):
                 own = counts[first + column.first_own : first + column.size]
                 if own[RARE] < 0.02 * own.sum():
-                    ids += range(first, first + column.first_own)
-        return ids
+                    names += [part_name(column.name, kind) for kind in column.parts() if kind != VALUES]
+        numbers = [column for column in self.columns_ if isinstance(column, Number | Vector)]
+        return [names, [part_name(column.name, "buckets") for column in numbers]]
+
+    def widen_last_bucket(self, name: str) -> None:
+        """Later rows all fall in a date's last bucket. Let it span enough time not to hold one day's accidents."""
+        columns, day = list(self.columns_), self.timelines_[name].latest_from // DAY
+        position = self.field_names.index(name)
+        column = columns[position]
+        assert isinstance(column, Date)
+        columns[position] = replace(column, buckets=Buckets([edge for edge in column.buckets.edges if edge < day]))
+        self._set_columns(columns)
 
     def extended(self, chunks: Iterable[Any]) -> tuple[Self, np.ndarray]:
         surveys, rows = self._survey(chunks, self._further_surveys)

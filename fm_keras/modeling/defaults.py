@@ -27,6 +27,7 @@ HELD_OUT_SHARE, HELD_OUT_SHARE_OF_MANY = 0.2, 0.1
 MANY_ROWS = 50_000  # from here, a tenth is enough to judge by
 MOST_HELD_OUT_ROWS = 100_000  # which measure a difference in log loss to about 0.0002
 WANTED_HELD_OUT_ROWS, MOST_FOLDS = 8000, 3  # fewer are a noisy judge, so the search then takes several splits
+VISIBLE_GAIN = 1e-3  # as a share of the loss; a report calls less no better
 LEAST_GAIN = 1e-4  # as a share of the loss; less counts as no better
 
 # ---- Training until held-out rows stop improving ----
@@ -54,7 +55,19 @@ KNOB_LIMITS = {
     "linear_prior": (0.1, 3000),
 }
 CLEAR_GAIN = 0.005  # on a sample, interactions must beat the linear model by this share for their settings to count
+LEAST_STANDARD_ERRORS = 1.3  # of a gain over a constant; the best of many trials often gets this far by luck
+UNEVEN_SHARE, LEAST_STANDARD_ERRORS_IF_UNEVEN = 0.1, 3.0  # where a few rows hold most of the weight, luck goes further
+LARGE_PATIENCE = 1  # with all rows of a large log, the averaged weights' loss is smooth
 LINEAR_SHARES = (1.0, 0.75, 0.5, 0.25, 0.0)  # the mixes that are tried; a tie goes to the first
+
+# ---- A prior for each part of each column ----
+
+SCALE_TRIALS = 8  # the gain has levelled off by then
+SCALE_PATIENCE = 3  # scales that have not paid after this many are given up
+FIRST_SCALE_STRIDE = 4.0
+SCALE_PRICE = 0.5  # the log-likelihood that a factor of e must earn; without it, small tables overfit their judge
+PASSES_IN_AVERAGE = 0.75  # averaged weights, and so their accumulators, are about this far into the run
+SECOND_BUDGET_SHARE, SECOND_STRIDES = 0.35, (3.0, 1.7)  # for turning the other knobs again afterwards
 
 # ---- The final LR, FM or FFM ----
 
@@ -62,9 +75,17 @@ FM_FACTORS = (32, 16)  # the most that stay quick
 FFM_FACTORS, MOST_FFM_FLOATS = (16, 8, 4), 256  # with few fields, FFM can afford longer vectors than libffm's 4
 MEMBERS = 4  # more gained nothing
 MOST_MEMBER_WEIGHTS = 16_000_000  # of all members together: 64 MB
+LARGE_MEMBERS, MOST_LARGE_MEMBER_WEIGHTS = 2, 100_000_000  # where each costs a core for long: 400 MB
+CALIBRATION_ROWS = 100_000  # their mean prediction is within about 0.3% of that of all rows
+FULLY_SEARCHED_CLASSES = 4  # more classes share the budget of this many
 AVERAGES_IN_EPOCH = 4  # at most; each costs a pass over the table, so it waits for 20 entries a feature
 ENTRIES_BETWEEN_AVERAGES = 20
 LATER_RATE_FACTOR = 1 / 3  # later training is not averaged, so it takes shorter steps
+
+# ---- More training ----
+
+LEAST_PRECISION = 2.0  # added to each prior, since a tuned one may be tiny where early stopping does its work
+EVIDENCE_OF_OLD_MEAN = 30.0  # new rows move the mean prediction half way once their curvature sums to this
 
 # ---- The search of the other models, where one trial costs as much as the final fit ----
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, astuple, dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -146,12 +146,25 @@ def check_version(config: Mapping[str, Any]) -> None:
         raise InputError(f"it has format {config['format_version']}, from a newer fm_keras. Upgrade to open it.")
 
 
-def as_penalty(l2: float | Penalty) -> Penalty:
-    """A user's `l2`, checked. One number is the penalty on every weight."""
+def as_penalty(l2: float | str | Penalty) -> Penalty:
+    """A user's `l2`, checked. One number is the penalty on every weight. Text is that of `penalty_text`."""
+    if isinstance(l2, str):
+        try:
+            l2 = Penalty(**json.loads(l2))
+        except (TypeError, ValueError):
+            raise InputError(f'l2 must be a number, a Penalty, or JSON such as {{"prior": 10}}, not {l2!r}.') from None
     penalty = l2 if isinstance(l2, Penalty) else Penalty(l2=l2, linear_l2=l2)
-    for number in astuple(penalty):
+    strengths = [penalty.l2, penalty.prior, penalty.linear_l2, penalty.linear_prior]
+    for number in [*strengths, *dict(penalty.prior_scales).values()]:
         check_number("l2", number, 0)
-    return Penalty(*map(float, astuple(penalty)))
+    l2, prior, linear_l2, linear_prior = map(float, strengths)
+    return Penalty(l2, prior, linear_l2, linear_prior, penalty.prior_scales)
+
+
+def penalty_text(penalty: Penalty) -> str:
+    """JSON of what is not zero."""
+    parts = asdict(penalty) | {"prior_scales": dict(penalty.prior_scales)}
+    return json.dumps({name: part for name, part in parts.items() if part}, separators=(",", ":"), ensure_ascii=False)
 
 
 def check_memory(*shape: int, beside: int = 0) -> None:

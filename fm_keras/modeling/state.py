@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -22,12 +23,16 @@ class TrainingState:
         rows: The rows of that data.
         digests: Names of the latest sets of rows that were counted, so that none is counted twice.
         epochs: How many it was trained for. A schedule of the learning rate goes on from here.
+        chosen: The settings of its automatic training, if it had one.
+        importances: Each field's share in the scores, if its latest training was an automatic one.
     """
 
     counts: np.ndarray
     rows: int = 0
     digests: list[str] = field(default_factory=list)
     epochs: int = 0
+    chosen: dict[str, Any] = field(default_factory=dict)
+    importances: np.ndarray | None = None
 
     @staticmethod
     def untrained(n_features: int) -> TrainingState:
@@ -49,7 +54,10 @@ class TrainingState:
         return replace(self, counts=counts)
 
     def to_arrays(self) -> dict[str, np.ndarray]:
+        report = {"chosen": self.chosen, "importances": self.importances}
+        report_text = json.dumps(report, default=lambda numpy_value: numpy_value.tolist())
         return {
+            "report": np.frombuffer(report_text.encode(), np.uint8),
             "counts": self.counts,
             "rows": np.array(self.rows),
             "digests": np.frombuffer(" ".join(self.digests).encode(), np.uint8),
@@ -65,4 +73,7 @@ class TrainingState:
         if "epochs" not in list(saved.keys()):
             return TrainingState(counts, rows=int(counts.max(initial=0)))
         digests = np.array(saved["digests"]).tobytes().decode().split()
-        return TrainingState(counts, int(np.array(saved["rows"])), digests, int(np.array(saved["epochs"])))
+        report = json.loads(np.array(saved["report"]).tobytes())
+        importances = None if report["importances"] is None else np.array(report["importances"], float)
+        rows, epochs = int(np.array(saved["rows"])), int(np.array(saved["epochs"]))
+        return TrainingState(counts, rows, digests, epochs, report["chosen"], importances)

@@ -113,6 +113,9 @@ class ArrayModel(Model):
 
         return score
 
+    def shift_scores(self, amount: float) -> None:
+        self.weights.bias[:] += np.float32(amount / self.scaling.unit)
+
     def pairwise(self) -> Pairwise:
         weights, scaling, groups = self.weights, self.scaling, self.description.groups
         return Pairwise(

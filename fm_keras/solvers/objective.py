@@ -1,10 +1,13 @@
 """What training minimises. Every engine is given the same `Objective`."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from fm_keras.core.tasks import BINARY, Task
+
+MUTED = 1e9  # a scale of the prior that holds weights at zero
 
 
 @dataclass(frozen=True)
@@ -13,12 +16,21 @@ class Penalty:
 
     A feature that occurs n times pays `l2 + prior / n` in each row that holds it. So `l2` weighs
     most on frequent features, as in libffm, and `prior` on all alike, as a Gaussian prior does.
+    `prior_scales` multiplies both priors for some parts of columns, as in `{"user": 0.1, "age:buckets": 20}`.
     """
 
     l2: float = 0.0
     prior: float = 0.0
     linear_l2: float = 0.0
     linear_prior: float = 0.0
+    prior_scales: Any = ()  # given as a dict, and kept as its items, which cannot change
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "prior_scales", tuple(dict(self.prior_scales).items()))
+
+    @property
+    def muted_parts(self) -> tuple[str, ...]:
+        return tuple(name for name, scale in self.prior_scales if scale >= MUTED)
 
     @property
     def regularises_vectors(self) -> bool:
@@ -51,6 +63,7 @@ class Objective:
     Attributes:
         offset: Added to every score in training, for negatives that were left out of the data.
         weight_scale: Multiplies every row's weight.
+        prior_scales: The penalty's, for each feature.
     """
 
     task: Task = BINARY
@@ -60,3 +73,4 @@ class Objective:
     offset: float = 0.0
     weight_scale: float = 1.0
     scaling: Scaling = Scaling()
+    prior_scales: np.ndarray | float = field(default=1.0, compare=False, repr=False)

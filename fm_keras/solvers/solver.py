@@ -39,9 +39,9 @@ class Solver:
         self._in_use = threading.Lock()  # the scratches serve one call at a time
         self._choose_hot_features(np.zeros(weights.n_features))
 
-    def set_counts(self, counts: np.ndarray) -> None:
+    def set_counts(self, counts: np.ndarray, prior_scales: np.ndarray | float = 1.0) -> None:
         """Tell how often each feature occurs: that sets its prior, and whether threads copy it."""
-        self.weights.set_counts(counts)
+        self.weights.set_counts(counts, prior_scales)
         self._choose_hot_features(counts)
 
     def set_tables(self, table: np.ndarray, scalars: np.ndarray) -> None:

@@ -65,9 +65,9 @@ class Weights:
     def bias_accumulator(self) -> np.ndarray:
         return self.scalars[self.n_features, LINEAR_G : LINEAR_G + 1]
 
-    def set_counts(self, counts: np.ndarray) -> None:
+    def set_counts(self, counts: np.ndarray, prior_scales: np.ndarray | float = 1.0) -> None:
         """Tell how often each feature occurs, which sets its share of the prior."""
-        self.scalars[: self.n_features, RARITY] = 1 / np.maximum(counts, 1)
+        self.scalars[: self.n_features, RARITY] = prior_scales / np.maximum(counts, 1)
 
     def pieces(self) -> list[slice]:
         """The features in runs of a few MB. Copying piece by piece never holds a table twice."""
@@ -75,15 +75,12 @@ class Weights:
         return [slice(start, min(start + step, self.n_features)) for start in range(0, self.n_features, step)]
 
     def randomize(self, stddev: float, seed: Sequence[int]) -> None:
-        """Draw every vector afresh: from a uniform distribution, which is several times quicker than a normal one."""
-        width = np.float32(stddev * math.sqrt(12))
+        """Draw every vector afresh."""
 
         def draw(piece: slice) -> None:
             rng = np.random.default_rng([*seed, piece.start])
             vectors = self.vectors[piece]
-            numbers = rng.random(vectors.shape, np.float32)
-            numbers -= np.float32(0.5)
-            np.multiply(numbers, width, out=vectors)
+            np.multiply(rng.standard_normal(vectors.shape, np.float32), np.float32(stddev), out=vectors)
 
         in_parallel(draw, self.pieces())
 

@@ -67,7 +67,7 @@ class GraphEngine:
         return self._network.scores(entries) + np.float32(self._objective.offset)
 
     def set_counts(self, counts: np.ndarray) -> None:
-        self._rarity.assign(1 / np.maximum(counts, 1))
+        self._rarity.assign(self._objective.prior_scales / np.maximum(counts, 1))
 
     def weights(self) -> list[np.ndarray]:
         return self._model.get_weights()

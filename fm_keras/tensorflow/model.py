@@ -147,6 +147,10 @@ class FactorizationModel(keras.Model, Model):
     def identity(self) -> list[Any]:
         return [*super().identity(), _without_names(self.get_compile_config()), frozen.describe(self)]
 
+    def shift_scores(self, amount: float) -> None:
+        if self.network.linear is not None:
+            self.network.linear.bias.assign_add([np.float32(amount / self.scaling.unit)])
+
     def pairwise(self) -> Pairwise | None:
         if self.architecture.pairwise is None:
             return None

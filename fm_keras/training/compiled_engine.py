@@ -53,7 +53,7 @@ class CompiledEngine:
 
     def set_counts(self, counts: np.ndarray) -> None:
         for solver in self._solvers:
-            solver.set_counts(counts)
+            solver.set_counts(counts, self._objective.prior_scales)
 
     def weights(self) -> list[np.ndarray]:
         return [table for solver in self._solvers for table in (solver.weights.table, solver.weights.scalars)]

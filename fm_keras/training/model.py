@@ -83,9 +83,11 @@ class Model:
         if self._is_blank():
             self.scaling = self.settings.first_scaling(summary)
             self._start_at(self.settings.first_bias(summary, self.scaling))
+        self.state.importances = None
         if counts_rows:
             self.state.count(summary)
-        return self.settings.objective(summary, self.scaling)
+        objective, scales = self.settings.objective(summary, self.scaling), self.settings.penalty.prior_scales
+        return replace(objective, prior_scales=self.encoder.parts().scales(scales)) if scales else objective
 
     def learn(
         self,
@@ -115,6 +117,10 @@ class Model:
     def predict_chunks(self, x: Any) -> Iterator[np.ndarray]:
         """Predictions a chunk at a time, for files whose predictions should not be held in memory."""
         return self._predictions(entries_of(x, self.encoder))
+
+    def shift_scores(self, amount: float) -> None:
+        """Add this to every score, if the model has a bias."""
+        raise NotImplementedError
 
     def pairwise(self) -> Pairwise | None:
         """The model as a sum over pairs, if it is one."""

@@ -5,34 +5,47 @@ from dataclasses import replace
 from fm_keras.modeling import defaults
 from fm_keras.solvers.objective import Penalty
 from fm_keras.training.callbacks import WeightAverage
+from fm_keras.tuning.choosing import best_linear
 from fm_keras.tuning.job import Job, Result
-from fm_keras.tuning.shallow import best_linear_prior
-from fm_keras.tuning.trials import RecordedLosses
+from fm_keras.tuning.trials import Candidate, RecordedLosses, WholeBench
 
 
 def train_deep(job: Job) -> Result:
     """Early stopping on averaged weights. On small data, a ladder of penalties first, and at last all rows."""
     options, penalty = job.options, job.first_penalty()
     searches = options.l2 is None and job.can_validate and not job.backend.chiefs
-    if searches and penalty.regularises_vectors:
-        penalty = replace(penalty, linear_prior=best_linear_prior(job))
+    linear = best_linear(job).candidate if searches else None
+    if linear and penalty.regularises_vectors:
+        penalty = replace(penalty, linear_prior=linear.penalty.linear_prior)
     rows = job.data.summary.rows
     most_rows = min(defaults.MOST_LADDER_ROWS, defaults.MOST_LADDER_PAIRS / job.encoder.n_fields**2)
     climbs = searches and defaults.FEWEST_LADDER_ROWS <= rows <= most_rows
     if not job.can_validate or (options.epochs and not climbs):
-        return job.fit(job.new_model(job.describe(penalty)), options.epochs)
+        return job.fit(
+            job.new_model(job.describe(penalty)), options.epochs, [WeightAverage()] if options.epochs else []
+        )
 
     data, valid = job.split()
     judged = replace(job, data=data, valid=valid)
     if not climbs:
-        return _attempt(judged, penalty)
+        return _beside_linear(judged, _attempt(judged, penalty), linear)
     best = _climb(replace(judged, checkpoint=None, options=replace(options, callbacks=None)), penalty)
+    best = _beside_linear(judged, best, linear)
     if job.valid and not options.callbacks:
         return best
     # The held-out rows have done their job. Train on them too.
-    recorded = RecordedLosses(best.position.history)
-    callbacks = [recorded] if options.epochs else [WeightAverage(), recorded]
-    return job.fit(job.new_model(best.model.description), best.best_epoch, callbacks)
+    callbacks = [WeightAverage(), RecordedLosses(best.position.history)]
+    result = job.fit(job.new_model(best.model.description), best.best_epoch, callbacks)
+    return replace(result, held_out=best.held_out)
+
+
+def _beside_linear(job: Job, result: Result, linear: Candidate | None) -> Result:
+    """With the loss of a linear model on the same held-out rows."""
+    if linear is None or result.held_out is None:
+        return result
+    trial = WholeBench(replace(job, options=replace(job.options, epochs=None))).run(linear, defaults.MOST_EPOCHS)
+    loss = trial.history[trial.epochs - 1]["val_loss"] if trial.history else None
+    return replace(result, held_out=replace(result.held_out, linear=loss))
 
 
 def _climb(job: Job, penalty: Penalty) -> Result:
@@ -50,5 +63,4 @@ def _climb(job: Job, penalty: Penalty) -> Result:
 
 
 def _attempt(job: Job, penalty: Penalty) -> Result:
-    epochs = job.options.epochs
-    return job.fit(job.new_model(job.describe(penalty)), epochs, [] if epochs else [WeightAverage()])
+    return job.fit(job.new_model(job.describe(penalty)), job.options.epochs, [WeightAverage()])

@@ -6,10 +6,13 @@ from pathlib import Path
 
 from fm_keras.core.cores import using_threads
 from fm_keras.data.cache import against_the_rest, encode_rows, encode_training_rows
+from fm_keras.data.chronology import encode_in_time
 from fm_keras.features.base import Encoder
 from fm_keras.features.fitting import LabelledRows
 from fm_keras.features.targets import Target
+from fm_keras.modeling import defaults
 from fm_keras.modeling.recipes import Recipe
+from fm_keras.training.importances import column_importances
 from fm_keras.training.model import Model
 from fm_keras.tuning.job import Backend, Job, Result
 from fm_keras.tuning.options import Options
@@ -35,14 +38,27 @@ def train_on_rows(
     with using_threads(options.threads):
         models = [] if isinstance(start, Encoder) else [model.extended(rows.source) for model in start]
         encoder = start if isinstance(start, Encoder) else models[0].encoder
+        cache, newest = folder and folder / f"worker-{backend.worker}", None
+        if models:
+            data = encode_training_rows(rows, encoder, target, class_weight, cache)
+        else:
+            data, newest = encode_in_time(rows, encoder, target, options.time, class_weight, cache)
         held_out = encode_rows(valid, encoder, target, class_weight) if valid else None
-        data = encode_training_rows(rows, encoder, target, class_weight, folder and folder / f"worker-{backend.worker}")
 
-        job = Job(recipe, encoder, target, data, held_out, options, backend, folder)
+        job = Job(recipe, encoder, target, data, held_out, options, backend, folder, newest)
         jobs = [job] if len(target.class_names) <= 2 else [_one_class(job, i) for i in range(len(target.class_names))]
         if models:
-            return [resume(job, model) for job, model in zip(jobs, models, strict=True)]
-        return [train(job) for job in jobs]
+            return [_with_report(job, resume(job, model)) for job, model in zip(jobs, models, strict=True)]
+        return [_with_report(job, train(job)) for job in jobs]
+
+
+def _with_report(job: Job, result: Result) -> Result:
+    """Let the model keep what `inspect` shows."""
+    model = result.model
+    if result.update is None:
+        model.state.chosen = result.chosen_as_data()
+    model.state.importances = column_importances(model.scorer(), job.data, job.encoder.n_fields, job.options.seed)
+    return result
 
 
 def _one_class(job: Job, position: int) -> Job:
@@ -51,4 +67,5 @@ def _one_class(job: Job, position: int) -> Job:
         target=replace(job.target, classes=None),
         data=against_the_rest(job.data, position),
         valid=against_the_rest(job.valid, position) if job.valid else None,
+        effort=min(defaults.FULLY_SEARCHED_CLASSES / len(job.target.class_names), 1),
     )

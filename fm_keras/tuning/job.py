@@ -1,8 +1,9 @@
 """One automatic training: its inputs, and the one way in which it trains a model."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,9 @@ from fm_keras.core.progress import logger
 from fm_keras.data.dataset import Dataset
 from fm_keras.features.base import Encoder
 from fm_keras.features.targets import Target
+from fm_keras.features.timeline import Newest
 from fm_keras.modeling import defaults
-from fm_keras.modeling.description import Description, Settings, as_penalty
+from fm_keras.modeling.description import Description, Settings, as_penalty, penalty_text
 from fm_keras.modeling.recipes import Recipe
 from fm_keras.solvers.objective import Penalty
 from fm_keras.training.callbacks import EarlyStopping, Progress, RateSchedule
@@ -21,6 +23,7 @@ from fm_keras.training.compiled_engine import CompiledEngine
 from fm_keras.training.loop import Callback, Position, Schedule
 from fm_keras.training.meter import Logs
 from fm_keras.training.model import Model
+from fm_keras.tuning.held_out import HeldOut, Update, constant_loss
 from fm_keras.tuning.options import Options
 
 
@@ -47,15 +50,19 @@ class Result:
 
     Attributes:
         best_epoch: Counted from 1. The model has its weights.
-        linear_share: How much of the model is plain LR.
+        mix: The options that say of which members an LR, FM or FFM is made.
+        l2: As the user gave it.
     """
 
     model: Model
     position: Position
     best_epoch: int
     learning_rate: float
-    members: int = 1
-    linear_share: float = 0.0
+    l2: Any = None
+    mix: Mapping[str, Any] = field(default_factory=dict)
+    held_out: HeldOut | None = None
+    update: Update | None = None
+    target_range: tuple[float, float] = (-math.inf, math.inf)
 
     @property
     def best_logs(self) -> Logs:
@@ -73,20 +80,35 @@ class Result:
         ]
 
     def chosen(self) -> dict[str, Any]:
-        """The settings that the model was trained with."""
-        return {
-            **self.model.arguments,
-            **asdict(self.model.settings.penalty),
+        """The options with which an estimator trains the same model again, with no search."""
+        arguments = self.model.arguments
+        chosen = {"factors": arguments.pop("factors")} if "factors" in arguments else {}
+        chosen |= {
+            "l2": self.l2 if isinstance(self.l2, Real) else self.model.settings.penalty,
             "epochs": self.best_epoch,
             "learning_rate": self.learning_rate,
-            "members": self.members,
             "init_stddev": self.model.settings.init_stddev,
-            "linear_share": self.linear_share,
+            "members": 1,
+            "linear_share": 0.0,
+            **self.mix,
         }
+        own = {name: value for name, value in arguments.items() if value is not None}
+        return (chosen | {"model_options": own}) if own else chosen
+
+    def chosen_as_data(self) -> dict[str, Any]:
+        """The same for JSON and the command line, where a `Penalty` is text."""
+        return {name: penalty_text(one) if isinstance(one, Penalty) else one for name, one in self.chosen().items()}
 
 
 @dataclass(frozen=True)
 class Job:
+    """All that one automatic training is given.
+
+    Attributes:
+        newest: At which end of `data` the newest rows are, if it has a time.
+        effort: The share of the usual budget that the search gets.
+    """
+
     recipe: Recipe
     encoder: Encoder
     target: Target
@@ -95,6 +117,8 @@ class Job:
     options: Options
     backend: Backend
     checkpoint: Path | None = None
+    newest: Newest | None = None
+    effort: float = 1.0
 
     @property
     def can_validate(self) -> bool:
@@ -107,7 +131,7 @@ class Job:
         """Rows to train on, and rows to judge by."""
         if self.valid is not None:
             return self.data, self.valid
-        return self.data.split(self.options.held_out_share(self.data.summary.rows), self.rng())
+        return self.data.split(self.options.held_out_share(self.data.summary.rows), self.rng(), self.newest)
 
     def given_arguments(self) -> dict[str, Any]:
         """The builder's own arguments that the user has fixed. A model without vectors ignores `factors`."""
@@ -115,9 +139,10 @@ class Job:
         return ({"factors": self.options.factors} if has_factors else {}) | dict(self.options.model_options or {})
 
     def first_penalty(self) -> Penalty:
-        if self.options.l2 is None:
-            return self.recipe.default_penalty(self.encoder, self.target.task)
-        return as_penalty(self.options.l2)
+        return self.usual_penalty() if self.options.l2 is None else as_penalty(self.options.l2)
+
+    def usual_penalty(self) -> Penalty:
+        return self.recipe.default_penalty(self.encoder, self.target.task)
 
     def describe(self, penalty: Penalty, init_stddev: float | None = None, **arguments: Any) -> Description:
         """A model with these settings, except where the user has given others."""
@@ -163,7 +188,11 @@ class Job:
         position = model.learn(
             self.data, schedule, valid=self.valid, callbacks=callbacks, checkpoint=self.checkpoint, engine=engine
         )
-        return Result(model, position, stopper.best_epoch or len(position.history), rate)
+        result = Result(model, position, stopper.best_epoch or len(position.history), rate, options.l2)
+        result.target_range = self.data.summary.lowest, self.data.summary.highest
+        if self.valid is not None:
+            result.held_out = HeldOut(result.best_logs["val_loss"], constant_loss(model.task, self.valid.summary))
+        return result
 
     def _announce(self, model: Model) -> None:
         weights = model.count_params()

@@ -12,7 +12,8 @@ from fm_keras.solvers.weights import MAX_FACTORS
 from fm_keras.training.meter import Logs
 
 SCHEDULES = ("constant", "invscaling", "optimal")
-MOST_THREADS = 1024
+MOST_THREADS, MOST_MEMBERS = 1024, 32
+LINEAR_SETTINGS = {"prior", "prior_scales", "learning_rate", "epochs"}
 
 
 @dataclass(frozen=True)
@@ -21,8 +22,12 @@ class Options:
 
     factors: int | None = None
     epochs: int | None = None
-    l2: float | Penalty | None = None
+    l2: float | str | Penalty | None = None
     learning_rate: float | None = None
+    members: int | None = None
+    linear_share: float | None = None
+    linear_settings: Mapping[str, Any] | None = None
+    time: str | bool | None = None
     learning_rate_schedule: str = "constant"
     power_t: float = 0.5
     t0: float = 10.0
@@ -41,6 +46,7 @@ class Options:
 
     def __post_init__(self) -> None:
         largest = {"factors": MAX_FACTORS, "epochs": math.inf, "batch_size": math.inf, "threads": MOST_THREADS}
+        largest["members"] = MOST_MEMBERS
         for name, high in largest.items():
             if getattr(self, name) is not None:
                 check_number(name, getattr(self, name), 1, high, whole=True)
@@ -49,6 +55,10 @@ class Options:
         for name in ("learning_rate", "init_stddev"):
             if getattr(self, name) is not None:
                 check_number(name, getattr(self, name), 1e-9)
+        if self.linear_share is not None:
+            check_number("linear_share", self.linear_share, 0, 1)
+        if self.linear_settings and set(self.linear_settings) != LINEAR_SETTINGS:
+            raise InputError(f"linear_settings must have the keys {', '.join(sorted(LINEAR_SETTINGS))}.")
         check_number("negative_rate", self.negative_rate, 1e-9, 1)
         check_number("seed", self.seed, 0, whole=True)
         check_number("t0", self.t0, 1e-9)
@@ -56,6 +66,15 @@ class Options:
             raise InputError(f"learning_rate_schedule must be one of {SCHEDULES}, not {self.learning_rate_schedule!r}.")
         if self.monitor not in ("loss", "auc"):
             raise InputError(f"monitor must be 'loss' or 'auc', not {self.monitor!r}.")
+
+    @property
+    def has_plain_l2(self) -> bool:
+        return self.l2 is not None and not isinstance(self.l2, Penalty | str)
+
+    @property
+    def asks_for_plain_fit(self) -> bool:
+        """One number for `l2`, and the epochs: what libffm takes. Nothing is then averaged, mixed or calibrated."""
+        return self.has_plain_l2 and self.epochs is not None and (self.members or 1) == 1 and not self.linear_share
 
     def rate_factor(self, epoch: int) -> float:
         """What the schedule multiplies the learning rate by, in an epoch counted from 0."""

@@ -38,8 +38,8 @@ class Search:
         self._pool.shutdown()
         self._bar.close()
 
-    def descend(self, start: Candidate, knobs: Sequence[str]) -> Trial:
-        moves = [(knob, factor) for stride in defaults.STRIDES for knob in knobs for factor in (stride, 1 / stride)]
+    def descend(self, start: Candidate, knobs: Sequence[str], strides: Sequence[float] = defaults.STRIDES) -> Trial:
+        moves = [(knob, factor) for stride in strides for knob in knobs for factor in (stride, 1 / stride)]
         best = self.run(start, upcoming=_after(start, moves))
         while moves and self.budget > 0:
             candidate = best.candidate.turned(*moves[0])
@@ -75,14 +75,6 @@ class Search:
         longer = self.bench.run(trial.candidate, most_epochs)
         self.budget -= longer.cost
         return longer
-
-    def linear_share(self, full: Trial, linear: Trial) -> float:
-        """How much of the linear model to mix into the full one."""
-
-        def badness(share: float) -> float:
-            return self.bench.badness(share * linear.scores + (1 - share) * full.scores)
-
-        return min(defaults.LINEAR_SHARES, key=badness)
 
     def _keep_only(self, wanted: Sequence[Candidate]) -> None:
         """See that these are running or done, and stop all others."""

@@ -4,9 +4,11 @@ from fm_keras.core.cores import using_threads
 from fm_keras.core.errors import InputError
 from fm_keras.modeling.description import as_penalty
 from fm_keras.training.model import Model
+from fm_keras.tuning.calibration import calibrate
 from fm_keras.tuning.deep import train_deep
 from fm_keras.tuning.job import Job, Result
 from fm_keras.tuning.shallow import train_shallow
+from fm_keras.tuning.update import update
 
 
 def train(job: Job) -> Result:
@@ -15,13 +17,17 @@ def train(job: Job) -> Result:
     _check(job)
     description = job.describe(job.first_penalty())  # which refuses a wrong option before any work
     with using_threads(options.threads):
-        if options.l2 is not None and options.epochs is not None:
+        if not job.recipe.kernel and ((options.members or 1) > 1 or options.linear_share):
+            raise InputError(f"members and linear_share are for LR, FM and FFM, not for {job.recipe.name}.")
+        if options.asks_for_plain_fit:
             return job.fit(job.new_model(description), options.epochs)
-        return train_shallow(job) if job.recipe.kernel else train_deep(job)
+        result = train_shallow(job) if job.recipe.kernel else train_deep(job)
+        calibrate(job, result)
+        return result
 
 
 def resume(job: Job, model: Model) -> Result:
-    """Go on from a model's weights and optimizer state: for `epochs`, else by early stopping on `valid`, else once."""
+    """Go on from a model's weights and optimizer state."""
     options = job.options
     _check(job)
     model = job.backend.adopt(model)
@@ -30,7 +36,8 @@ def resume(job: Job, model: Model) -> Result:
         model.description = model.description.with_settings(penalty=as_penalty(options.l2))
     if options.learning_rate is not None:
         model.learning_rate = options.learning_rate
-    return job.fit(model, options.epochs or (None if job.valid else 1))
+    with using_threads(options.threads):
+        return update(job, model)
 
 
 def _check(job: Job) -> None:

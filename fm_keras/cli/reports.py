@@ -1,0 +1,118 @@
+"""`evaluate`, `inspect` and `explain`."""
+
+import json
+from dataclasses import asdict
+from typing import Annotated, Any
+
+from typer import Option
+
+from fm_keras.cli import common as c
+
+
+def evaluate(
+    model: c.ModelFile,
+    files: c.DataFiles,
+    label: Annotated[
+        str | None, Option(metavar="COL", help="By default the one that the model was trained on.")
+    ] = None,
+    group: Annotated[str | None, Option(metavar="COL", help="Adds the AUC within each user, or other group.")] = None,
+    by: Annotated[str, Option(metavar="A,B", help="Adds a line for each value of these columns.")] = "",
+    format: c.Format = None,
+    names: c.Names = "",
+    encoding: c.Encoding = "utf-8",
+    separator: c.Separator = None,
+    quoting: c.Quoting = True,
+    sheet: c.Sheet = None,
+    threads: c.Threads = None,
+    as_json: c.Json = False,
+) -> None:
+    """Print log loss and AUC, or RMSE, beside a constant's. Weights count if the model was trained with them."""
+    reading = c.Reading(
+        format=format, names=names, encoding=encoding, separator=separator, quoting=quoting, sheet=sheet
+    )
+    data = reading.open(files, threads)
+    loaded = c.quiet_backend().open_model(model)
+    c.check_single(loaded)
+    from fm_keras import evaluation
+    from fm_keras.features.labels import yes_or_no
+
+    with c.limit_threads(threads):
+        table = evaluation.evaluate(loaded, data, label, group, c.split(by))
+    (result,), slices, positive = table[:1].to_dict("records"), table[1:].reset_index(), table.attrs["positive"]
+    c.say_positive_class(loaded)
+    if positive is not None and not yes_or_no(positive):  # 1 and yes go without saying
+        result["positive"] = positive
+    c.print_result((result | {"slices": _records(slices)}) if by else result, as_json)
+    if by and not as_json:
+        _print_table(slices)
+
+
+def inspect(model: c.ModelFile, as_json: c.Json = False) -> None:
+    """Print a model's settings, and each column's role and importance."""
+    loaded = c.quiet_backend().open_model(model)
+    import numpy as np
+    import pandas as pd
+
+    members = list(getattr(loaded, "members", [loaded]))
+    first, encoder = members[0], loaded.encoder
+    target, penalty = first.settings.target, asdict(first.settings.penalty)
+    result = {
+        "model": first.recipe.name,
+        "task": target.task,
+        "label": target.label,
+        "positive": loaded.class_names[1] if len(loaded.class_names) == 2 else None,
+        "classes": list(loaded.class_names),
+        "rows": first.state.rows,
+        "features": encoder.n_features,
+        "weights": sum(member.count_params() for member in members),
+        "settings": first.state.chosen or first.arguments | penalty,
+    }
+    columns = pd.DataFrame({"column": encoder.field_names})
+    if hasattr(encoder, "describe"):
+        columns = encoder.describe().reset_index()
+    if all(member.state.importances is not None for member in members):
+        columns["importance"] = np.mean([member.state.importances for member in members], axis=0)
+        columns = columns.sort_values("importance", ascending=False, kind="stable")
+    else:
+        c.say("This model has no importances. `train` and the estimators record them.")
+    c.print_result(result | {"columns": _records(columns)}, as_json)
+    if not as_json:
+        _print_table(columns)
+
+
+def explain(
+    model: c.ModelFile,
+    files: c.DataFiles,
+    out: c.OutFile = None,
+    pairs: Annotated[bool, Option("--pairs", help="Give each pair of columns a part of its own.")] = False,
+    keep: c.Keep = "",
+    format: c.Format = None,
+    names: c.Names = "",
+    encoding: c.Encoding = "utf-8",
+    separator: c.Separator = None,
+    quoting: c.Quoting = True,
+    sheet: c.Sheet = None,
+    threads: c.Threads = None,
+) -> None:
+    """Write a CSV file with each column's part of each row's score. The parts sum to the logit, or the value."""
+    reading = c.Reading(
+        format=format, names=names, encoding=encoding, separator=separator, quoting=quoting, sheet=sheet
+    )
+    data = reading.open(files, threads)
+    c.check_output(out, model, *data.paths)
+    loaded = c.quiet_backend().open_model(model)
+    from fm_keras.cli import scores
+
+    c.say_positive_class(loaded)
+    with c.limit_threads(threads), c.output(out) as file:
+        file.writelines(scores.explanation_parts(loaded, data, c.split(keep), pairs))
+
+
+def _records(table: Any) -> list[dict[str, Any]]:
+    """With null for what is undefined."""
+    return json.loads(table.to_json(orient="records", double_precision=15))
+
+
+def _print_table(table: Any) -> None:
+    print()
+    print(table.to_string(index=False, float_format="{:.4f}".format))

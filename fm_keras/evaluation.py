@@ -1,0 +1,140 @@
+"""How good a model is on labelled rows: beside a constant, for each user, and in slices."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fm_keras import backend
+from fm_keras.core.entries import Entries
+from fm_keras.core.errors import InputError
+from fm_keras.core.metrics import group_auc
+from fm_keras.core.tasks import Task
+from fm_keras.features.batches import entries_of, with_entries
+from fm_keras.features.cells import tokens
+from fm_keras.features.table_encoder import name_list
+from fm_keras.features.targets import LabelCells
+from fm_keras.io.files import Chunk
+from fm_keras.io.inputs import as_files, chunks_of, has_names
+from fm_keras.io.table import Table
+from fm_keras.training.model import Model
+
+WHOLE, MISSING = "all", "<missing>"
+
+
+def evaluate(
+    model: Any,
+    X: Any,
+    y: Any = None,
+    group: str | None = None,
+    by: str | Sequence[str] | None = None,
+    sample_weight: Any = None,
+) -> pd.DataFrame:
+    """Measure a model. The first row, `all`, is for the whole, and each further one for a slice such as `country=US`.
+
+    Clicks have `log_loss`, `auc`, the `constant_loss` of always predicting those rows' own rate,
+    `normalized_entropy` (the first over the last, so below 1 is better than the constant), and
+    `calibration` (the predicted rate over the actual one, so 1 is right). A regression has `rmse`,
+    `constant_rmse` and `mean_error`. The positive class is in `attrs["positive"]`.
+
+    Args:
+        model: A fitted estimator, or a builder's model.
+        X: Any kind of table, sparse rows, or a path, a glob or a folder.
+        y: Labels, or the name of their column. By default the column that the model was trained on.
+        group: A column such as the user. It adds `group_auc`: the mean AUC within the groups that have both
+            classes, each counting by its rows.
+        by: One or more columns. Each of their values is a slice, the largest first.
+        sample_weight: Weights, or the name of their column. By default the one that the model was trained with.
+    """
+    lowest, highest = getattr(model, "target_range_", (-np.inf, np.inf))  # as a regressor's `predict` has it
+    if hasattr(model, "model_input"):
+        X = model.model_input(X)
+    model = backend.single_model(model)
+    if not isinstance(group, str | None):
+        raise InputError("group must be the name of a column of X.")
+    if group and not model.task.predicts_classes:
+        raise InputError(f"An AUC for each {group!r} needs two classes. For the RMSE of each, use --by or by=.")
+    keys = {name: _Keys(name) for name in [*name_list(group), *name_list(by)]}
+
+    score, parts = model.quick_start_scorer(), []
+    for chunk, entries in _chunks_with_entries(model, X):
+        targets, weights = model.settings.target.read_cells(_label_cells(model, chunk, y, sample_weight))
+        parts.append(np.array([targets, score(entries).astype(np.float64).clip(lowest, highest), weights]))
+        for column in keys.values():
+            column.add(chunk)
+    targets, scores, weights = np.concatenate(parts, axis=1)
+    if not weights.any():
+        raise InputError(f"Every row of {chunk.source} has weight zero.")
+    groups = keys[group].numbers() if group else None
+
+    def figures(rows: np.ndarray | slice) -> dict[str, float]:
+        return _figures(
+            model.task, targets[rows], scores[rows], weights[rows], None if groups is None else groups[rows]
+        )
+
+    slices = {WHOLE: figures(slice(None))}
+    for name in name_list(by):
+        slices |= {f"{name}={value}": figures(rows) for value, rows in keys[name].slices() if weights[rows].any()}
+    table = pd.DataFrame.from_dict(slices, orient="index").rename_axis("slice")
+    table.attrs["positive"] = model.settings.target.positive
+    return table
+
+
+def _chunks_with_entries(model: Model, X: Any) -> Iterator[tuple[Chunk, Entries]]:
+    """What is in memory goes to the encoder as it is, since a chunk would not show that it is already encoded."""
+    if as_files(X):
+        return with_entries(chunks_of(X), model.encoder)
+    if has_names(X) and not isinstance(X, pd.DataFrame):  # a stream can be read only once
+        X = next(chunks_of(X))
+    return zip(chunks_of(X), entries_of(X, model.encoder), strict=True)
+
+
+def _label_cells(model: Model, chunk: Chunk, y: Any, weights: Any) -> LabelCells:
+    """The arrays or columns that are given, and otherwise the columns that the model was trained with."""
+    columns = model.settings.target
+    if not (columns.weight and isinstance(chunk, Table) and chunk.find(columns.weight)):
+        columns = replace(columns, weight=None)
+    if isinstance(y, str):
+        columns, y = replace(columns, label=y), None
+    if isinstance(weights, str):
+        columns, weights = replace(columns, weight=weights), None
+    return columns.found_in(chunk, model.encoder.field_names).cells(chunk, y, weights)
+
+
+def _figures(
+    task: Task, targets: np.ndarray, scores: np.ndarray, weights: np.ndarray, groups: np.ndarray | None
+) -> dict[str, float]:
+    figures = {"rows": len(targets), **task.report(targets, scores, weights)}
+    figures |= task.beside_constant(targets, scores, weights)
+    if groups is not None:
+        figures["group_auc"] = group_auc(groups, targets, scores, weights * (groups >= 0))
+    return figures
+
+
+class _Keys:
+    """Numbers the values of one column, chunk after chunk. Spellings such as `7` and `7.0` are one value."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._number_of: dict[str | None, int] = {None: -1}
+        self._parts: list[np.ndarray] = []
+
+    def add(self, chunk: Chunk) -> None:
+        if not isinstance(chunk, Table):
+            raise InputError(f"{chunk.source} has no named columns, so it cannot be split by {self._name!r}.")
+        cells, known = chunk.cells(chunk.spelling(self._name)), self._number_of
+        numbers = [known.setdefault(value, len(known) - 1) for value in tokens(cells.distinct).to_pylist()]
+        self._parts.append(np.array(numbers, np.int32)[cells.index])
+
+    def numbers(self) -> np.ndarray:
+        """For each row. A missing value is -1."""
+        return np.concatenate(self._parts)
+
+    def slices(self) -> list[tuple[str, np.ndarray]]:
+        """Each value and its rows, the commonest first."""
+        numbers, values = self.numbers() + 1, [value or MISSING for value in self._number_of]
+        counts = np.bincount(numbers, minlength=len(values))
+        rows = np.split(np.argsort(numbers, kind="stable"), np.cumsum(counts)[:-1])
+        return sorted(zip(values, rows, strict=True), key=lambda one: (-len(one[1]), one[0]))

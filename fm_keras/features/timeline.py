@@ -1,0 +1,63 @@
+"""Whether rows follow each other in time, and when each happened."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from fm_keras.core.errors import InputError
+from fm_keras.features.cells import tokens
+from fm_keras.features.columns import Column
+from fm_keras.io.table import Table
+
+Newest = Literal["first", "last"]
+
+FEWEST_ROWS = 100  # fewer cannot spare their newest for judging
+LEAST_CORRELATION = 0.98  # of time and position: a log is seldom in perfect order
+LATEST_SHARE = 1 / 3  # of the rows, whose level is taken to hold for later ones
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """What a sample of a column of times shows.
+
+    Attributes:
+        newest: Where the newest rows are, if the rows are in order.
+        latest_from: The time from which the latest third of the rows runs.
+    """
+
+    newest: Newest | None
+    latest_from: float
+
+    @staticmethod
+    def of(times: np.ndarray) -> "Timeline":
+        """From times in the order of the rows, with NaN for the missing."""
+        known = times[~np.isnan(times)]
+        if not len(known):
+            return Timeline(None, np.inf)
+        latest_from = float(np.quantile(known, 1 - LATEST_SHARE, method="lower"))
+        commonest = np.unique(known, return_counts=True)[1].max()
+        if len(known) >= max(FEWEST_ROWS, 0.9 * len(times)) and commonest <= 0.6 * len(known):
+            if _rises(known):
+                return Timeline("last", latest_from)
+            if _rises(known[::-1]):
+                return Timeline("first", latest_from)
+        return Timeline(None, latest_from)
+
+
+def row_times(tables: Iterable[Table], column: Column) -> np.ndarray:
+    """A number for each row that grows with time, or NaN."""
+    parts = []
+    for table in tables:
+        cells = table.cells(column.name)
+        times = column.magnitudes(tokens(cells.distinct))
+        parts.append(np.full(len(cells), np.nan) if times is None else times[cells.index])
+    times = np.concatenate(parts)
+    if np.isnan(times).mean() > 0.5:
+        raise InputError(f"Column {column.name!r} cannot be the time: most of its cells are neither dates nor numbers.")
+    return times
+
+
+def _rises(times: np.ndarray) -> bool:
+    return np.corrcoef(np.argsort(times, kind="stable"), np.arange(len(times)))[0, 1] >= LEAST_CORRELATION

@@ -1,0 +1,25 @@
+"""How much each column matters to a model, whatever its kind."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from fm_keras.core.entries import Entries
+from fm_keras.data.dataset import Dataset
+
+ENTRIES_TO_SCORE = 1_000_000  # for all columns together, so that this adds little to a training
+FEWEST_ROWS, MOST_ROWS = 8, 2000
+
+
+def column_importances(score: Callable[[Entries], np.ndarray], data: Dataset, n_fields: int, seed: int) -> np.ndarray:
+    """How far the scores move when a column takes its values from other rows, as shares that sum to 1."""
+    row_length = max(data.summary.entries / data.summary.rows, 1)
+    size = int(np.clip(ENTRIES_TO_SCORE / (n_fields * row_length), FEWEST_ROWS, MOST_ROWS))
+    sample = data.sample(size, np.random.default_rng(seed))
+    rows = sample.entries
+    others = rows.take(np.roll(np.arange(len(rows)), 1))
+    scores, moves = score(rows), np.zeros(n_fields)
+    for field in np.unique(rows.fields):
+        mixed = Entries.join([rows.where(rows.fields != field), others.where(others.fields == field)])
+        moves[field] = np.abs(score(mixed) - scores) @ sample.weights
+    return moves / (moves.sum() or 1)

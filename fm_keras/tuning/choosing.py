@@ -1,0 +1,200 @@
+"""Chooses the settings of an LR, FM or FFM: first a linear model, then the full one, then their mix."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fm_keras.core.cores import in_parallel
+from fm_keras.core.entries import Examples
+from fm_keras.core.progress import logger, progress_bar
+from fm_keras.core.tasks import TASKS
+from fm_keras.data.dataset import Dataset, InMemory
+from fm_keras.modeling import defaults
+from fm_keras.solvers.objective import MUTED, Penalty
+from fm_keras.tuning.held_out import HeldOut
+from fm_keras.tuning.job import Job
+from fm_keras.tuning.priors import learn_prior_scales
+from fm_keras.tuning.search import Search
+from fm_keras.tuning.trials import Bench, Candidate, FoldBench, Trial, WholeBench, make_folds
+
+NO_VECTORS = (0,)
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The final model is `linear_share` of the linear one, and for the rest the main one."""
+
+    main: Trial
+    linear: Trial | None = None
+    linear_share: float = 0.0
+    held_out: HeldOut | None = None
+
+
+def choose(job: Job, first: Candidate) -> Choice:
+    """Whatever the options leave open. If the rows are many, a sample narrows it down, and all rows decide."""
+    options, linear = job.options, _given_linear(job)
+    knows_mix = not _wants_linear(job, first) or (linear and options.linear_share)
+    if not job.can_validate or (options.l2 is not None and options.epochs and options.learning_rate and knows_mix):
+        main = Trial(first, options.epochs or defaults.EPOCHS_WITHOUT_HOLD_OUT)
+        return Choice(main, linear, (options.linear_share or 0.0) if linear else 0.0)
+    logger.info("Choosing the settings on held-out rows...")
+    sees_all_rows = isinstance(job.data, InMemory) and epoch_cost(job, first) <= defaults.QUICK_EPOCH
+    with _new_search(job, first) as search:
+        main, linear = _search(job, search, first, sees_all_rows)
+    if sees_all_rows:
+        return _mix(job, search.bench, main, linear)
+    return _decide_on_all_rows(job, first, main, linear)
+
+
+def best_linear(job: Job) -> Trial:
+    """The linear model with the best prior, which is a good one beside any interaction."""
+    penalty = replace(job.first_penalty(), prior_scales=())
+    start = Candidate(NO_VECTORS, penalty, defaults.LINEAR_SEARCH_RATE, defaults.INIT_STDDEV)
+    with _new_search(job, start) as search:
+        return search.descend(start, ["linear_prior"])
+
+
+def epoch_cost(job: Job, candidate: Candidate) -> float:
+    summary = job.data.summary
+    return candidate.epoch_cost(summary.rows, summary.entries, job.encoder.n_features)
+
+
+def _search(job: Job, search: Search, first: Candidate, sees_all_rows: bool) -> tuple[Trial, Trial | None]:
+    """The best main model, and the best linear one beside it."""
+    options, whole_budget = job.options, search.budget
+    rate_knob = [] if options.learning_rate else ["learning_rate"]
+    stddev_knob = [] if options.init_stddev else ["init_stddev"]
+    linear, start = None, first
+    if _wants_linear(job, first) or options.l2 is None:
+        search.budget = whole_budget * defaults.LINEAR_BUDGET_SHARE
+        usual = replace(first, vector_shape=NO_VECTORS, penalty=job.usual_penalty())
+        at_first_rate = search.descend(usual, ["linear_prior"]).candidate
+        knobs = [*rate_knob, "linear_prior"]
+        plainest = _without_noise(job, search, at_first_rate)
+        linear = _with_prior_scales(search, search.descend(plainest, knobs), knobs, whole_budget)
+        search.budget += whole_budget * (1 - defaults.LINEAR_BUDGET_SHARE)
+        start = first if options.l2 is not None else replace(at_first_rate, vector_shape=first.vector_shape)
+    if options.l2 is not None:
+        return search.finished(search.descend(first, rate_knob)), linear
+    if first.vector_shape == NO_VECTORS:
+        assert linear is not None
+        return linear, None
+
+    if sees_all_rows:
+        start = _without_noise(job, search, start)
+    knobs = [*rate_knob, "prior", "l2", *stddev_knob, "linear_prior"]
+    return _with_prior_scales(search, search.descend(start, knobs), knobs, whole_budget), linear
+
+
+def _without_noise(job: Job, search: Search, candidate: Candidate) -> Candidate:
+    """The order of an id's numbers may be mere noise, and so may the buckets of a number whose effect is straight."""
+    for names in job.encoder.optional_parts(job.data.summary.counts):
+        scales = dict(candidate.penalty.prior_scales) | dict.fromkeys(names, MUTED)
+        muted = replace(candidate, penalty=replace(candidate.penalty, prior_scales=scales))
+        candidate = search.best_of([candidate, muted]).candidate
+    return candidate
+
+
+def _with_prior_scales(search: Search, trial: Trial, knobs: list[str], whole_budget: float) -> Trial:
+    """Where scales help, the other knobs are turned once more to suit them."""
+    budget = search.budget
+    scaled = learn_prior_scales(search, trial)
+    if scaled is not trial:
+        share = defaults.LINEAR_BUDGET_SHARE if trial.candidate.vector_shape == NO_VECTORS else 1
+        search.budget = whole_budget * share * defaults.SECOND_BUDGET_SHARE
+        scaled = search.descend(scaled.candidate, knobs, defaults.SECOND_STRIDES)
+    search.budget = budget
+    return search.finished(scaled)
+
+
+def _decide_on_all_rows(job: Job, first: Candidate, main: Trial, linear: Trial | None) -> Choice:
+    """A sample cannot tell how many epochs all rows need, and may be too small to show their interactions."""
+    shows_interactions = linear is None or main.badness < linear.badness * (1 - defaults.CLEAR_GAIN)
+    candidates = [main.candidate]
+    if job.options.l2 is None and linear is not None:
+        scales = main.candidate.penalty.prior_scales if shows_interactions else ()
+        usual = replace(first.penalty, linear_prior=main.candidate.penalty.linear_prior, prior_scales=scales)
+        candidates.append(replace(first, penalty=usual))
+        # A prior suits any number of rows, but the best L2 for each row falls as they grow.
+        shrink = min(defaults.QUICK_EPOCH / epoch_cost(job, first), 1) ** 0.5
+        candidates = [replace(one, penalty=replace(one.penalty, l2=one.penalty.l2 * shrink)) for one in candidates]
+    if job.backend.chiefs:  # workers stop early by themselves
+        return Choice(replace(main, candidate=candidates[0 if shows_interactions else -1]))
+
+    candidates = list({candidate.key(): candidate for candidate in candidates}.values())
+    bench, to_try = WholeBench(job), [*candidates, *([linear.candidate] if linear else [])]
+    with progress_bar("Trying on all rows", "models", total=len(to_try)) as bar:
+
+        def run(candidate: Candidate) -> Trial:
+            trial = bench.run(candidate, defaults.MOST_EPOCHS)
+            bar.update()
+            return trial
+
+        trials = in_parallel(run, to_try)
+    best = min(trials[: len(candidates)], key=lambda trial: trial.badness)
+    return _mix(job, bench, best, trials[-1] if linear else None)
+
+
+def _mix(job: Job, bench: Bench, main: Trial, linear: Trial | None) -> Choice:
+    """With the share of the linear model that held-out rows prefer, so that the result is never worse than it."""
+
+    def scores(share: float) -> np.ndarray:
+        return main.scores if linear is None else share * linear.scores + (1 - share) * main.scores
+
+    def loss(some_scores: np.ndarray) -> float:
+        return bench.logs(some_scores)["val_loss"]
+
+    share = job.options.linear_share if linear else 0.0
+    if share is None:
+        share = min(defaults.LINEAR_SHARES, key=lambda share: bench.badness(scores(share)))
+    held_out = HeldOut(loss(scores(share)), loss(bench.constant_scores()), loss(scores(1)) if linear else None)
+    is_free = job.options.l2 is None and job.options.linear_share is None and not job.options.linear_settings
+    if is_free and not bench.beats_constant(scores(share)):
+        cautious = _cautious(job, linear or main)
+        return Choice(main, cautious, 1.0, held_out) if linear else Choice(cautious, held_out=held_out)
+    return Choice(main, _given_linear(job) or linear, share, held_out)
+
+
+def _cautious(job: Job, linear: Trial) -> Trial:
+    """For rows that cannot tell any model from a constant: a linear one whose prior weighs as much as all of them."""
+    summary, task = job.data.summary, TASKS[job.target.task]
+    prior = max(summary.total_weight * summary.weight_scale * task.curvature(summary.mean), 1.0)
+    penalty = replace(linear.candidate.penalty, linear_prior=prior, prior_scales=())
+    return replace(linear, candidate=replace(linear.candidate, penalty=penalty))
+
+
+def _wants_linear(job: Job, first: Candidate) -> bool:
+    """One number for `l2` is the penalty on every weight, and leaves no room for a linear model with another."""
+    options = job.options
+    if first.vector_shape == NO_VECTORS:
+        return False
+    return not options.has_plain_l2 if options.linear_share is None else options.linear_share > 0
+
+
+def _given_linear(job: Job) -> Trial | None:
+    settings = job.options.linear_settings
+    if not settings:
+        return None
+    penalty = Penalty(linear_prior=settings["prior"], prior_scales=settings["prior_scales"])
+    return Trial(Candidate(NO_VECTORS, penalty, settings["learning_rate"], defaults.INIT_STDDEV), settings["epochs"])
+
+
+def _new_search(job: Job, candidate: Candidate) -> Search:
+    summary, groups = job.data.summary, job.describe(candidate.penalty).groups
+    quick_share = defaults.QUICK_EPOCH / candidate.epoch_cost(summary.rows, summary.entries, n_features=0)
+    wanted = max(int(summary.rows * quick_share), defaults.FEWEST_SAMPLE_ROWS)
+
+    def some_of(data: Dataset, most_rows: int) -> Examples:
+        rows = data.sample(most_rows, job.rng()) if data.summary.rows > most_rows else data.whole()
+        return rows.with_entries(rows.entries.in_groups(groups))
+
+    if job.valid is not None or job.newest:
+        train, valid = job.split()
+        folds = [(some_of(train, wanted), some_of(valid, max(wanted // 2, 20_000)))]
+    else:
+        sample = some_of(job.data, wanted)
+        share = job.options.held_out_share(len(sample))
+        count = int(np.clip(defaults.WANTED_HELD_OUT_ROWS / (share * len(sample)), 1, defaults.MOST_FOLDS))
+        folds = make_folds(sample, share, count, job.rng())
+    budget = min(defaults.MOST_BUDGET, defaults.LEAST_BUDGET + summary.rows * defaults.BUDGET_PER_ROW)
+    return Search(FoldBench(job, folds), budget * job.effort)

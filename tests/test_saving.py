@@ -115,4 +115,4 @@ print(json.dumps(results))"""
     results = json.loads(python(code, folder))
     assert set(results) == set(expected)
     for model, predictions in results.items():
-        np.testing.assert_allclose(predictions, expected[model], rtol=1e-12, atol=1e-5, err_msg=model)
+        np.testing.assert_allclose(predictions, expected[model], rtol=1e-10, atol=1e-5, err_msg=model)

@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 import pandas as pd
 
@@ -67,6 +68,20 @@ def median_seconds(work: Callable[[], object], repeats: int = 5) -> float:
         work()
         times.append(time.perf_counter() - started)
     return median(times[1:])
+
+
+def epoch_seconds(model: Any, *data: Any, batch_size: int) -> float:
+    """Trains a Keras model for one epoch. The rest of `fit` is not timed: DeepCTR's sometimes idles for seconds."""
+    import tensorflow as tf
+
+    times = []
+
+    def note_time(*_: Any) -> None:
+        times.append(time.perf_counter())
+
+    clock = tf.keras.callbacks.LambdaCallback(on_epoch_begin=note_time, on_epoch_end=note_time)
+    model.fit(*data, batch_size=batch_size, callbacks=[clock], verbose=0)
+    return times[1] - times[0]
 
 
 def show(rows: Sequence[dict[str, object]] | pd.DataFrame) -> None:

@@ -10,11 +10,10 @@ DeepCTR asks the network for its version on import, so run `beauty` under `unsha
 import json
 import os
 import sys
-import time
 
 import numpy as np
 import pandas as pd
-from common import data_folder, run, show, split
+from common import data_folder, epoch_seconds, run, show, split
 from sklearn.metrics import roc_auc_score
 
 HISTORY, LENGTH, BATCH, FACTORS = {"history": "item"}, 20, 1024, 32
@@ -79,9 +78,7 @@ def deepctr_din() -> dict[str, float]:
     model.compile("adam", "binary_crossentropy")
     seconds, best, auc = [], np.inf, np.nan
     while True:
-        started = time.perf_counter()
-        model.fit(*train, batch_size=BATCH, verbose=0)
-        seconds.append(time.perf_counter() - started)
+        seconds.append(epoch_seconds(model, *train, batch_size=BATCH))
         loss = model.evaluate(*valid, batch_size=8192, verbose=0)
         if loss > best:
             return {"auc": auc, "epoch": float(np.median(seconds[1:]))}

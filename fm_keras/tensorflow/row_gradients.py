@@ -112,8 +112,8 @@ def _find(
     rows, width = ids.shape
     distinct, places = np.empty(ids.size, np.int32), np.empty((ids.size, 2), np.int32)
     weights, shares, count = np.zeros(ids.size, np.float32), np.zeros(ids.size, np.float32), 0
-    for row in range(rows):
-        for column in range(width):
+    for column in range(width):  # a field's features lie together in the tables, which makes them faster to fetch
+        for row in range(rows):
             feature, entry = ids[row, column], row * width + column
             if positions[feature] < 0:
                 positions[feature], distinct[count] = count, feature

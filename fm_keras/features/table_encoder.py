@@ -5,33 +5,31 @@ from __future__ import annotations
 import copy
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import fields, replace
-from typing import Any, Self, TypeGuard, TypeVar
+from typing import Any, Self, TypeGuard
 
 import numpy as np
 import pandas as pd
 
-from fm_keras.core.cores import cores, thread_pool
 from fm_keras.core.entries import Entries, offsets
 from fm_keras.core.errors import InputError, check_number
 from fm_keras.core.notices import notice
-from fm_keras.core.progress import progress_bar
 from fm_keras.features.base import Encoder
-from fm_keras.features.cells import tokens
 from fm_keras.features.codes import Stamp, as_frame_column, assemble, holds_codes, read_codes
 from fm_keras.features.coding import RARE, Buckets
 from fm_keras.features.columns import Category, Column, Date, Encoded, Integer, Number, Tags, Vector
 from fm_keras.features.combinations import Combination, OwnCodes, find_combinations
 from fm_keras.features.declared_roles import checked_roles
 from fm_keras.features.drift import Watch
+from fm_keras.features.each_column import on_each_column
 from fm_keras.features.history import History
-from fm_keras.features.lists import safe_separators
 from fm_keras.features.names import suggests_id
 from fm_keras.features.parts import VALUES, Parts, part_name
 from fm_keras.features.profile import Profile
 from fm_keras.features.saved_columns import as_data, column_as_data, column_from_data, from_data
-from fm_keras.features.survey import TINY_TABLE, Finding, HistorySurvey, Limits, Survey
+from fm_keras.features.survey import TINY_TABLE, Limits, Survey
+from fm_keras.features.table_survey import first_surveys, further_surveys, name_the_uninformative, survey_chunks
 from fm_keras.features.time_numbers import DAY
 from fm_keras.io.cells import Cells
 from fm_keras.io.inputs import as_frame, as_table, chunks_of, has_names
@@ -39,10 +37,6 @@ from fm_keras.io.sparse_rows import SparseRows
 from fm_keras.io.table import Table
 
 Names = Sequence[str] | None
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-
-ROWS_FOR_THREADS = 10_000
 
 
 class TableEncoder(Encoder):
@@ -85,9 +79,9 @@ class TableEncoder(Encoder):
         return self.fit_chunks(chunks_of(X, keep=True))
 
     def fit_chunks(self, chunks: Iterable[Any]) -> Self:
-        surveys, rows = self._survey(chunks, self._new_surveys)
+        surveys, rows = survey_chunks(chunks, self._new_surveys, self.verbose)
         self.fitted_rows = rows
-        findings = self._each(lambda survey: survey.finding(), surveys, rows, "Fitting")
+        findings = on_each_column(lambda survey: survey.finding(), surveys, rows, "Fitting", self.verbose)
         is_all_there_is = all(finding.carries_nothing for finding in findings)
         drops = self.drop_uninformative and not is_all_there_is
         kept = [finding for finding in findings if not (drops and finding.carries_nothing)]
@@ -98,7 +92,7 @@ class TableEncoder(Encoder):
         self._combinations = self._new_combinations(columns, surveys) if self.combine and not self.hash_buckets else []
         self._set_columns(columns)
         if self.drop_uninformative:
-            _name_the_uninformative(findings, drops)
+            name_the_uninformative(findings, drops)
         for finding in kept:
             if finding.remark:
                 notice(finding.remark)
@@ -233,7 +227,11 @@ class TableEncoder(Encoder):
         self._set_columns(columns)
 
     def extended(self, chunks: Iterable[Any]) -> tuple[Self, np.ndarray]:
-        surveys, rows = self._survey(chunks, self._further_surveys)
+        def start(table: Table) -> list[Survey]:
+            return further_surveys(table, self.columns_, self.dropped_, self._limits())
+
+        self._check_fitted()
+        surveys, rows = survey_chunks(chunks, start, self.verbose)
         grown, columns = copy.copy(self), []
         grown._profiles, grown.fitted_rows = dict(self._profiles), self.fitted_rows and self.fitted_rows + rows
         for column, survey in zip(self.columns_, surveys, strict=False):
@@ -309,37 +307,9 @@ class TableEncoder(Encoder):
             return cells, column.encode(cells)
 
         table.require(column.name for column in columns)
-        results = self._each(encode, columns, len(table), "Encoding")
+        results = on_each_column(encode, columns, len(table), "Encoding", self.verbose)
         watch.see([cells for cells, _ in results], [encoded.is_odd for _, encoded in results])
         return [encoded.codes for _, encoded in results]
-
-    def _each(self, work: Callable[[Item], Result], columns: Sequence[Item], rows: int, task: str) -> list[Result]:
-        """The work done on every column, with many rows on all cores. Results and errors keep the columns' order."""
-        if rows < ROWS_FOR_THREADS:
-            return [work(column) for column in columns]
-        with thread_pool(cores()) as pool:
-            return list(progress_bar(task, "columns", pool.map(work, columns), len(columns), self.verbose))
-
-    def _survey(self, chunks: Iterable[Any], start: Callable[[Table], list[Survey]]) -> tuple[list[Survey], int]:
-        """The surveys that `start` makes for the first chunk, after all chunks, and the number of rows."""
-        surveys: list[Survey] = []
-        rows = 0
-        for table in chunks:
-            if not isinstance(table, Table):
-                raise InputError(f"{table.source} holds sparse rows, not a table. Use fk.SparseEncoder for those.")
-            if not len(table):
-                raise InputError(f"{table.source} has no rows.")
-            surveys = surveys or start(table)
-            self._add_chunk(surveys, table)
-            rows += len(table)
-        return surveys, rows
-
-    def _add_chunk(self, surveys: Sequence[Survey], table: Table) -> None:
-        histories = [survey for survey in surveys if isinstance(survey, HistorySurvey)]
-        others = [survey for survey in surveys if not isinstance(survey, HistorySurvey)]
-        self._each(lambda survey: survey.add(table.cells(survey.name)), others, len(table), "Fitting")
-        for survey in histories:  # in turn, since they add to other surveys
-            survey.add(table.cells(survey.name))
 
     def _new_surveys(self, table: Table) -> list[Survey]:
         separators = {table.spelling(str(name)): mark for name, mark in (self.list_separators or {}).items()}
@@ -347,28 +317,8 @@ class TableEncoder(Encoder):
             if not isinstance(mark, str) or not mark:
                 raise InputError(f"The list separator of column {name!r} must be some text, not {mark!r}.")
         sources = {table.spelling(str(name)): table.spelling(str(of)) for name, of in (self.history or {}).items()}
-        roles, limits = (
-            self._roles(table, [name for name in separators if name not in sources], sources),
-            self._limits(),
-        )
-        surveys = {name: Survey(name, role, limits, separators.get(name)) for name, role in roles.items()}
-        for name, source in sources.items():
-            ids = tokens(table.cells(source).distinct).drop_null().to_pylist()
-            marks = [separators[name]] if name in separators else safe_separators(ids)
-            surveys[name] = HistorySurvey(name, surveys[source], marks, limits)
-        return list(surveys.values())
-
-    def _further_surveys(self, table: Table) -> list[Survey]:
-        """For the fitted columns, and then for those of the dropped ones that are there."""
-        table.require(self.column_names)
-        surveys, limits = {}, self._limits()
-        for column in self.columns_:
-            keeps_nesting = isinstance(column, Tags) and column.separators is None
-            surveys[column.name] = Survey(column.name, column.role, limits, keeps_nesting=keeps_nesting)
-        for column in self.columns_:
-            if isinstance(column, History):
-                surveys[column.name] = HistorySurvey(column.name, surveys[column.of], column.separators or [], limits)
-        return [*surveys.values(), *(Survey(name, None, limits) for name in self.dropped_ if table.find(name))]
+        roles = self._roles(table, [name for name in separators if name not in sources], sources)
+        return first_surveys(table, roles, separators, sources, self._limits())
 
     def _limits(self) -> Limits:
         if self.buckets is not None:
@@ -421,19 +371,6 @@ def name_list(names: Any) -> list[str]:
     if names is None:
         return []
     return [names] if isinstance(names, str) else [str(name) for name in names]
-
-
-def _name_the_uninformative(findings: Sequence[Finding], were_dropped: bool) -> None:
-    reasons = [f"{finding.column.name!r} {finding.carries_nothing}" for finding in findings if finding.carries_nothing]
-    if not reasons:
-        return
-    if len(reasons) > 20:
-        reasons[20:] = [f"and {len(reasons) - 20} more"]
-    shown = "; ".join(reasons)
-    if were_dropped:
-        notice(f"Columns that carry nothing are left out: {shown}. To keep a column, declare its role.")
-    else:
-        notice(f"No column carries anything to learn from: {shown}.")
 
 
 def _has_own_vocabulary(column: Column) -> TypeGuard[Category]:

@@ -1,0 +1,81 @@
+"""Starts a survey for each column of a table, and gives them its rows, a chunk at a time."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from fm_keras.core.errors import InputError
+from fm_keras.core.notices import notice
+from fm_keras.features.cells import tokens
+from fm_keras.features.columns import Column, Tags
+from fm_keras.features.each_column import on_each_column
+from fm_keras.features.history import History
+from fm_keras.features.lists import safe_separators
+from fm_keras.features.survey import Finding, HistorySurvey, Limits, Survey
+from fm_keras.io.table import Table
+
+
+def survey_chunks(
+    chunks: Iterable[Any], start: Callable[[Table], list[Survey]], verbose: bool
+) -> tuple[list[Survey], int]:
+    """The surveys that `start` makes for the first chunk, after all chunks, and the number of rows."""
+    surveys: list[Survey] = []
+    rows = 0
+    for table in chunks:
+        if not isinstance(table, Table):
+            raise InputError(f"{table.source} holds sparse rows, not a table. Use fk.SparseEncoder for those.")
+        if not len(table):
+            raise InputError(f"{table.source} has no rows.")
+        surveys = surveys or start(table)
+        _add_chunk(surveys, table, verbose)
+        rows += len(table)
+    return surveys, rows
+
+
+def first_surveys(
+    table: Table,
+    roles: Mapping[str, str | None],
+    separators: Mapping[str, str],
+    sources: Mapping[str, str],
+    limits: Limits,
+) -> list[Survey]:
+    """For a first fit. `sources` gives each history the column whose ids it holds."""
+    surveys = {name: Survey(name, role, limits, separators.get(name)) for name, role in roles.items()}
+    for name, source in sources.items():
+        ids = tokens(table.cells(source).distinct).drop_null().to_pylist()
+        marks = [separators[name]] if name in separators else safe_separators(ids)
+        surveys[name] = HistorySurvey(name, surveys[source], marks, limits)
+    return list(surveys.values())
+
+
+def further_surveys(table: Table, columns: Sequence[Column], dropped: Sequence[str], limits: Limits) -> list[Survey]:
+    """For the fitted columns, and then for those of the dropped ones that are there."""
+    table.require(column.name for column in columns)
+    surveys = {}
+    for column in columns:
+        keeps_nesting = isinstance(column, Tags) and column.separators is None
+        surveys[column.name] = Survey(column.name, column.role, limits, keeps_nesting=keeps_nesting)
+    for column in columns:
+        if isinstance(column, History):
+            surveys[column.name] = HistorySurvey(column.name, surveys[column.of], column.separators or [], limits)
+    return [*surveys.values(), *(Survey(name, None, limits) for name in dropped if table.find(name))]
+
+
+def name_the_uninformative(findings: Sequence[Finding], were_dropped: bool) -> None:
+    reasons = [f"{finding.column.name!r} {finding.carries_nothing}" for finding in findings if finding.carries_nothing]
+    if not reasons:
+        return
+    if len(reasons) > 20:
+        reasons[20:] = [f"and {len(reasons) - 20} more"]
+    shown = "; ".join(reasons)
+    if were_dropped:
+        notice(f"Columns that carry nothing are left out: {shown}. To keep a column, declare its role.")
+    else:
+        notice(f"No column carries anything to learn from: {shown}.")
+
+
+def _add_chunk(surveys: Sequence[Survey], table: Table, verbose: bool) -> None:
+    histories = [survey for survey in surveys if isinstance(survey, HistorySurvey)]
+    others = [survey for survey in surveys if not isinstance(survey, HistorySurvey)]
+    on_each_column(lambda survey: survey.add(table.cells(survey.name)), others, len(table), "Fitting", verbose)
+    for survey in histories:  # in turn, since they add to other surveys
+        survey.add(table.cells(survey.name))

@@ -1,5 +1,6 @@
 import gc
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -12,6 +13,7 @@ from hypothesis import settings
 import fm_keras as fk
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")  # on tiny models, compiling takes all the time
 os.environ.setdefault("MPLBACKEND", "Agg")
 gc.set_threshold(100_000)  # tracing graphs makes millions of objects, and collecting them less often saves a tenth
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -35,6 +37,16 @@ def real_data():
     if not (folder := os.environ.get("FM_KERAS_DATA")):
         pytest.skip("FM_KERAS_DATA is not set")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def loader(tmp_path_factory):
+    """A program that opens an export with TF Serving's C++ loader."""
+    from serving_tools import build_loader
+
+    if sys.platform != "linux" or not shutil.which("cc"):
+        pytest.skip("needs Linux and a C compiler")
+    return build_loader(tmp_path_factory.mktemp("loader"))
 
 
 @pytest.fixture

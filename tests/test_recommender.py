@@ -2,8 +2,6 @@
 
 import io
 import json
-import shutil
-import sys
 
 import numpy as np
 import pandas as pd
@@ -13,7 +11,7 @@ import tensorflow as tf
 import threadpoolctl
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from serving_tools import build_loader, serve_in_c
+from serving_tools import serve_in_c
 
 import fm_keras as fk
 from fm_keras.recall.events import Events
@@ -169,7 +167,7 @@ def test_a_seed_gives_the_same_bits_on_any_number_of_cores_and_after_saving(in_o
         fk.load(tmp_path / "cut.keras")
 
 
-def test_the_export_lists_the_same_items_from_a_raw_history(in_order, by_taste, tmp_path):
+def test_the_export_lists_the_same_items_from_a_raw_history(in_order, by_taste, loader, tmp_path):
     histories = [[10, 11, 12], [], [3, "unknown", 3, 40], list(range(48))]
     inputs = {"history": ["|".join(map(str, history)) for history in histories], "likes": ["t1", "t2", "", "t0"]}
     events = [
@@ -186,11 +184,9 @@ def test_the_export_lists_the_same_items_from_a_raw_history(in_order, by_taste, 
         np.testing.assert_allclose(served["scores"].numpy()[is_item], expected["score"], atol=1e-5)
         assert served["items"].numpy()[0].astype(int).tolist() == expected["item"][:4].tolist()
 
-    if sys.platform == "linux" and shutil.which("cc"):
-        loader = build_loader(tmp_path)
-        for output in ("scores", "items"):
-            in_c = serve_in_c(loader, folder, {"history": inputs["history"][:1]}, output=output)
-            np.testing.assert_allclose(in_c, served[output].numpy()[0].astype(float), atol=1e-5)
+    for output in ("scores", "items"):
+        in_c = serve_in_c(loader, folder, {"history": inputs["history"][:1]}, output=output)
+        np.testing.assert_allclose(in_c, served[output].numpy()[0].astype(float), atol=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,4 @@
 import json
-import shutil
-import sys
 
 import numpy as np
 import pandas as pd
@@ -9,7 +7,7 @@ import tensorflow as tf
 from conftest import python, randomize
 from google.protobuf.empty_pb2 import Empty
 from google.protobuf.unknown_fields import UnknownFieldSet
-from serving_tools import build_loader, request, serve, serve_in_c, signatures
+from serving_tools import request, serve, serve_in_c, signatures
 from tensorflow.core.framework.tensor_pb2 import TensorProto
 
 import fm_keras as fk
@@ -29,13 +27,6 @@ TRAIN = pd.DataFrame(
 )
 ROLES = {"log": "log", "bucket": "quantile"}
 ROWS = pd.concat([TRAIN[:6], pd.DataFrame({"User ID": [5, None], "城市": ["深圳", None], "tags": [["z", "a"], None]})])
-
-
-@pytest.fixture(scope="module")
-def loader(tmp_path_factory):
-    if sys.platform != "linux" or not shutil.which("cc"):
-        pytest.skip("needs Linux and a C compiler")
-    return build_loader(tmp_path_factory.mktemp("loader"))
 
 
 @pytest.fixture(scope="module")

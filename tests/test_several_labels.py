@@ -11,7 +11,7 @@ import pytest
 import tensorflow as tf
 from conftest import python, randomize
 from scipy.special import expit
-from serving_tools import build_loader, request, serve_in_c, signatures
+from serving_tools import request, serve_in_c, signatures
 from sklearn.metrics import log_loss, roc_auc_score
 
 import fm_keras as fk
@@ -67,7 +67,7 @@ def test_evaluate_measures_each_label_on_the_rows_that_have_it(fitted):
     pd.testing.assert_frame_equal(fk.evaluate(fitted, X.join(GAPS), by="price", group="a"), table)
 
 
-def test_one_file_and_one_export_give_an_output_named_for_each_label(fitted, tmp_path):
+def test_one_file_and_one_export_give_an_output_named_for_each_label(fitted, loader, tmp_path):
     rows, expected = X[:20], fitted.predict_proba(X[:20])
     fitted.save(tmp_path / "model.keras")
     np.testing.assert_allclose(keras.saving.load_model(tmp_path / "model.keras").predict(rows), expected, atol=1e-6)
@@ -75,7 +75,7 @@ def test_one_file_and_one_export_give_an_output_named_for_each_label(fitted, tmp
     fk.load(tmp_path / "model.keras").export(folder)
     assert set(signatures(folder)["serving_default"].outputs) == set(LABELS)
     assert json.loads((folder / "assets.extra/labels.json").read_text())["buy"] == {"task": "binary", "positive": "1"}
-    served = serve_in_c(build_loader(tmp_path), folder, request(folder, rows), output="buy")
+    served = serve_in_c(loader, folder, request(folder, rows), output="buy")
     np.testing.assert_allclose(served, expected[:, 1], atol=1e-5)
 
     example, loaded = tf.train.Example(), tf.saved_model.load(str(folder))

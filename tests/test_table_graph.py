@@ -2,8 +2,6 @@
 
 import contextlib
 import json
-import shutil
-import sys
 import warnings
 from pathlib import Path
 from zipfile import ZipFile
@@ -15,7 +13,7 @@ import tensorflow as tf
 from conftest import randomize
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from serving_tools import build_loader, request, serve_in_c
+from serving_tools import request, serve_in_c
 
 import fm_keras as fk
 from fm_keras.core.entries import Entries
@@ -173,10 +171,8 @@ JSON_ROWS = [
 ]
 
 
-def test_an_export_of_every_role_takes_requests_and_examples_of_any_number_type(encoders, tmp_path):
-    if sys.platform != "linux" or not shutil.which("cc"):
-        pytest.skip("needs Linux and a C compiler")
-    model, folder, loader = randomize(fk.FM(encoders["new"]), spread=0.05), tmp_path / "1", build_loader(tmp_path)
+def test_an_export_of_every_role_takes_requests_and_examples_of_any_number_type(encoders, loader, tmp_path):
+    model, folder = randomize(fk.FM(encoders["new"]), spread=0.05), tmp_path / "1"
     model.export(folder)
     rows = TRAIN[:5].assign(name=["北京", "ＣＡＦÉ", "7", "x", None])
     np.testing.assert_allclose(serve_in_c(loader, folder, request(folder, rows)), model.predict(rows)[:, 0], atol=1e-5)

@@ -113,7 +113,7 @@ def test_the_command_resumes_after_a_lost_worker(cli):
         "--valid",
         "valid.csv",
         "--epochs",
-        6,
+        12,
         "--l2",
         0.01,
         "--learning-rate",
@@ -135,5 +135,5 @@ def test_the_command_resumes_after_a_lost_worker(cli):
     with workers("-m", "fm_keras", *train) as processes:
         chief, other = finish(processes)
     report = json.loads(chief)
-    assert other == "" and len(report["epochs"]) == 6 and report["epochs"][0]["seconds"] is None
+    assert other == "" and len(report["epochs"]) == 12 and report["epochs"][0]["seconds"] is None
     assert report["valid_loss"] == pytest.approx(alone["valid_loss"], abs=0.004)

@@ -225,8 +225,8 @@ def test_a_schedule_goes_on_from_call_to_call():
     np.testing.assert_array_equal(in_four.predict_proba(TABLE), in_one.predict_proba(TABLE))
 
 
-@pytest.mark.parametrize("options", [{"model": "fm"}, {"model": "fwfm", "l2": 0.01}], ids=["fm", "fwfm"])
-def test_callbacks_see_the_final_training_and_do_not_change_it(options):
+@pytest.mark.parametrize("name", ["fm", "fwfm"])
+def test_callbacks_see_the_final_training_and_do_not_change_it(name):
     import keras
 
     seen = []
@@ -235,7 +235,7 @@ def test_callbacks_see_the_final_training_and_do_not_change_it(options):
         def on_epoch_end(self, epoch, logs=None):
             seen.append((logs["val_loss"], self.model.predict(TABLE)[:, 0]))
 
-    watched, plain = (classifier(callbacks=some, **options).fit(TABLE, Y) for some in ([Watch()], None))
+    watched, plain = (classifier(model=name, callbacks=some).fit(TABLE, Y) for some in ([Watch()], None))
     assert [loss for loss, _ in seen] == watched.history_["valid_loss"].tolist()
     np.testing.assert_allclose(watched.predict_proba(TABLE), plain.predict_proba(TABLE), atol=1e-6)
     assert np.corrcoef(seen[watched.chosen_["epochs"] - 1][1], plain.predict_proba(TABLE)[:, 1])[0, 1] > 0.999

@@ -167,7 +167,7 @@ def test_a_seed_gives_the_same_bits_on_any_number_of_cores_and_after_saving(in_o
         fk.load(tmp_path / "cut.keras")
 
 
-def test_the_export_lists_the_same_items_from_a_raw_history(in_order, by_taste, loader, tmp_path):
+def test_the_export_lists_the_same_items_from_a_raw_history(in_order, by_taste, request, tmp_path):
     histories = [[10, 11, 12], [], [3, "unknown", 3, 40], list(range(48))]
     inputs = {"history": ["|".join(map(str, history)) for history in histories], "likes": ["t1", "t2", "", "t0"]}
     events = [
@@ -184,6 +184,7 @@ def test_the_export_lists_the_same_items_from_a_raw_history(in_order, by_taste, 
         np.testing.assert_allclose(served["scores"].numpy()[is_item], expected["score"], atol=1e-5)
         assert served["items"].numpy()[0].astype(int).tolist() == expected["item"][:4].tolist()
 
+    loader = request.getfixturevalue("loader")  # only now, so that the checks above also run without a C compiler
     for output in ("scores", "items"):
         in_c = serve_in_c(loader, folder, {"history": inputs["history"][:1]}, output=output)
         np.testing.assert_allclose(in_c, served[output].numpy()[0].astype(float), atol=1e-5)

@@ -103,11 +103,11 @@ def workers(folder: Path, clicks: Path) -> None:
 
 
 def kills(folder: Path, clicks: Path) -> None:
-    """Each run is killed at a random moment, and then run again to its end."""
+    """Each run is killed at a random moment, and then run again to its end. It is long enough to write checkpoints."""
     import fm_keras as fk
 
     command = list(
-        map(str, [*FM_KERAS, "train", clicks / "valid.ffm", "--model", "ffm", "--epochs", 16, "--l2", 0.01, "--json"])
+        map(str, [*FM_KERAS, "train", clicks / "valid.ffm", "--model", "ffm", "--epochs", 80, "--l2", 0.01, "--json"])
     )
     run(*command, cwd=folder)
     whole, out = run(*command, cwd=folder).seconds, folder / "model.keras"

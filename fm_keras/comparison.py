@@ -15,6 +15,7 @@ from fm_keras.data.dataset import InMemory
 from fm_keras.features.fitting import LabelledRows
 from fm_keras.features.table_encoder import TableEncoder, name_list
 from fm_keras.features.targets import notice_unsure_negatives
+from fm_keras.tuning.held_out import is_clear_gain
 from fm_keras.tuning.job import Job
 from fm_keras.tuning.options import Options
 from fm_keras.tuning.train import train
@@ -74,12 +75,11 @@ def compare(
         model = train(Job(recipe, fitted, target, data, None, shared, trainer, newest=newest))[0].model
         seconds, scores = time.perf_counter() - started, model.score_entries(test.entries)
         losses[name] = model.task.row_losses(test.targets, scores)
-        gains = losses["lr"] - losses[name]
         rows[name] = model.task.report(test.targets, scores, test.weights) | {
             "calibration": model.task.predictions(scores).mean() / (test.targets.mean() or np.nan),
             "parameters": model.count_params(),
             "seconds": seconds,
-            "beats_lr": bool(gains.mean() > 2 * gains.std() / np.sqrt(len(gains))),
+            "beats_lr": is_clear_gain(losses["lr"] - losses[name]),
         }
     table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("model")
     table = table.sort_values(table.columns[0], kind="stable")

@@ -1,5 +1,6 @@
 """The contract that every model in the registry keeps."""
 
+import keras
 import numpy as np
 import pandas as pd
 import pytest
@@ -41,6 +42,16 @@ def test_learns_a_planted_interaction(model):
 
 def test_the_same_seed_gives_the_same_model(model):
     np.testing.assert_array_equal(trained(model.recipe.name).predict(FEATS), model.predict(FEATS))
+
+
+def test_the_layers_that_were_built_before_do_not_change_a_seeds_model():
+    def scores_after(layers):
+        keras.utils.clear_session(free_memory=False)
+        for _ in range(layers):
+            keras.layers.Dense(1)
+        return trained("mmoe").predict(FEATS)
+
+    np.testing.assert_array_equal(scores_after(1), scores_after(7))  # the second has dense_9 and dense_10
 
 
 def test_save_load_export_and_growth_keep_the_scores(model, tmp_path):
@@ -92,16 +103,28 @@ def test_the_command_finds_a_model_of_the_zoo_by_name(cli):
     assert "model: ls-plm\n" in cli("train", "rows.csv", "--model", "LS_PLM", "--epochs", 1, "--l2", 0.01)
 
 
+def without_interactions(seed):
+    rng = np.random.default_rng(seed)
+    rows = "v" + pd.DataFrame(rng.integers(20, size=(900, 4))).astype(str)
+    return rows, rng.random(900) < np.where(rows[0] < "v2", 0.8, 0.2)
+
+
 @pytest.mark.parametrize("name", ["deepfm", "ls-plm"])
 def test_a_model_that_does_not_beat_lr_is_lr(name):
-    rng = np.random.default_rng(0)
-    rows = "v" + pd.DataFrame(rng.integers(20, size=(900, 4))).astype(str)
-    y = rng.random(900) < np.where(rows[0] < "v2", 0.8, 0.2)
+    rows, y = without_interactions(seed=0)
     deep, linear = (fk.FMClassifier(one, random_state=0).fit(rows, y) for one in (name, "lr"))
     again = fk.FMClassifier(name, random_state=0, **deep.chosen_).fit(rows, y)
     assert deep.chosen_["linear_share"] == 1 and deep.held_out_["model"] == deep.held_out_["linear"]
     for model in (deep, again):
         np.testing.assert_allclose(model.predict_proba(rows), linear.predict_proba(rows), atol=0.02)
+
+
+def test_a_deep_model_is_kept_for_a_true_gain_but_not_for_a_lucky_one():
+    rows, y = without_interactions(seed=2)
+    lucky = fk.FMClassifier("deepfm", linear_share=0, random_state=0).fit(rows, y).held_out_
+    assert lucky["model"] < 0.99 * lucky["linear"]
+    assert fk.FMClassifier("deepfm", random_state=0).fit(rows, y).chosen_["linear_share"] == 1
+    assert fk.FMClassifier("deepfm", random_state=0).fit(TABLE[:400], Y[:400]).chosen_["linear_share"] == 0
 
 
 def test_field_groups_shrink_ffm_and_stay_on_the_solver():

@@ -57,6 +57,7 @@ KNOB_LIMITS = {
     "linear_prior": (0.1, 3000),
 }
 CLEAR_GAIN = 0.005  # the share by which interactions must beat the linear model on a sample, or in a deep model
+CLEAR_STANDARD_ERRORS = 2.0  # of a gain over the linear model; deep models that gained less lost on new rows
 LEAST_STANDARD_ERRORS = 1.3  # of a gain over a constant; the best of many trials often gets this far by luck
 LEAST_STANDARD_ERRORS_IF_FEW = 3.0  # luck goes further where a few rows decide: the heavy ones, or the rare clicks
 UNEVEN_SHARE, RARE_RATE = 0.1, 0.005

@@ -24,6 +24,7 @@ from fm_keras.training.checkpoint import Checkpoint
 from fm_keras.training.compiled_engine import CompiledEngine
 from fm_keras.training.loop import Callback, Run, Schedule
 from fm_keras.training.meter import Logs, ScoreMeter
+from fm_keras.tuning.held_out import is_clear_gain
 from fm_keras.tuning.job import Job
 from fm_keras.tuning.matching import match_part
 from fm_keras.tuning.sampling import sampled_part
@@ -126,7 +127,7 @@ class Bench:
         is_uneven = self._effective_rows() < defaults.UNEVEN_SHARE * len(held)
         rests_on_few = is_uneven or task.curvature(self._job.data.summary.mean) < defaults.RARE_RATE
         least = defaults.LEAST_STANDARD_ERRORS_IF_FEW if rests_on_few else defaults.LEAST_STANDARD_ERRORS
-        return bool(gains.sum() > least * gains.std() * math.sqrt(len(gains)))
+        return is_clear_gain(gains, least)
 
     @property
     def _held(self) -> Examples:

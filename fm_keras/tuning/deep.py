@@ -11,6 +11,7 @@ from fm_keras.training.loop import measure
 from fm_keras.training.meter import ScoreMeter
 from fm_keras.training.model import Model
 from fm_keras.tuning.choosing import best_linear, given_linear
+from fm_keras.tuning.held_out import is_clear_gain
 from fm_keras.tuning.job import Job, Result
 from fm_keras.tuning.linear import linear_settings, train_linear
 from fm_keras.tuning.trials import Trial, rows_between_averages
@@ -48,11 +49,11 @@ def _train_and_judge(job: Job, penalty: Penalty, linear: Trial | None, climbs: b
     best = climb(job, attempt, penalty) if climbs else attempt(penalty)
     if linear and best.held_out:
         alone = new_model(trial_job, penalty, starts, silences_others=True)
-        logs = measure(alone.training_scores, valid, ScoreMeter(job.task))
+        linear_meter = ScoreMeter(job.task)
+        logs = measure(alone.training_scores, valid, linear_meter)
         best.held_out = replace(best.held_out, linear=logs["loss"])
-        to_beat = options.badness({f"val_{name}": value for name, value in logs.items()}) * (1 - defaults.CLEAR_GAIN)
         may_give_up = options.epochs is None and options.linear_share is None and not options.callbacks
-        if may_give_up and options.badness(best.best_logs) > to_beat:
+        if may_give_up and not _beats(trial_job, best, linear_meter):
             return replace(_linear_alone(job, linear, penalty), held_out=replace(best.held_out, model=logs["loss"]))
     if is_final(job):
         return best
@@ -61,6 +62,21 @@ def _train_and_judge(job: Job, penalty: Penalty, linear: Trial | None, climbs: b
     model = new_model(job, best.model.settings.penalty, _starts(job, linear))
     result = job.fit(model, best.best_epoch, [average(job), RecordedLosses(best.position.history)])
     return replace(result, held_out=best.held_out)
+
+
+def _beats(job: Job, best: Result, linear_meter: ScoreMeter) -> bool:
+    """Whether the gain over the linear model's held-out scores is worth having, and more than luck."""
+    assert job.valid is not None
+    linear_badness = job.options.badness({f"val_{name}": value for name, value in linear_meter.logs().items()})
+    if job.options.badness(best.best_logs) > linear_badness * (1 - defaults.CLEAR_GAIN):
+        return False
+    if job.options.monitor == "auc":  # which is no sum over rows, so their spread does not give its noise
+        return True
+    meter = ScoreMeter(job.task, reports_metric=False)
+    measure(best.model.training_scores, job.valid, meter)
+    (targets, scores, weights), (_, linear_scores, _) = meter.rows(), linear_meter.rows()
+    gains = job.task.row_losses(targets, linear_scores) - job.task.row_losses(targets, scores)
+    return is_clear_gain(gains * weights)
 
 
 def is_final(job: Job) -> bool:

@@ -48,6 +48,11 @@ def constant_loss(task: Task, rows: Summary) -> float:
     return float(task.row_losses(np.array(rows.mean), np.array(task.first_score(rows.mean))))
 
 
+def is_clear_gain(gains: np.ndarray, standard_errors: float = defaults.CLEAR_STANDARD_ERRORS) -> bool:
+    """Whether what one model gains over another, row by row, stands out from its noise."""
+    return bool(gains.sum() > standard_errors * gains.std() * math.sqrt(len(gains)))
+
+
 def loss_name(task: Task) -> str:
     return "log loss" if task.predicts_classes else "RMSE"
 

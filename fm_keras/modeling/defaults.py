@@ -17,6 +17,7 @@ WIDE_MATRIX_ROW_LENGTH = 10  # a wide matrix does not tell how many entries its 
 L2_BY_TASK = {"binary": 2e-3, "regression": 0.03}  # the squared error is steeper than the log loss
 ADAM_PRIOR = 3.0  # Adam's steps do not shrink with the penalty, so it needs less than the solver's one for each field
 DEEP_PENALTY = Penalty(l2=2e-3, prior=30, linear_prior=5)  # batch norm, or any weight on the pairs, undoes less
+FIRM_PENALTY = Penalty(l2=1e-3, prior=100, linear_prior=100)  # for a network with little dropout
 FAR_FROM_ZERO = 1000  # spreads; beyond, float32 would start to round a regression's differences away
 COPIES_IN_TRAINING = 4  # of a table: itself, its average or Adam's moments, and the best one so far
 

@@ -57,7 +57,7 @@ class Recipe:
         if self.learning_rate is not None:
             return self.learning_rate(length)
         if self.kernel is None:
-            return min(defaults.ADAM_RATE / length, defaults.MOST_ADAM_RATE)
+            return adam_rate(length)
         # The sum of x^2, with a logarithm taken to be about 3. Logarithms share their sign, so their steps also add up.
         logs = sum(column.role == "log" for column in getattr(encoder, "columns_", ()))
         squared_length = length + logs * (7 + logs)
@@ -76,6 +76,15 @@ LR = Recipe("lr", {}, Kernel(), takes_matrix=True)
 FM = Recipe("fm", {"factors": 16}, FMKernel(), takes_matrix=True)
 FFM = Recipe("ffm", {"factors": 4, "field_groups": None}, FFMKernel())
 RECIPES: dict[str, Recipe] = {recipe.name: recipe for recipe in (LR, FM, FFM)}
+
+
+def adam_rate(row_length: int) -> float:
+    return min(defaults.ADAM_RATE / row_length, defaults.MOST_ADAM_RATE)
+
+
+def half_adam_rate(row_length: int) -> float:
+    """With `FIRM_PENALTY`, the usual steps leave so much noise that a model needs three times the epochs."""
+    return adam_rate(row_length) / 2
 
 
 def known_recipe(name: str) -> Recipe | None:

@@ -3,12 +3,13 @@ from collections.abc import Sequence
 from fm_keras.core.errors import check_number
 from fm_keras.layers import FieldAttention
 from fm_keras.layers.base import Tensor
-from fm_keras.modeling.defaults import DEEP_PENALTY
+from fm_keras.modeling.defaults import FIRM_PENALTY
+from fm_keras.modeling.recipes import half_adam_rate
 from fm_keras.tensorflow.builder import builder
 from fm_keras.tensorflow.graph import Graph
 
 
-@builder("autoint", penalty=DEEP_PENALTY)
+@builder("autoint", penalty=FIRM_PENALTY, learning_rate=half_adam_rate)
 def AutoInt(
     graph: Graph,
     factors: int = 32,
@@ -16,7 +17,7 @@ def AutoInt(
     heads: int = 2,
     attention_units: int = 32,
     hidden: Sequence[int] = (256, 256),
-    dropout: float = 0.2,
+    dropout: float = 0.1,
     attention_dropout: float = 0.5,
 ) -> list[Tensor]:
     """AutoInt: y = b + sum_i w_i x_i + u^T Attention(v_1, ..., v_F) + MLP(v_1, ..., v_F).

@@ -5,19 +5,20 @@ import keras
 from fm_keras.core.errors import InputError
 from fm_keras.layers import BilinearFusion, StreamGate
 from fm_keras.layers.base import Tensor
-from fm_keras.solvers.objective import Penalty
+from fm_keras.modeling.defaults import FIRM_PENALTY
+from fm_keras.modeling.recipes import half_adam_rate
 from fm_keras.tensorflow.builder import builder
 from fm_keras.tensorflow.graph import Graph
 
 
-@builder("finalmlp", penalty=Penalty(l2=5e-4, prior=100, linear_prior=100))
+@builder("finalmlp", penalty=FIRM_PENALTY, learning_rate=half_adam_rate)
 def FinalMLP(
     graph: Graph,
     factors: int = 32,
     hidden: Sequence[int] = (256, 256),
     second_hidden: Sequence[int] = (128,),
     heads: int = 4,
-    dropout: float = 0.2,
+    dropout: float = 0.1,
     contexts: Sequence[Sequence[str]] = ((), ()),
 ) -> list[Tensor]:
     """FinalMLP: y = b + sum_i w_i x_i + Fusion(MLP_1(g_1 * v), MLP_2(g_2 * v)), where v = (v_1, ..., v_F).

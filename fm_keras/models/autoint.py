@@ -4,12 +4,11 @@ from fm_keras.core.errors import check_number
 from fm_keras.layers import FieldAttention
 from fm_keras.layers.base import Tensor
 from fm_keras.modeling.defaults import FIRM_PENALTY
-from fm_keras.modeling.recipes import half_adam_rate
 from fm_keras.tensorflow.builder import builder
 from fm_keras.tensorflow.graph import Graph
 
 
-@builder("autoint", penalty=FIRM_PENALTY, learning_rate=half_adam_rate)
+@builder("autoint", penalty=FIRM_PENALTY)
 def AutoInt(
     graph: Graph,
     factors: int = 32,

@@ -82,11 +82,6 @@ def adam_rate(row_length: int) -> float:
     return min(defaults.ADAM_RATE / row_length, defaults.MOST_ADAM_RATE)
 
 
-def half_adam_rate(row_length: int) -> float:
-    """With `FIRM_PENALTY`, the usual steps leave so much noise that a model needs three times the epochs."""
-    return adam_rate(row_length) / 2
-
-
 def known_recipe(name: str) -> Recipe | None:
     """The recipe of that name, in any letter case and with or without hyphens, if it is registered."""
     if name in RECIPES:

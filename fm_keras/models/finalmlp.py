@@ -6,12 +6,13 @@ from fm_keras.core.errors import InputError
 from fm_keras.layers import BilinearFusion, StreamGate
 from fm_keras.layers.base import Tensor
 from fm_keras.modeling.defaults import FIRM_PENALTY
-from fm_keras.modeling.recipes import half_adam_rate
+from fm_keras.modeling.recipes import adam_rate
 from fm_keras.tensorflow.builder import builder
 from fm_keras.tensorflow.graph import Graph
 
 
-@builder("finalmlp", penalty=FIRM_PENALTY, learning_rate=half_adam_rate)
+# The usual steps leave so much noise that it needs three times the epochs.
+@builder("finalmlp", penalty=FIRM_PENALTY, learning_rate=lambda fields: adam_rate(fields) / 2)
 def FinalMLP(
     graph: Graph,
     factors: int = 32,

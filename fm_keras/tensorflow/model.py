@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import itertools
 import math
 import random
@@ -394,6 +395,7 @@ class FactorizationModel(keras.Model, Model):
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> FactorizationModel:
+        importlib.import_module("fm_keras.models")  # the builders, which a pickle does not bring with it
         model = cls.assemble(Description.from_config(config))
         frozen.restore(model, config)
         return model

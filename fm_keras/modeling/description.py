@@ -23,7 +23,7 @@ from fm_keras.modeling import defaults
 from fm_keras.modeling.recipes import Recipe, find_recipe
 from fm_keras.solvers.objective import Objective, Penalty, Scaling
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 # Builders' arguments that older files do not name, with the values that their models had.
 IMPLIED_ARGUMENTS: dict[str, dict[str, Any]] = {
     "fibinet": {"gate": "relu"},

@@ -1,6 +1,5 @@
 """Models trained by libffm, xLearn or libFM, as models of ours."""
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,7 @@ from fm_keras import backend
 from fm_keras.core.errors import InputError
 from fm_keras.features.sparse import MatrixEncoder
 from fm_keras.features.targets import Target
-from fm_keras.io.atomic import PathLike
+from fm_keras.io.atomic import PathLike, local_path
 from fm_keras.io.peer_models import PeerModel, read_peer_model
 from fm_keras.modeling.description import Description, Settings, as_penalty
 from fm_keras.modeling.recipes import find_recipe
@@ -34,7 +33,7 @@ def import_model(path: PathLike, task: str | None = None, normalize: bool = True
 
 def import_arrays(path: PathLike, task: str | None, normalize: bool, method: str | None) -> ArrayModel:
     """The same, without TensorFlow."""
-    peer = read_peer_model(Path(path))
+    peer = read_peer_model(local_path(path))
     task = _task(peer, task, path)
     link = _link(peer, task, method, path)
     encoder, linear, vectors = _features(peer, normalize if peer.normalizes is None else peer.normalizes)

@@ -68,6 +68,29 @@ def test_import_serve_and_go_on_training(content, ending, score, cli):
     assert "cut short" in cli("import", "theirs", "--task", "binary", status=2)
 
 
+def libffm(vectors, lanes):
+    """Each `lanes` weights are followed by as many of AdaGrad's sums."""
+    weights = np.pad(vectors, [(0, 0), (0, 0), (0, -vectors.shape[-1] % lanes)]).reshape(-1, lanes)
+    return struct.pack("<iii?", *vectors.shape, False) + np.hstack([weights, 1 + weights**2]).astype("<f4").tobytes()
+
+
+@pytest.mark.parametrize("lanes", [4, 1], ids=["sse", "plain"])
+@pytest.mark.parametrize(("features", "k"), [(6, 1), (6, 4), (ord("#"), 5), (256 + ord("#"), 8)])
+def test_libffm_is_imported_from_any_build_and_at_any_size(features, k, lanes, tmp_path):
+    vectors = np.random.default_rng(0).normal(0, 0.6, size=(features, FIELDS, k))
+    (tmp_path / "theirs").write_bytes(libffm(vectors, lanes))
+    (tmp_path / "rows.ffm").write_text("1 0:2:1 1:5:1\n")
+    score = fk.import_model(tmp_path / "theirs").predict(tmp_path / "rows.ffm").item()
+    assert score == pytest.approx(expit(vectors[2, 1] @ vectors[5, 0]), abs=1e-6)
+
+
+@pytest.mark.parametrize("weight", [2, np.nan], ids=["both-layouts-fit", "neither-fits"])
+def test_a_libffm_model_whose_layout_is_unclear_is_refused(weight, tmp_path):
+    (tmp_path / "theirs").write_bytes(libffm(np.full((N, FIELDS, 4), weight), lanes=4))
+    with pytest.raises(fk.InputError, match="has diverged"):
+        fk.import_model(tmp_path / "theirs")
+
+
 def test_an_id_in_an_unseen_field_keeps_its_linear_term_as_in_xlearn(tmp_path):
     (tmp_path / "theirs").write_bytes(xlearn(b"ffm", with_state(V)))
     (tmp_path / "rows.ffm").write_text("1 " + " ".join(f"{f}:{j}:{x}" for f, j, x in [*ROW, (7, 3, 1)]))

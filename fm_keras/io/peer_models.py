@@ -1,5 +1,6 @@
 """Reads the model files of libffm, xLearn and libFM."""
 
+import math
 import struct
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +9,8 @@ import numpy as np
 
 from fm_keras.core.errors import InputError
 
-LANES = 4  # both C++ tools pad k to this, and FFM stores optimizer state after every four weights
+LANES = 4  # with SSE, both C++ tools pad k to this, and FFM stores optimizer state after every four weights
+LIBFM_HEADINGS = (b"#global bias", b"#unary interactions", b"#pairwise interactions")
 
 
 @dataclass(frozen=True)
@@ -31,20 +33,24 @@ class PeerModel:
 def read_peer_model(path: Path) -> PeerModel:
     data = path.read_bytes()
     try:
-        if data.startswith(b"#"):
+        if data.startswith(LIBFM_HEADINGS):
             return _read_libfm(data.decode())
         return _read_xlearn(data) if data[8:].startswith((b"linear", b"fm", b"ffm")) else _read_libffm(data)
     except (ValueError, KeyError, IndexError, struct.error):
         raise InputError(
-            f"{path} is cut short, or is not a binary model of libffm or xLearn, or a text model of libFM."
+            f"{path} is cut short, has diverged, or is not a binary model of libffm or xLearn, or a text model of libFM."
         ) from None
 
 
 def _read_libffm(data: bytes) -> PeerModel:
+    """Without SSE, libffm has one lane, and its file does not say so. But AdaGrad's sums start at 1, and only grow."""
     header = struct.Struct("<iii?")
     n, n_fields, k, normalizes = header.unpack_from(data)
-    vectors = _field_vectors(np.frombuffer(data, "<f4", offset=header.size), n, n_fields, k, copies=2)
-    return PeerModel("libffm", "binary", normalizes, 0.0, np.zeros(n, np.float32), vectors)
+    floats = np.frombuffer(data, "<f4", offset=header.size)
+    shapes = [(n, n_fields, -(-k // lanes), 2, lanes) for lanes in (LANES, 1)]
+    layouts = [floats.reshape(shape) for shape in shapes if math.prod(shape) == len(floats)]
+    (blocks,) = [blocks for blocks in layouts if blocks[:, :, :, 1].min() >= 1]
+    return PeerModel("libffm", "binary", normalizes, 0.0, np.zeros(n, np.float32), _field_vectors(blocks, k))
 
 
 def _read_xlearn(data: bytes) -> PeerModel:
@@ -58,7 +64,7 @@ def _read_xlearn(data: bytes) -> PeerModel:
     floats = np.frombuffer(data, "<f4", offset=at + (20 if kind == "linear" else 24))
     linear, rest = floats[: (n + 1) * copies].reshape(n + 1, copies)[:, 0], floats[(n + 1) * copies :]
     if kind == "ffm":
-        vectors = _field_vectors(rest, n, n_fields, k, copies)
+        vectors = _field_vectors(rest.reshape(n, n_fields, -(-k // LANES), copies, LANES), k)
     else:
         vectors = _unpadded(rest.reshape(n, copies, -(-k // LANES) * LANES if kind == "fm" else 0)[:, 0], k)
     return PeerModel("xlearn", task, None if kind != "linear" else False, float(linear[n]), linear[:n], vectors)
@@ -71,10 +77,9 @@ def _read_libfm(text: str) -> PeerModel:
     return PeerModel("libfm", None, False, float(sections.get("global", ["0"])[0]), linear, vectors)
 
 
-def _field_vectors(floats: np.ndarray, n: int, n_fields: int, k: int, copies: int) -> np.ndarray:
-    if min(n, n_fields, k) < 1:
-        raise ValueError
-    return _unpadded(floats.reshape(n, n_fields, -(-k // LANES), copies, LANES)[:, :, :, 0].reshape(n, n_fields, -1), k)
+def _field_vectors(blocks: np.ndarray, k: int) -> np.ndarray:
+    """The weights in an array of shape (features, fields, blocks, weights and then optimizer state, lanes)."""
+    return _unpadded(blocks[:, :, :, 0].reshape(*blocks.shape[:2], -1), k)
 
 
 def _unpadded(vectors: np.ndarray, k: int) -> np.ndarray:

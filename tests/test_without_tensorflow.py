@@ -135,9 +135,8 @@ def test_a_long_file_moves_from_numpy_to_the_kernel(cli, ads, monkeypatch):
 
 def test_a_seed_gives_the_same_bits_on_any_number_of_cores(monkeypatch):
     ads, results = fk.datasets.load_ads(), []
-    monkeypatch.setattr(cores, "_container_quota", lambda: 99)
     for count in (1, 5):
-        monkeypatch.setattr(cores.os, "sched_getaffinity", lambda _, count=count: range(count), raising=False)
+        monkeypatch.setattr(cores, "_machine_cores", lambda count=count: count)
         results.append(fk.FMClassifier(factors=8, random_state=0).fit(ads, "click").predict_proba(ads))
     np.testing.assert_array_equal(*results)
 

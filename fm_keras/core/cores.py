@@ -1,14 +1,11 @@
 """Spreads work over the machine's cores. Results come in order, so they never depend on how many there are."""
 
-import math
-import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
-from pathlib import Path
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -19,8 +16,7 @@ _limit: ContextVar[int | None] = ContextVar("threads", default=None)
 
 def cores() -> int:
     """How many threads the work at hand may use."""
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return _limit.get() or min(allowed, _container_quota())
+    return _limit.get() or _machine_cores()
 
 
 @contextmanager
@@ -64,8 +60,8 @@ def in_parallel_lazily(work: Callable[[Item], Result], items: Iterable[Item], th
 
 
 @cache
-def _container_quota() -> int:
-    """A container may see all of the host's cores, but be given the time of only a few."""
-    limits = Path("/sys/fs/cgroup/cpu.max")
-    quota, period = limits.read_text().split() if limits.exists() else ("max", "1")
-    return 1 << 30 if quota == "max" else math.ceil(int(quota) / int(period))
+def _machine_cores() -> int:
+    """The cores that this process may run on, or fewer if its container is given the time of only a few."""
+    import joblib
+
+    return joblib.cpu_count()

@@ -3,6 +3,7 @@
 import ctypes
 import math
 import platform
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -10,16 +11,25 @@ import pyarrow as pa
 from numpy.typing import DTypeLike
 
 CACHE_LINE_BYTES = 64
+CGROUPS, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}  # by controller, which cgroup v2 leaves empty
 
 
 def machine_memory() -> int:
-    """Bytes of memory, or a container's lower limit."""
+    """Bytes of memory, or the lower limit of a container or a scheduler's job."""
     import psutil
 
-    limit = Path("/sys/fs/cgroup/memory.max")
-    text = limit.read_text().strip() if limit.exists() else ""
-    total = psutil.virtual_memory().total
-    return min(total, int(text)) if text.isdigit() else total
+    limits = [path.read_text().strip() for path in _limit_files() if path.exists()]
+    return min([psutil.virtual_memory().total, *(int(limit) for limit in limits if limit.isdigit())])
+
+
+def _limit_files() -> Iterator[Path]:
+    """Where Linux may hold a limit for this process: in its control group, and in each group above that."""
+    for line in OWN_CGROUPS.read_text().splitlines() if OWN_CGROUPS.exists() else []:
+        _, controller, name = line.split(":", 2)
+        if controller in LIMIT_FILES:
+            group = Path(name.lstrip("/"))
+            yield from (CGROUPS / controller / folder / LIMIT_FILES[controller] for folder in (group, *group.parents))
 
 
 def release_freed_memory() -> None:

@@ -32,7 +32,7 @@ class Graph:
         n_labels: It is 1, unless the builder shares its vectors between labels.
     """
 
-    def __init__(self, description: Description) -> None:
+    def __init__(self, description: Description, for_training: bool) -> None:
         self._description, self.encoder, self.settings = description, description.encoder, description.settings
         self.initializer = keras.initializers.RandomNormal(stddev=self.settings.init_stddev)
         self.n_labels = len(self.settings.tasks)
@@ -42,7 +42,7 @@ class Graph:
         else:
             self.inputs = {name: keras.Input((None,), dtype=spec.dtype.name, name=name) for name, spec in BATCH.items()}
         self._linear: Any = None
-        self._floats = 0
+        self._for_training, self._floats = for_training, 0
 
     def linear(self, units: int | None = None) -> Tensor:
         """b + sum w_i x_i, for each label. Several `units` start at random, so that they can come to differ."""
@@ -124,9 +124,10 @@ class Graph:
         return keras.layers.Dropout(rate)(x) if rate else x
 
     def reserve(self, *shape: int) -> None:
-        """Announce a table, and refuse it before it is allocated if training would not fit in memory."""
+        """Announce a table. In a new model, it is refused before it is allocated if training would not fit."""
         check_number("factors", shape[-1], 1, MAX_FACTORS, whole=True)
-        check_memory(*shape, beside=self._floats)
+        if self._for_training:
+            check_memory(*shape, beside=self._floats)
         self._floats += math.prod(shape)
 
     def finish(self, terms: list[Tensor]) -> Tensor:

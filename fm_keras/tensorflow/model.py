@@ -75,14 +75,16 @@ class FactorizationModel(keras.Model, Model):
         self.has_diverged = False
 
     @classmethod
-    def assemble(cls, description: Description, architecture: Architecture | None = None) -> FactorizationModel:
-        """The described model, with new weights and not yet compiled."""
+    def assemble(
+        cls, description: Description, architecture: Architecture | None = None, for_training: bool = False
+    ) -> FactorizationModel:
+        """The described model, with new weights and not yet compiled. `for_training` needs the memory for that."""
         check_not_forked()
         architecture = architecture or ARCHITECTURES[description.recipe.name]
 
         @outside_scope
         def create() -> FactorizationModel:
-            graph = Graph(description)
+            graph = Graph(description, for_training)
             output = graph.finish(architecture.terms(graph, **description.arguments))
             return cls(graph.inputs, output, name=description.recipe.name.replace("-", "_"))
 
@@ -99,7 +101,7 @@ class FactorizationModel(keras.Model, Model):
     @classmethod
     def for_training(cls, description: Description, learning_rate: Any, threads: int | None) -> FactorizationModel:
         """The same, compiled as a builder does it."""
-        model = cls.assemble(description)
+        model = cls.assemble(description, for_training=True)
         model.threads = threads
         compile_as_built(model, learning_rate if callable(learning_rate) else float(learning_rate))
         return model
@@ -107,7 +109,9 @@ class FactorizationModel(keras.Model, Model):
     @classmethod
     def from_saved(cls, saved: layout.Saved, threads: int | None = None) -> FactorizationModel:
         """An LR, FM or FFM with a copy of these arrays."""
-        model = cls.for_training(saved.description, saved.learning_rate, threads)
+        model = cls.assemble(saved.description)
+        model.threads = threads
+        compile_as_built(model, float(saved.learning_rate))
         model.optimizer.build(model.trainable_variables)
         model.optimizer.iterations.assign(saved.steps)
         model.scaling, model.state = saved.scaling, replace(saved.state)
@@ -281,7 +285,8 @@ class FactorizationModel(keras.Model, Model):
     def extended(self, rows: Any) -> FactorizationModel:
         """A copy, optimizer state included, that also has vectors for the new values in raw `rows`."""
         encoder, new_ids = self.encoder.extended(chunks_of(rows, keep=True))
-        grown = self.assemble(replace(self.description.with_settings(), encoder=encoder), self.architecture)
+        description = replace(self.description.with_settings(), encoder=encoder)
+        grown = self.assemble(description, self.architecture, for_training=True)
         grown.threads, grown.workers, grown.has_diverged = self.threads, self.workers, self.has_diverged
         grown.state = self.state.renumbered(new_ids, encoder.n_features)
         copy_into_larger(self, grown, new_ids)

@@ -13,6 +13,7 @@ import keras
 from fm_keras.core.errors import DivergenceError, InputError
 from fm_keras.data.dataset import Dataset
 from fm_keras.data.summary import Summary
+from fm_keras.modeling.description import check_memory
 from fm_keras.solvers.objective import Objective
 from fm_keras.tensorflow import distributed, frozen, keras_internals
 from fm_keras.tensorflow.arrays import MirroredEngine, read_weights
@@ -67,6 +68,7 @@ class Training:
                 "A checkpoint needs data of known length: a table, files, or a dataset that has a cardinality."
             )
         _check_loss_of_missing_labels(model, data.summary)
+        check_memory(model.count_params())
         if model.workers.size > 1:
             data = distributed.SharedData(data, model.workers, model.encoder.fingerprint())
         if not model.optimizer.built:

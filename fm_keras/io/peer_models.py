@@ -38,7 +38,8 @@ def read_peer_model(path: Path) -> PeerModel:
         return _read_xlearn(data) if data[8:].startswith((b"linear", b"fm", b"ffm")) else _read_libffm(data)
     except (ValueError, KeyError, IndexError, struct.error):
         raise InputError(
-            f"{path} is cut short, has diverged, or is not a binary model of libffm or xLearn, or a text model of libFM."
+            f"{path} is cut short or has diverged, or else is no binary model of libffm or xLearn, "
+            "and no text model of libFM."
         ) from None
 
 

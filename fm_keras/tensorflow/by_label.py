@@ -9,6 +9,7 @@ from keras import ops
 
 from fm_keras.core.tasks import TASKS
 from fm_keras.layers.base import Tensor, serializable
+from fm_keras.tensorflow.keras_internals import share_direction
 
 
 @serializable
@@ -44,6 +45,7 @@ class OfLabel(keras.metrics.Metric):
     def __init__(self, metric: keras.metrics.Metric, position: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.metric, self.position = metric, position
+        share_direction(self, metric)
 
     def update_state(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor = None) -> None:
         targets, predictions = y_true[:, self.position, None], y_pred[:, self.position, None]

@@ -1,6 +1,5 @@
 """Attaches Keras's callbacks to the training loop, and to predicting."""
 
-import json
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -9,16 +8,15 @@ from typing import Any
 import keras
 import numpy as np
 
-from fm_keras.tensorflow import keras_internals
+from fm_keras.serving.export import input_names
+from fm_keras.tensorflow import callback_state, keras_internals
 from fm_keras.tensorflow.arrays import MirroredEngine
+from fm_keras.tensorflow.meter import KerasMeter
 from fm_keras.training.loop import Callback, Run
 from fm_keras.training.meter import Logs, Meter
 
 WRITERS = (keras.callbacks.ModelCheckpoint, keras.callbacks.CSVLogger, keras.callbacks.TensorBoard)
 ONLY_READ_LOGS = (keras.callbacks.ProgbarLogger, keras.callbacks.History, keras.callbacks.CSVLogger)
-# What Keras's callbacks remember from epoch to epoch, and the settings that give it its meaning.
-REMEMBERED = ("wait", "best", "best_epoch", "cooldown_counter")
-SETTINGS = ("monitor", "patience", "min_delta", "factor", "restore_best_weights")
 
 
 class KerasCallbacks(Callback):
@@ -31,10 +29,13 @@ class KerasCallbacks(Callback):
         self, model: keras.Model, callbacks: Sequence[Any], batch_size: int, verbose: Any, trains: bool, **params: Any
     ) -> None:
         self._model, self._batch_size = model, batch_size
-        self._callbacks = [callback for callback in callbacks if not isinstance(callback, WRITERS)]
+        self._meter: KerasMeter | None = None
         self._all = keras.callbacks.CallbackList(
             list(callbacks), add_history=trains, add_progbar=verbose != 0, model=model, verbose=verbose, **params
         )
+        # Only the chief has writers and a progress bar. The other callbacks get the same numbers on every worker.
+        with_state = [one for one in self._all.callbacks if not isinstance(one, keras.callbacks.ProgbarLogger)]
+        self._callbacks = sorted(with_state, key=lambda callback: isinstance(callback, WRITERS))
         self._looks_at_weights = not all(type(callback) in ONLY_READ_LOGS for callback in callbacks)
         self._acts_on_batches = any(acts_on_batches(callback, "train") for callback in callbacks)
         self.acts_on_test_batches = any(acts_on_batches(callback, "test") for callback in callbacks)
@@ -43,13 +44,17 @@ class KerasCallbacks(Callback):
 
     def on_train_begin(self, run: Run) -> None:
         self._model.stop_training, self._model.epoch_seconds = False, []
+        self._meter = run.meter if isinstance(run.meter, KerasMeter) else None
         with self._weights_shown(run):
             self._all.on_train_begin()
         run.position.epoch = keras_internals.restored_epoch(self._model) or run.position.epoch
 
     def on_epoch_begin(self, run: Run) -> None:
+        rate = run.engine.learning_rate
         with self._weights_shown(run):
             self._all.on_epoch_begin(run.position.epoch)
+        if run.position.rows and run.engine.learning_rate != rate:  # a resumed epoch has had its scheduler's step
+            run.engine.learning_rate = rate
 
     def on_batch_begin(self, run: Run) -> None:
         with self._weights_shown(run) if self._acts_on_batches else nullcontext():
@@ -67,6 +72,7 @@ class KerasCallbacks(Callback):
             run.engine.update_model()
 
     def on_test_begin(self) -> None:
+        self._model.stop_evaluating = self.stops_testing = False
         self._all.on_test_begin()
 
     def on_test_batch_begin(self, step: int) -> None:
@@ -74,13 +80,14 @@ class KerasCallbacks(Callback):
 
     def on_test_batch_end(self, step: int, meter: Meter) -> None:
         self._all.on_test_batch_end(step, meter.logs())
+        self.stops_testing = bool(self._model.stop_evaluating)
 
     def on_test_end(self, logs: Logs) -> None:
         self._all.on_test_end(logs)
 
     def on_epoch_end(self, run: Run, logs: Logs) -> None:
         with self._weights_shown(run):
-            self._all.on_epoch_end(run.position.epoch, dict(logs))
+            self._all.on_epoch_end(run.position.epoch, self._with_keras_names(logs))
         run.should_stop |= bool(self._model.stop_training)
 
     def on_train_end(self, run: Run) -> None:
@@ -90,23 +97,29 @@ class KerasCallbacks(Callback):
             self._model.optimizer.finalize_variable_values(self._model.trainable_variables)
         self._all.on_train_end(run.position.history[-1] if run.position.history else None)
 
+    def settings(self) -> list[Any]:
+        return [callback_state.settings_of(callback) for callback in self._callbacks]
+
     def state(self) -> dict[str, Any]:
-        history = self._model.history
-        state: dict[str, Any] = {"history": json.dumps([history.epoch, history.history], default=_plain)}
+        state: dict[str, Any] = {"meter": self._meter.state() if self._meter else []}
         for number, callback in enumerate(self._callbacks):
-            values = {name: getattr(callback, name) for name in (*REMEMBERED, *SETTINGS) if hasattr(callback, name)}
-            state[f"values {number}"] = json.dumps([type(callback).__name__, values], default=_plain)
-            state[f"weights {number}"] = list(getattr(callback, "best_weights", None) or ())
+            state[f"values {number}"], state[f"arrays {number}"] = callback_state.state_of(callback)
         return state
 
     def set_state(self, state: dict[str, Any]) -> None:
-        self._model.history.epoch, self._model.history.history = json.loads(state["history"])
+        if self._meter:
+            self._meter.set_state(state["meter"])
         for number, callback in enumerate(self._callbacks):
-            _, values = json.loads(state[f"values {number}"])
-            for name in values.keys() & REMEMBERED:
-                setattr(callback, name, values[name])
-            if best_weights := state[f"weights {number}"]:
-                callback.best_weights = best_weights
+            callback_state.restore(callback, state[f"values {number}"], state[f"arrays {number}"])
+
+    def _with_keras_names(self, logs: Logs) -> Logs:
+        """Automatic training logs a label's figure as `val_auc:buy`, where the compiled metrics have `val_buy_auc`."""
+        words, renamed = input_names(self._model.target.names), {}
+        for key, value in logs.items():
+            figure, _, label = key.partition(":")
+            prefix, name = ("val_", figure.removeprefix("val_")) if figure.startswith("val_") else ("", figure)
+            renamed[f"{prefix}{words[label]}_{name}" if label in words else key] = value
+        return renamed
 
     def _weights_shown(self, run: Run) -> AbstractContextManager[None]:
         if self._looks_at_weights and isinstance(run.engine, MirroredEngine):
@@ -135,31 +148,34 @@ def announced(
     is_by_batch, step = any(acts_on_batches(callback, "predict") for callback in callbacks), 0
     model.stop_predicting = False
     listeners.on_predict_begin()
-    for chunk in chunks:
-        for batch in np.split(chunk, range(batch_size, len(chunk), batch_size)) if is_by_batch else [chunk]:
-            if not model.stop_predicting:
-                listeners.on_predict_batch_begin(step)
-                step += math.ceil(len(batch) / batch_size)
-                yield batch
-                listeners.on_predict_batch_end(step - 1, {"outputs": batch})
+    if is_by_batch:
+        chunks = (batch for chunk in chunks for batch in np.split(chunk, range(batch_size, len(chunk), batch_size)))
+    for batch in chunks:
+        listeners.on_predict_batch_begin(step)
+        step += math.ceil(len(batch) / batch_size)
+        yield batch
+        listeners.on_predict_batch_end(step - 1, {"outputs": batch})
+        if model.stop_predicting:
+            break
     listeners.on_predict_end()
 
 
 def acts_on_batches(callback: keras.callbacks.Callback, phase: str) -> bool:
     """Whether it must be called for every batch of `train`, `test` or `predict`."""
-    if isinstance(callback, ONLY_READ_LOGS):
-        return False
-    if "epoch" in (getattr(callback, "save_freq", None), getattr(callback, "update_freq", None)):
-        return False
     hooks = [f"on_{phase}_batch_begin", f"on_{phase}_batch_end"]
     if phase == "train":
         hooks += ["on_batch_begin", "on_batch_end"]
-    return any(
-        getattr(getattr(callback, hook), "__func__", None) is not getattr(keras.callbacks.Callback, hook)
-        for hook in hooks
-    )
+    idle = _idle_class(callback)
+    return any(getattr(getattr(callback, hook), "__func__", None) is not getattr(idle, hook) for hook in hooks)
 
 
-def _plain(value: Any) -> Any:
-    array = np.asarray(value)
-    return type(value).__name__ if array.dtype == object else array.tolist()
+def _idle_class(callback: keras.callbacks.Callback) -> type[keras.callbacks.Callback]:
+    """The nearest of the callback's classes whose batch hooks, with its settings, need no call for every batch."""
+    classes = keras.callbacks
+    if isinstance(callback, classes.TensorBoard):
+        is_idle = callback.update_freq == "epoch" and not keras_internals.profiles(callback)
+        return classes.TensorBoard if is_idle else classes.Callback
+    for saver in (classes.ModelCheckpoint, classes.BackupAndRestore):
+        if isinstance(callback, saver) and callback.save_freq == "epoch":
+            return saver
+    return classes.ProgbarLogger if isinstance(callback, classes.ProgbarLogger) else classes.Callback

@@ -5,6 +5,15 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+# What ModelCheckpoint, TensorBoard and SwapEMAWeights keep track of.
+CALLBACK_COUNTERS = (
+    "_batches_seen_since_last_saving",
+    "_last_batch_seen",
+    "_global_train_batch",
+    "_global_test_batch",
+    "_ema_weights_in_model",
+)
+
 
 def position_in(optimizer: keras.optimizers.Optimizer, variable: keras.Variable) -> int:
     """Where an optimizer keeps a variable's state in its lists."""
@@ -46,3 +55,14 @@ def restored_epoch(model: keras.Model) -> int | None:
 def compile_arguments(model: keras.Model) -> dict[str, Any]:
     """What `compile` was given."""
     return model._compile_config.config
+
+
+def profiles(board: keras.callbacks.TensorBoard) -> bool:
+    """Whether it was given a `profile_batch`."""
+    return board._should_trace
+
+
+def share_direction(wrapper: keras.metrics.Metric, metric: keras.metrics.Metric) -> None:
+    """Let callbacks see from the wrapper whether the metric should rise or fall, if the metric says so."""
+    if hasattr(metric, "_direction"):
+        wrapper._direction = metric._direction

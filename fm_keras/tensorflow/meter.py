@@ -42,6 +42,18 @@ class KerasMeter:
         metrics = {name: np.asarray(value).tolist() for name, value in self._metrics.items() if name != "loss"}
         return {"loss": self._total_loss / max(self._rows, 1), **metrics}
 
+    def state(self) -> list[np.ndarray]:
+        """The totals since the last reset, for a checkpoint within an epoch."""
+        return [np.array(self._total_loss), np.array(self._rows), *map(np.array, self._model.metrics_variables)]
+
+    def set_state(self, state: list[np.ndarray]) -> None:
+        zeros = np.zeros((1, *self._network.by_row.shape[1:]), np.float32)
+        self._update(ONE_EMPTY_ROW, zeros, zeros, np.ones(1, np.float32))  # metrics get their variables in a first call
+        self.reset()
+        self._total_loss, self._rows = float(state[0]), int(state[1])
+        for variable, array in zip(self._model.metrics_variables, state[2:], strict=True):
+            variable.assign(array)
+
     def _measure(
         self, batch: dict[str, Tensor], targets: Tensor, scores: Tensor, weights: Tensor
     ) -> tuple[Tensor, dict[str, Tensor]]:

@@ -124,6 +124,8 @@ class Training:
     def _adapter(self, data: Dataset) -> KerasCallbacks:
         schedule, is_chief = self.schedule, self.model.workers.is_chief
         of_keras = [callback for callback in self.callbacks if not isinstance(callback, Callback)]
+        if of_keras:  # they ask the compiled metrics, which this builds, whether a figure should rise or fall
+            keras_meter(self.model)
         rows = data.rows_per_worker if isinstance(data, distributed.SharedData) else data.summary.rows
         length_is_known = not isinstance(self.data, Stream) or self.data.is_summarised
         return KerasCallbacks(

@@ -69,7 +69,7 @@ class Checkpoint(Callback):
 
     def _key_of(self, run: Run) -> str:
         rows = [(data.summary.rows, data.summary.order_checksum) for data in (run.data, run.valid) if data is not None]
-        callbacks = [(type(callback).__name__, state) for callback, state in _with_state(run)]
+        callbacks = [(type(callback).__name__, callback.settings()) for callback, _ in _with_state(run)]
         schedule = replace(run.schedule, seed=0)  # the identity has the seed, if the user gave one
         parts = [self._identity, rows, schedule, callbacks, run.engine.steps, run.engine.learning_rate]
         return hashlib.sha256(json.dumps(parts, default=repr).encode()).hexdigest()

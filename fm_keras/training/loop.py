@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from fm_keras.core.entries import Entries
+from fm_keras.core.entries import Entries, Examples
 from fm_keras.core.errors import DivergenceError, InputError
 from fm_keras.core.notices import notice
 from fm_keras.data.dataset import Batch, Dataset
@@ -61,9 +61,11 @@ class Callback:
 
     Attributes:
         most_rows: It wants a call of `on_batch_end` at least every that many rows.
+        stops_testing: It sets this to end a validation or an evaluation after the present batch.
     """
 
     most_rows: int | None = None
+    stops_testing = False
 
     def on_train_begin(self, run: Run) -> None: ...
 
@@ -90,6 +92,9 @@ class Callback:
         """An epoch is in the history, and another will follow."""
 
     def on_train_end(self, run: Run) -> None: ...
+
+    def settings(self) -> Any:
+        """Plain data that must be the same for a checkpoint's `state` to apply."""
 
     def state(self) -> dict[str, Any]:
         """What a checkpoint must keep: numbers, and lists of arrays."""
@@ -166,9 +171,9 @@ class Run:
     def _training_pass(self) -> float | None:
         """Returns the seconds spent on reading, shuffling and learning, or None if there were no rows."""
         position = self.position
-        if not position.rows:
+        if not position.rows and not (self.schedule.steps_per_epoch and position.history):
             position.shuffle_key = self.engine.steps
-        if self.meter:
+        if self.meter and not position.rows:
             self.meter.reset()
         rows_done_before, position.rows = position.rows, 0  # not 0 only where a checkpoint was restored
         seconds, started = None, time.perf_counter()
@@ -208,7 +213,8 @@ class Run:
                     return
 
         if schedule.steps_per_epoch:  # an epoch goes on where the last one ended
-            self._endless_batches = self._endless_batches or pass_after_pass()
+            steps_done = len(self.position.history) * schedule.steps_per_epoch
+            self._endless_batches = self._endless_batches or itertools.islice(pass_after_pass(), steps_done, None)
             return itertools.islice(self._endless_batches, schedule.steps_per_epoch)
         limits = [self.engine.rows_per_call, *(callback.most_rows for callback in self.callbacks)]
         most_rows = min(limit for limit in limits if limit is not None)
@@ -233,16 +239,21 @@ def measure(
     meter.reset()
     for callback in callbacks:
         callback.on_test_begin()
-    steps = itertools.count()
-    for block in data.blocks():
-        scores, size = score(block.entries), batch_size or max(len(block), 1)
-        for start in range(0, len(block), size):
-            step, rows = next(steps), slice(start, start + size)
-            for callback in callbacks:
-                callback.on_test_batch_begin(step)
-            meter.add(block, rows, scores[rows])
-            for callback in callbacks:
-                callback.on_test_batch_end(step, meter)
+
+    def scored_batches() -> Iterator[tuple[Examples, slice, np.ndarray]]:
+        for block in data.blocks():
+            scores, size = score(block.entries), batch_size or max(len(block), 1)
+            for start in range(0, len(block), size):
+                yield block, slice(start, start + size), scores[start : start + size]
+
+    for step, batch in enumerate(scored_batches()):
+        for callback in callbacks:
+            callback.on_test_batch_begin(step)
+        meter.add(*batch)
+        for callback in callbacks:
+            callback.on_test_batch_end(step, meter)
+        if any(callback.stops_testing for callback in callbacks):
+            break
     logs = meter.logs()
     for callback in callbacks:
         callback.on_test_end(logs)

@@ -26,6 +26,7 @@ TRAIN = pd.DataFrame(
     {
         "id": np.arange(40) * 10**9,
         "name": ["北京", "Café", "7", "true", "Việt"] * 8,
+        "padded": ["007", "07", "0012", "5", "1.50", "1e3", "2024-01-31", "512345678.1695001234"] * 5,
         "cased": ["ab", "AB", "é", "É"] * 10,
         "price": np.linspace(-2, 50, 40) + 0.1,
         "log": np.arange(40.0),
@@ -83,6 +84,11 @@ TIME_AS_TEXT = st.one_of(
 )
 VALUES = dict.fromkeys(["id", "price", "log", "bucket", "class"], NUMBER)
 VALUES |= dict.fromkeys(["name", "cased", "tags", "carets", "past"], TEXT)
+VALUES["padded"] = st.one_of(
+    st.sampled_from(["7", "+12", "05", "1.5", "1000", "2024-01-31T00:00:00.0", "512345678.1695001", "-0.0", "9e99"]),
+    st.text("01257.+-eE:\n", max_size=6),
+    st.floats().map(str),
+)
 VALUES |= {"when": TIME_AS_TEXT, "ts": TIME_AS_NUMBER, "hour": TIME_AS_NUMBER}
 VALUES |= {name: st.lists(NUMBER, min_size=width, max_size=width) for name, width in (("short", 3), ("long", 20))}
 
@@ -93,7 +99,7 @@ def format_1_encoder():
 
 
 CASES = [("new", name) for name in TRAIN]
-CASES += [("hashed", name) for name in ("id", "name", "cased", "tags", "past")]
+CASES += [("hashed", name) for name in ("id", "name", "padded", "cased", "tags", "past")]
 CASES += [("format 1", name) for name in ("name", "tags", "when")]
 
 

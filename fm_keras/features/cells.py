@@ -57,6 +57,9 @@ def tokens(values: pa.Array) -> pa.Array:
         return values.cast(pa.string())
     if pa.types.is_floating(values.type):
         return number_tokens(values.to_numpy(zero_copy_only=False), otherwise=values.cast(pa.string()))
+    if pa.types.is_decimal(values.type):
+        digits = pa.array([None if value is None else f"{value:f}" for value in values.to_pylist()], pa.string())
+        return pc.replace_substring_regex(digits, r"\.0*$|(\.\d*[1-9])0+$", r"\1")
     if pa.types.is_timestamp(values.type):
         values = pc.local_timestamp(values).cast(pa.timestamp("s"), safe=False)
     text = _as_text(values)

@@ -15,8 +15,9 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from fm_keras.compat import format_1_dates
 from fm_keras.core.entries import offsets
-from fm_keras.features import dates, format_1_dates, lists
+from fm_keras.features import dates, lists
 from fm_keras.features.cells import numbers, numbers_among_words, read_numbers_among_words, tokens, whole_tokens
 from fm_keras.features.coding import MISSING, RARE, Buckets, Vocabulary
 from fm_keras.features.parts import VALUES

@@ -12,6 +12,7 @@ import pyarrow as pa
 from fm_keras.core.notices import notice
 from fm_keras.features import dates, names
 from fm_keras.features.cells import NOT_A_NUMBER, matches, tokens
+from fm_keras.features.coding import UNCLEAR_ID
 from fm_keras.features.columns import NOT_A_DATE, Category, Column, Date, Integer, Numeric
 from fm_keras.features.counting import lots, lowest
 from fm_keras.features.profile import SAMPLE_ROWS, Look, Profile
@@ -33,6 +34,7 @@ class Watch:
         self._rows = 0
         self._odd_rows: dict[str, int] = {}
         self._first_odd: dict[str, str] = {}
+        self._first_unclear: dict[str, str] = {}
         self._lots = np.zeros(0)
         self._samples = dict.fromkeys(self._columns, _NO_TEXT)
         self._latest: Sequence[Cells] = []
@@ -41,6 +43,11 @@ class Watch:
         for cells, is_odd in zip(chunk, odd_values, strict=True):
             if is_odd is not None and is_odd.any():
                 self._count_odd(cells, is_odd)
+            column = self._columns[cells.name]
+            if isinstance(column, Category) and not cells.holds_lists:
+                is_unclear = column.vocabulary.is_unclear(cells.distinct)
+                if is_unclear.any() and is_unclear[cells.index].any():
+                    self._first_unclear.setdefault(cells.name, cells.first(is_unclear))
         self._sample_latest()  # only now, so that a call with a few rows never pays for a sample
         self._latest = chunk
         self._rows += len(chunk[0])
@@ -54,7 +61,9 @@ class Watch:
         for name in self._columns:
             if name in said:
                 continue
-            if name in self._odd_rows:
+            if name in self._first_unclear:
+                notice(f"{self._first_unclear[name]} {UNCLEAR_ID}")
+            elif name in self._odd_rows:
                 kind = "date" if isinstance(self._columns[name], Date) else "number"
                 notice(
                     f"{self._first_odd[name]} is not a {kind}. Such cells count as missing, "

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from fm_keras.core.errors import InputError
 from fm_keras.features import dates, lists, names, roles, time_numbers
+from fm_keras.features.bare_forms import bare_forms
 from fm_keras.features.cells import LARGEST, is_null, is_numeric, read_numbers, read_numbers_among_words, tokens
 from fm_keras.features.coding import Buckets, Vocabulary
 from fm_keras.features.columns import Category, Column, Date, Integer, Log, Number, Numeric, Quantile, Tags, Vector
@@ -207,7 +208,7 @@ class Survey:
             return self._vector()
         if role == "log":
             return Log(self.name, skips_words=True)
-        empty = Vocabulary([], self._limits.hash_buckets or 0, ignores="form")
+        empty = Vocabulary([], self._limits.hash_buckets or 0, ignores="form", matches_bare_forms=True)
         if role == "category":
             return self._with_vocabulary(Category(self.name, empty))
         if role == "tags":
@@ -249,13 +250,14 @@ class Survey:
         return lists.USUAL_SEPARATORS if self._holds_lists else roles.find_separators(self._seen.text)
 
     def _with_vocabulary(self, column: AnyCategory) -> AnyCategory:
-        """Letter case counts only if some values differ by nothing else."""
-        items = column.items(self._seen.text)[0]
-        caseless = replace(column.vocabulary, ignores="case")
-        with_case, without_case = column.vocabulary.keys(items), caseless.keys(items)
-        if without_case.equals(with_case) or len(without_case.unique()) == len(with_case.unique()):
-            column = replace(column, vocabulary=caseless)
-        return self.with_new_values(column)
+        """Letter case counts only if some values differ by nothing else. In a hash, so do leading zeros."""
+        items, vocabulary = column.items(self._seen.text)[0], column.vocabulary
+        with_case, without_case = (Vocabulary(ignores=ignores).keys(items) for ignores in ("form", "case"))
+        if _are_as_many(with_case, without_case):
+            vocabulary = replace(vocabulary, ignores="case")
+        if vocabulary.hash_buckets and not _are_as_many(with_case, bare_forms(with_case)):
+            vocabulary = replace(vocabulary, matches_bare_forms=False, hashes_twins=True)
+        return self.with_new_values(replace(column, vocabulary=vocabulary))
 
     def _item_tally(self, column: Category) -> Tally:
         """Counts of what the column looks up. Spellings that share a key count as the commonest of them."""
@@ -347,6 +349,10 @@ class HistorySurvey(Survey):
 
     def profile(self, column: Column) -> Profile:
         return Profile.of(column, self._sample.text, 0.0, self._sample.text[:0])
+
+
+def _are_as_many(keys: pa.Array, coarser_keys: pa.Array) -> bool:
+    return coarser_keys.equals(keys) or len(coarser_keys.unique()) == len(keys.unique())
 
 
 def _center_and_spread(values: np.ndarray) -> tuple[float, float]:

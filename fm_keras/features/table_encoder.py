@@ -12,6 +12,7 @@ from typing import Any, Self, TypeGuard
 import numpy as np
 import pandas as pd
 
+from fm_keras.compat.format_2_cells import stored_cells
 from fm_keras.core.entries import Entries, offsets
 from fm_keras.core.errors import InputError, check_number
 from fm_keras.core.notices import notice
@@ -43,6 +44,7 @@ class TableEncoder(Encoder):
     """Turns the columns of a table into entries. `FeatureEncoder` is its public face, and describes the arguments."""
 
     kind = "table"
+    _reads_stored_types = True  # as formats 1 and 2 did; any new fit ends that
     # For an encoder that 0.1.0 pickled:
     history: Mapping[str, str] | None = None
     combine = False
@@ -79,8 +81,8 @@ class TableEncoder(Encoder):
         return self.fit_chunks(chunks_of(X, keep=True))
 
     def fit_chunks(self, chunks: Iterable[Any]) -> Self:
-        surveys, rows = survey_chunks(chunks, self._new_surveys, self.verbose)
-        self.fitted_rows = rows
+        surveys, rows = survey_chunks(chunks, self._new_surveys, Table.cells, self.verbose)
+        self.fitted_rows, self._reads_stored_types = rows, False
         findings = on_each_column(lambda survey: survey.finding(), surveys, rows, "Fitting", self.verbose)
         is_all_there_is = all(finding.carries_nothing for finding in findings)
         drops = self.drop_uninformative and not is_all_there_is
@@ -231,7 +233,7 @@ class TableEncoder(Encoder):
             return further_surveys(table, self.columns_, self.dropped_, self._limits())
 
         self._check_fitted()
-        surveys, rows = survey_chunks(chunks, start, self.verbose)
+        surveys, rows = survey_chunks(chunks, start, self._cells, self.verbose)
         grown, columns = copy.copy(self), []
         grown._profiles, grown.fitted_rows = dict(self._profiles), self.fitted_rows and self.fitted_rows + rows
         for column, survey in zip(self.columns_, surveys, strict=False):
@@ -303,13 +305,18 @@ class TableEncoder(Encoder):
 
     def _encode(self, table: Table, columns: Sequence[Column], watch: Watch) -> list[Any]:
         def encode(column: Column) -> tuple[Cells, Encoded]:
-            cells = table.cells(column.name)
+            cells = self._cells(table, column.name)
             return cells, column.encode(cells)
 
         table.require(column.name for column in columns)
         results = on_each_column(encode, columns, len(table), "Encoding", self.verbose)
         watch.see([cells for cells, _ in results], [encoded.is_odd for _, encoded in results])
         return [encoded.codes for _, encoded in results]
+
+    def _cells(self, table: Table, name: str) -> Cells:
+        if not self._reads_stored_types:
+            return table.cells(name)
+        return stored_cells(table, name, any(one.name == name and not one.takes_numbers for one in self.columns_))
 
     def _new_surveys(self, table: Table) -> list[Survey]:
         separators = {table.spelling(str(name)): mark for name, mark in (self.list_separators or {}).items()}
@@ -341,7 +348,8 @@ class TableEncoder(Encoder):
     def _coding(self) -> dict[str, Any]:
         """All that decides a row's entries."""
         limits = {field.name: getattr(self, field.name) for field in fields(Limits)}
-        coding = {"limits": limits, "columns": [column_as_data(column) for column in self.columns_]}
+        coding: dict[str, Any] = {"limits": limits, "columns": [column_as_data(column) for column in self.columns_]}
+        coding |= {} if self._reads_stored_types else {"reads_stored_types": False}
         return coding | ({"combinations": list(map(as_data, self._combinations))} if self._combinations else {})
 
     def _state(self) -> dict[str, Any]:
@@ -360,6 +368,7 @@ class TableEncoder(Encoder):
         history = {column.name: column.of for column in columns if isinstance(column, History)}
         roles = {column.name: column.role for column in columns if column.name not in history}
         encoder = cls(roles=roles, history=history or None, remainder="drop", **state["limits"])
+        encoder._reads_stored_types = state.get("reads_stored_types", True)
         encoder._profiles = {name: Profile(**spec) for name, spec in state.get("profiles", {}).items()}
         encoder.dropped_, encoder.fitted_rows = state.get("dropped", []), state.get("rows")
         encoder._combinations = [from_data(Combination, spec) for spec in state.get("combinations", [])]

@@ -11,11 +11,14 @@ from fm_keras.features.each_column import on_each_column
 from fm_keras.features.history import History
 from fm_keras.features.lists import safe_separators
 from fm_keras.features.survey import Finding, HistorySurvey, Limits, Survey
+from fm_keras.io.cells import Cells
 from fm_keras.io.table import Table
+
+ReadCells = Callable[[Table, str], Cells]
 
 
 def survey_chunks(
-    chunks: Iterable[Any], start: Callable[[Table], list[Survey]], verbose: bool
+    chunks: Iterable[Any], start: Callable[[Table], list[Survey]], read: ReadCells, verbose: bool
 ) -> tuple[list[Survey], int]:
     """The surveys that `start` makes for the first chunk, after all chunks, and the number of rows."""
     surveys: list[Survey] = []
@@ -26,7 +29,7 @@ def survey_chunks(
         if not len(table):
             raise InputError(f"{table.source} has no rows.")
         surveys = surveys or start(table)
-        _add_chunk(surveys, table, verbose)
+        _add_chunk(surveys, table, read, verbose)
         rows += len(table)
     return surveys, rows
 
@@ -73,9 +76,9 @@ def name_the_uninformative(findings: Sequence[Finding], were_dropped: bool) -> N
         notice(f"No column carries anything to learn from: {shown}.")
 
 
-def _add_chunk(surveys: Sequence[Survey], table: Table, verbose: bool) -> None:
+def _add_chunk(surveys: Sequence[Survey], table: Table, read: ReadCells, verbose: bool) -> None:
     histories = [survey for survey in surveys if isinstance(survey, HistorySurvey)]
     others = [survey for survey in surveys if not isinstance(survey, HistorySurvey)]
-    on_each_column(lambda survey: survey.add(table.cells(survey.name)), others, len(table), "Fitting", verbose)
+    on_each_column(lambda survey: survey.add(read(table, survey.name)), others, len(table), "Fitting", verbose)
     for survey in histories:  # in turn, since they add to other surveys
-        survey.add(table.cells(survey.name))
+        survey.add(read(table, survey.name))

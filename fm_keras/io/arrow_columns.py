@@ -1,5 +1,6 @@
 """Joining and converting columns without rounding an id, as a detour through floats would."""
 
+import json
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -31,6 +32,15 @@ def with_plain_type(column: pa.Array | pa.ChunkedArray) -> pa.Array | pa.Chunked
     """Without string views, which few of Arrow's functions take, and with room in a dictionary to join others."""
     plain = _plain_type(column.type)
     return column if plain == column.type else column.cast(plain)
+
+
+def with_periods(column: pa.Array | pa.ChunkedArray, field: pa.Field) -> pa.Array | pa.ChunkedArray:
+    """Arrow reads a file's pandas periods as plain integers, until pandas has converted one in this process."""
+    notes = field.metadata or {}
+    if notes.get(b"ARROW:extension:name") != b"pandas.period" or column.type != pa.int64():
+        return column
+    frequency = json.loads(notes[b"ARROW:extension:metadata"])["freq"]
+    return pa.array(pd.PeriodIndex([], freq=frequency)).type.wrap_array(column)
 
 
 def join_columns(name: str, pieces: Sequence[Any]) -> pa.ChunkedArray | list[Any]:

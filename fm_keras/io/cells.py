@@ -189,6 +189,8 @@ def _plain_array(values: Sequence[Any]) -> pa.Array | None:
 def _unwrapped(array: pa.Array) -> pa.Array:
     """In a type that Arrow's functions take."""
     if isinstance(array.type, pa.BaseExtensionType):
+        if array.type.extension_name.startswith("pandas."):  # periods and intervals, spelled as in their frame
+            return pa.array(array.to_pandas().astype("string"), pa.string())
         if array.type.extension_name == "arrow.uuid":
             return pa.array([raw and str(uuid.UUID(bytes=raw)) for raw in array.storage.to_pylist()], pa.string())
         return _unwrapped(array.storage)

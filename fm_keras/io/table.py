@@ -15,7 +15,7 @@ import pandas as pd
 import pyarrow as pa
 
 from fm_keras.core.errors import InputError
-from fm_keras.io.arrow_columns import join_columns, to_series, with_plain_type
+from fm_keras.io.arrow_columns import join_columns, to_series, with_periods, with_plain_type
 from fm_keras.io.cells import Cells, Locate
 
 CHUNK_ROWS = 100_000  # about as many as a reader gives at a time
@@ -133,7 +133,7 @@ class Table:
     ) -> Table:
         """Without the column in which pandas stores an index that has no name."""
         names = [name for name in unique_names(table.schema.names, source) if not name.startswith("__index_level_")]
-        columns = {name: with_plain_type(table.column(name)) for name in names}
+        columns = {name: with_plain_type(with_periods(table.column(name), table.schema.field(name))) for name in names}
         return Table(columns, len(table), source, locate, open_ended=open_ended)
 
     @staticmethod

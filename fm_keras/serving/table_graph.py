@@ -47,22 +47,27 @@ class TableGraph:
         self.inputs = {column.name: _input_spec(column) for column in self._columns.values()}
 
     def entries(self, raw: dict[str, Tensor]) -> dict[str, Tensor]:
+        raw = {column.name: _checked_input(column, raw[column.name]) for column in self._columns.values()}
         tags = {
             column.name: split_lists(raw[column.name], column.separators)
             for column in self._columns.values()
             if isinstance(column, Tags)
         }
         text = {column.name: raw[column.name] for column in self._columns.values() if type(column) is Category}
-        keys = self._keys(text | {name: lists.flat_values for name, lists in tags.items()})
-        keys |= {name: lists.with_flat_values(keys[name]) for name, lists in tags.items()}
-        given = raw | keys
-        given |= {one.name: self._joined_codes(one, given) for one in self._combinations()}
+        codes = self._text_codes(text | {name: lists.flat_values for name, lists in tags.items()})
+        codes |= {name: _without_missing(lists.with_flat_values(codes[name])) for name, lists in tags.items()}
+        for column in self._columns.values():
+            if isinstance(column, Integer):
+                codes[column.name] = self._codes(column, _whole_tokens(column, raw[column.name]))
+        for combination in self._combinations():
+            digits = [tf.strings.as_string(codes[name]) for name in combination.of]
+            codes[combination.name] = self._codes(combination, tf.strings.join(digits, SEPARATOR))
 
         parts: dict[str, list[Tensor]] = {"fields": [], "ids": [], "values": []}
         for field, column in self._fields.items():
             has_many = isinstance(column, Tags | Vector)
-            for ids, values in self._expand(column, given[column.name]):
-                shape = tf.shape(ids if has_many else given[column.name])
+            for ids, values in self._expand(column, raw.get(column.name), codes.get(column.name)):
+                shape = tf.shape(ids if has_many else (raw | codes)[column.name])
                 row = {
                     "fields": field,
                     "ids": ids + self._encoder.offsets_[field],
@@ -94,34 +99,25 @@ class TableGraph:
         by_name = {column.name: column for column in self._columns.values() if isinstance(column, Category)}
         return [by_name[name] for name in combination.of]
 
-    def _joined_codes(self, combination: Combination, given: dict[str, Tensor]) -> Tensor:
-        """What a combination's vocabulary is asked for."""
-        digits = []
-        for column in self._members(combination):
-            keys = _whole_tokens(column, given[column.name]) if isinstance(column, Integer) else given[column.name]
-            digits.append(tf.strings.as_string(self._codes(column, keys)))
-        return tf.strings.join(digits, SEPARATOR)
-
-    def _keys(self, text: dict[str, Tensor]) -> dict[str, Tensor]:
-        """What each vocabulary is asked for. Columns that are read alike go through the string ops together."""
-        groups: dict[str, list[str]] = {}
+    def _text_codes(self, text: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Each vocabulary's codes for its text. Columns that are read alike go through the string ops together."""
+        groups: dict[str, list[Category]] = {}
         for column in self._columns.values():
             if isinstance(column, Category) and column.name in text:
-                groups.setdefault(column.vocabulary.ignores, []).append(column.name)
-        keys: dict[str, Tensor] = {}
-        for ignores, names in groups.items():
-            joined = text_graph.tokens(tf.concat([text[name] for name in names], axis=0))
+                groups.setdefault(column.vocabulary.ignores, []).append(column)
+        codes: dict[str, Tensor] = {}
+        for ignores, columns in groups.items():
+            joined = text_graph.tokens(tf.concat([text[column.name] for column in columns], axis=0))
             if ignores != "nothing":
                 joined = self._plain_forms[ignores](joined)
-            sizes = tf.stack([tf.size(text[name]) for name in names])
-            keys.update(zip(names, tf.split(joined, sizes, num=len(names)), strict=True))
-        return keys
+            sizes = tf.stack([tf.size(text[column.name]) for column in columns])
+            keys = tf.split(joined, sizes, num=len(columns))
+            bare_forms = tf.split(text_graph.bare_forms(joined), sizes, num=len(columns))
+            codes |= {one.name: self._codes(one, keys[i], bare_forms[i]) for i, one in enumerate(columns)}
+        return codes
 
-    def _expand(self, column: Column, raw: Tensor) -> list[Block]:
-        """`raw` holds numbers, the text of dates, or keys."""
-        if column.takes_numbers:
-            is_finite = tf.math.is_nan(raw) | (tf.abs(raw) <= float(FLOAT32.max))
-            raw = checked(raw, is_finite, f"Column {column.name} holds a number that is not finite.")
+    def _expand(self, column: Column, raw: Tensor, codes: Tensor) -> list[Block]:
+        """`raw` is the column's input, and `codes` are its vocabulary's, if it has one."""
         match column:
             case Log():
                 x = _or_zero(raw)
@@ -134,40 +130,35 @@ class TableGraph:
             case Vector():
                 return _vector_blocks(column, raw)
             case Integer():
-                codes = self._codes(column, _whole_tokens(column, raw))
                 if column.buckets:
                     codes = codes * column.n_buckets + _bucket(column.buckets, raw)
                 return column.expand(codes)
             case history.History():
-                return self._history_blocks(column, raw)
+                return self._history_blocks(column, codes)
             case Tags():
-                return [self._tags_block(column, raw)]
+                return [_tags_block(codes)]
             case Category():
-                return column.expand(self._codes(column, raw))
+                return column.expand(codes)
             case Date():
                 return column.expand(self._date_codes(column, raw))
         raise TypeError(f"No graph for the role {column.role!r}.")
 
-    def _codes(self, column: Category, keys: Tensor) -> Tensor:
+    def _codes(self, column: Category, keys: Tensor, bare_forms: Tensor = None) -> Tensor:
+        """`Vocabulary.codes`. Without `bare_forms`, only the keys are tried."""
+        bare_forms = bare_forms if column.vocabulary.matches_bare_forms else None
         if column.vocabulary.hash_buckets:
-            codes = RESERVED + text_graph.hashes(keys) % column.vocabulary.hash_buckets
+            hashes = text_graph.hashes(keys if bare_forms is None else bare_forms)
+            codes = RESERVED + hashes % column.vocabulary.hash_buckets
         elif column.vocabulary.tokens:
-            codes = self._lookups[column.name].lookup(keys)
+            table = self._lookups[column.name]
+            otherwise = None if bare_forms is None else table.lookup(bare_forms)
+            codes = tf.ensure_shape(table.lookup(keys, otherwise), [None])
         else:
             codes = tf.constant(RARE, tf.int64)
         return tf.where(keys == "", tf.constant(MISSING, tf.int64), codes)
 
-    def _tags_block(self, column: Tags, keys: tf.RaggedTensor) -> Block:
-        keys = tf.ragged.boolean_mask(keys, keys != "")
-        counts = tf.maximum(keys.row_lengths(), 1)  # no tags is one missing tag
-        width = tf.reduce_max(tf.concat([counts, [1]], 0))
-        codes = keys.with_flat_values(self._codes(column, keys.flat_values))
-        values = tf.sequence_mask(counts, width, tf.float32) * tf.math.rsqrt(tf.cast(counts, tf.float32))[:, None]
-        return codes.to_tensor(MISSING, shape=tf.stack([tf.size(counts, tf.int64), width])), values
-
-    def _history_blocks(self, column: history.History, keys: tf.RaggedTensor) -> list[Block]:
-        keys = tf.ragged.boolean_mask(keys, keys != "")
-        codes = keys.with_flat_values(self._codes(column, keys.flat_values))[:, ::-1][:, : history.LONGEST]
+    def _history_blocks(self, column: history.History, codes: tf.RaggedTensor) -> list[Block]:
+        codes = codes[:, ::-1][:, : history.LONGEST]
         lengths, codes = codes.row_lengths(), codes.to_tensor(MISSING)
         own, shared = (
             self._encoder.offsets_[self._encoder.field_names.index(name)] for name in (column.name, column.of)
@@ -192,10 +183,18 @@ def _input_spec(column: Column) -> tf.TensorSpec:
     return tf.TensorSpec(shape, tf.float64 if column.takes_numbers else tf.string)
 
 
+def _checked_input(column: Column, raw: Tensor) -> Tensor:
+    if not column.takes_numbers:
+        return raw
+    is_finite = tf.math.is_nan(raw) | (tf.abs(raw) <= float(FLOAT32.max))
+    return checked(raw, is_finite, f"Column {column.name} holds a number that is not finite.")
+
+
 def _lookup_table(vocabulary: Vocabulary) -> Any:
     """A mutable table is saved with the weights. A static one would be part of the graph, which ends at 2 GB."""
     table = tf.lookup.experimental.MutableHashTable(tf.string, tf.int64, RARE)
-    table.insert(tf.constant(vocabulary.known_keys.to_pylist()), tf.range(RESERVED, vocabulary.size, dtype=tf.int64))
+    keys, codes = vocabulary.lookup_table
+    table.insert(tf.constant(keys.to_pylist()), tf.constant(codes, tf.int64))
     return table
 
 
@@ -207,10 +206,22 @@ def split_lists(raw: Tensor, separators: Sequence[str] | None) -> tf.RaggedTenso
     return tf.strings.split(text, mark)
 
 
+def _without_missing(codes: tf.RaggedTensor) -> tf.RaggedTensor:
+    return tf.ragged.boolean_mask(codes, codes != MISSING)
+
+
+def _tags_block(codes: tf.RaggedTensor) -> Block:
+    counts = tf.maximum(codes.row_lengths(), 1)  # no tags is one missing tag
+    width = tf.reduce_max(tf.concat([counts, [1]], 0))
+    values = tf.sequence_mask(counts, width, tf.float32) * tf.math.rsqrt(tf.cast(counts, tf.float32))[:, None]
+    return codes.to_tensor(MISSING, shape=tf.stack([tf.size(counts, tf.int64), width])), values
+
+
 def _whole_tokens(column: Integer, numbers: Tensor) -> Tensor:
-    is_rounded = tf.abs(numbers) >= MAX_EXACT  # and so no known value, unless some are that large
+    # Grappler turns `~(x >= y)` into `x < y`, which differs for NaN. So no comparison here sees one.
+    is_exact = tf.abs(_or_zero(numbers)) < MAX_EXACT  # any other is no known value, unless some are that large
     if column.vocabulary.hash_buckets or any(len(token) >= len(str(MAX_EXACT)) for token in column.vocabulary.tokens):
-        numbers = checked(numbers, ~is_rounded, f"Column {column.name} holds a number too large to be exact.")
+        numbers = checked(numbers, is_exact, f"Column {column.name} holds a number too large to be exact.")
     digits = tf.strings.as_string(tf.cast(tf.clip_by_value(_or_zero(numbers), -MAX_EXACT, MAX_EXACT), tf.int64))
     is_whole = tf.bitcast(numbers, tf.int64) == tf.bitcast(tf.floor(numbers), tf.int64)  # `==` takes 1e-320 for 0
     return tf.where(tf.math.is_nan(numbers), "", tf.where(is_whole, digits, NOT_WHOLE))

@@ -5,6 +5,7 @@ from functools import cache
 
 import tensorflow as tf
 
+from fm_keras.features.bare_forms import BARE_REWRITES, MAY_CHANGE, REAL_NUMBER, SURE_DIGITS
 from fm_keras.features.cells import TOKEN_REWRITES
 from fm_keras.features.coding import HASH_FACTORS, HASH_PRIME
 from fm_keras.features.spelling import LAST_CHANGED, plain_character
@@ -18,6 +19,18 @@ def tokens(text: Tensor) -> Tensor:
     for pattern, replacement in TOKEN_REWRITES:
         text = tf.strings.regex_replace(text, pattern, replacement)
     return text
+
+
+def bare_forms(keys: Tensor) -> Tensor:
+    """`features.bare_forms.bare_forms`, for a vector of keys."""
+    places = tf.where(tf.strings.regex_full_match(keys, f"(?s).*({MAY_CHANGE}).*"))
+    bare = tf.gather_nd(keys, places)
+    for pattern, replacement in BARE_REWRITES:
+        bare = tf.strings.regex_replace(bare, pattern, replacement)
+    is_real = tf.strings.regex_full_match(bare, REAL_NUMBER)
+    numbers = tf.strings.to_number(tf.where(is_real, bare, "0"), tf.float64)
+    bare = tf.where(is_real, tf.strings.as_string(numbers, SURE_DIGITS, shortest=True), bare)
+    return tf.tensor_scatter_nd_update(keys, places, bare)
 
 
 def hashes(keys: Tensor) -> Tensor:

@@ -1,0 +1,1 @@
+"""What exists only to read the files and pickles of earlier releases."""

@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -189,6 +190,14 @@ def test_kept_cells_are_copied_as_written_and_stay_text(cli, files, ending):
     assert written["Row ID"].tolist() == [str(2**62 + row) for row in range(7)] + [""]
     assert written["'=code"].tolist() == [code.replace("=", "'=") for code in codes]
     np.testing.assert_allclose(written["click"].astype(float), fk.load("model.keras").predict(rows)[:, 0], atol=1e-6)
+
+
+def test_results_are_utf8_whatever_the_encoding_of_stdout(cli):
+    Path("rows.csv").write_text("city,y\n" + "北京,1\n上海,0\n" * 20, encoding="utf-8")
+    cli("train", "rows.csv", "--model", "lr", "--epochs", 1, "--l2", 0)
+    command = [sys.executable, "-m", "fm_keras", "predict", "model.keras", "rows.csv", "--keep", "city"]
+    done = subprocess.run(command, capture_output=True, check=True, env=os.environ | {"PYTHONIOENCODING": "cp1252"})
+    assert done.stdout.decode("utf-8").splitlines()[1].startswith("北京,")
 
 
 def test_keep_with_several_classes_and_its_mistakes(cli, files):

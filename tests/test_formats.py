@@ -65,6 +65,7 @@ SAME_TABLE = {
     "a.csv.bz2": bz2.compress(CSV),
     "a.csv.xz": lzma.compress(CSV),
     "a.csv.zst": pa.compress(CSV, "zstd", asbytes=True),
+    "pzstd.csv.zst": b"\x50\x2a\x4d\x18\x04\0\0\0size" + pa.compress(CSV, "zstd", asbytes=True),
     "a.zip": zipped({"export/a.csv": CSV, "__MACOSX/._a.csv": b"x", "README.txt": b"x"}),
     "b.zip": zipped({"a.parquet": FRAME.to_parquet()}),
     "a.txt": CSV.decode().replace(",", "\t").encode("utf-16"),
@@ -88,6 +89,27 @@ def test_every_format_gives_the_same_table_from_a_file_and_from_standard_input(n
 def test_a_file_that_is_cut_short_is_refused(name, write):
     with pytest.raises(fk.InputError, match=name):
         fk.read_table(write(SAME_TABLE[name][:-9], name))
+
+
+@pytest.mark.filterwarnings("ignore:Feather V1")
+@pytest.mark.parametrize("name", ["a.feather", "dump"])
+def test_the_first_feather_format_is_read(name, write):
+    content = saved(lambda file: FRAME.to_feather(file, version=1))
+    assert fk.read_table(write(content, name)).to_dict("list") == TABLE
+
+
+def test_sparse_columns_of_a_frame_are_read_as_dense_ones():
+    dense = pd.get_dummies(FRAME).assign(price=[1.5, float("nan")])
+    sparse = pd.get_dummies(FRAME, sparse=True).assign(price=pd.arrays.SparseArray(dense["price"]))
+    encoder = fk.FeatureEncoder().fit(dense)
+    for table in (sparse, dict(sparse)):
+        assert fk.FeatureEncoder().fit(table).transform(table).equals(encoder.transform(dense))
+    assert isinstance(sparse["price"].dtype, pd.SparseDtype)
+
+
+@pytest.mark.parametrize("text", ["1 | New York | 3\n0 | Bonn | 4\n", "1,10:30,11:45\n0,9:15,9:50\n"])
+def test_a_table_with_given_names_is_not_taken_for_sparse_text(text, write):
+    assert fk.read_table(write(text), names=["y", "a", "b"]).shape == (2, 3)
 
 
 def test_a_named_pipe_is_read_once_for_all_who_ask(tmp_path):
@@ -120,6 +142,11 @@ def test_sparse_text_is_unpacked_too(name, content, write):
         ("dump", b"SQLite format 3\0", "SQLite files are not read"),
         ("a.txt", b"<?xml version='1.0'?><a>1,2</a>", "XML or HTML files are not read"),
         ("a.txt", b"1 3:1 4:1\n0 5:0.5\n", "--format libsvm"),
+        ("a.txt", b"1,3:1,4:1\n0,5:0.5,6:1\n", "--format libsvm"),
+        ("a.csv", b"1\t0:3:1\t1:4:1\n0\t0:5:0.5\n", "--format libffm"),
+        ("a.vw.gz", gzip.compress(b"1 | a", mtime=0), "Vowpal Wabbit"),
+        ("a.txt", b"1 |user u1 |ad a7 price:0.5\n-1 2.0 'tag|user u2 |ad a8\n", "Vowpal Wabbit"),
+        ("a.txt", b"0 | price:.23 sqft:.25\n1 | price:.18\n", "Vowpal Wabbit"),
         ("a.zip", zipped({"a.csv": CSV, "b.csv": CSV}), r"2 files \(a.csv, b.csv\)"),
         ("a.jsonl", b'{"a": 1}\n\n{"a": \n', "line 3 is not valid JSON"),
         ("a.json", FRAME.to_json().encode(), 'orient="records"'),

@@ -75,6 +75,36 @@ def test_a_bad_cell_is_placed_by_its_line(write):
         model.predict(write("Title\n" + CLEAN + '\n1,"two\nlines",3,0\n1,x,cheap,0\n'))
 
 
+@pytest.mark.parametrize(
+    ("written", "cell"),
+    [
+        (r'"Screen 27\" wide"', 'Screen 27" wide'),
+        (r'"27\""', '27"'),
+        (r'"\"a\", \"b\""', '"a", "b"'),
+        (r'"{\"path\": \"C:\\\"}"', r'{"path": "C:\"}'),
+        ('"two \\"\nlines\\\\"', 'two "\nlines\\'),
+    ],
+)
+@pytest.mark.parametrize("rows", [1, 2])
+def test_quotes_escaped_as_by_spark_are_refused_or_read_truly(written, cell, rows, write):
+    path = write("y,name,folder\n" + f"1,{written},C:\\new\n" * rows + "0,plain,x\n")
+    with pytest.raises(fk.InputError, match="line 2.*--escaped-quotes"):
+        fk.read_table(path)
+    assert fk.read_table(path, escaped_quotes=True).to_numpy()[:-1].tolist() == [["1", cell, "C:\\new"]] * rows
+
+
+def test_escaped_quotes_count_in_a_header_too(write):
+    path = write('y,"27\\" wide"\n1,2\n')
+    with pytest.raises(fk.InputError, match="line 1.*--escaped-quotes"):
+        fk.read_table(path)
+    assert list(fk.read_table(path, escaped_quotes=True)) == ["y", '27" wide']
+
+
+def test_a_backslash_before_a_quote_is_plain_text_in_standard_csv(write):
+    path = write('a,b\n"C:\\","say \\""hi\\"" now"\n{"a": "\\""},x\n')
+    assert fk.read_table(path).to_numpy().tolist() == [["C:\\", r"say \"hi\" now"], [r'{"a": "\""}', "x"]]
+
+
 def triples(rows):
     fields, ids = split_keys(rows.keys[rows.index])
     values = np.ones(len(ids)) if rows.values is None else rows.values
@@ -86,6 +116,19 @@ def test_sparse_text_may_have_comments_blank_lines_and_qids(write):
     rows, labels = fk.read_sparse(write("\ufeff# top\r\n+1 3:1\t4:.5 # note\r\n\r\n-1  qid:7 2:1e1\n0", "a.svm"))
     assert triples(rows) == [[(0, 3, 1), (0, 4, 0.5)], [(0, 2, 10)], []]
     assert labels.tolist() == [1, -1, 0]
+
+
+def test_sparse_text_may_have_commas_between_its_words_as_for_xlearn(write):
+    rows, labels = fk.read_sparse(write("1,0:3:1,1:4:0.5\n-1, 0:2:2,\n", "a.ffm"))
+    assert triples(rows) == [[(0, 3, 1), (1, 4, 0.5)], [(0, 2, 2)]] and labels.tolist() == [1, -1]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"), [("1 3:0,5", "'5' is not"), ("0,5 3:1", "'5' is not"), ("1 |ad a7", "Vowpal Wabbit")]
+)
+def test_decimal_commas_and_namespaces_are_no_sparse_text(line, message, write):
+    with pytest.raises(fk.InputError, match=message):
+        fk.read_sparse(write(line, "a.svm"))
 
 
 @pytest.mark.parametrize(
@@ -112,7 +155,7 @@ def test_parser_agrees_with_python(rows, form, tmp_path_factory):
 
 
 @settings(max_examples=500)
-@given(st.text("0123456789:: \t\r\n\n#.e+-qid\0é", max_size=30), st.booleans())
+@given(st.text("0123456789:: \t\r\n\n#.,e+-qid\0é", max_size=30), st.booleans())
 def test_parser_stays_in_bounds_on_any_bytes(text, has_fields):
     """The parser's plain Python form raises IndexError where the compiled one would overrun."""
     data = np.frombuffer(text.encode() + b"\n", np.uint8)

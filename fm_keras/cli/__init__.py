@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import os
 import sys
 import warnings
@@ -44,6 +45,8 @@ def main() -> None:
     # Python's search for garbage among the libraries' million objects would add a second to a short command.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # results are UTF-8, as in a file, whatever the locale
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     try:
         with _notices_as_lines():
             app(prog_name="fm-keras")

@@ -32,6 +32,9 @@ class Reading:
     quoting: Annotated[
         bool, Option("--quoting/--no-quoting", help='With --no-quoting, " is a character like any other.')
     ] = True
+    escaped_quotes: Annotated[
+        bool, Option("--escaped-quotes", help='Read \\" as a quote and \\\\ as a backslash, as Spark writes them.')
+    ] = False
     sheet: Annotated[str | None, Option(metavar="NAME", help="The sheet of a workbook.")] = None
 
     def open(self, patterns: list[str], threads: int | None = None) -> Any:
@@ -46,6 +49,7 @@ class Reading:
             separator=None if self.separator is None else _with_tabs(self.separator),
             quoting=self.quoting,
             sheet=self.sheet,
+            escaped_quotes=self.escaped_quotes,
         )
 
     def _column_names(self) -> Any:

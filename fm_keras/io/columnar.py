@@ -22,8 +22,13 @@ def read_parquet(source: Source) -> Iterator[Table]:
 
 
 def read_feather(source: Source) -> Iterator[Table]:
-    """Arrow's own format, as a file or as a stream."""
+    """Arrow's own format, as a file or as a stream; or the first Feather format, which is read whole."""
     with source.open_seekable() as stream:
+        if source.head(4) == b"FEA1":
+            from pyarrow.feather import read_table
+
+            yield from _tables(source, read_table(stream).to_batches(CHUNK_ROWS), {})
+            return
         if source.head(6) != b"ARROW1":
             yield from _tables(source, pa.ipc.open_stream(stream), {})
             return

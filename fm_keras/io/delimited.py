@@ -19,7 +19,7 @@ import pyarrow.csv
 from fm_keras.core.cores import in_parallel
 from fm_keras.core.errors import InputError
 from fm_keras.core.notices import notice
-from fm_keras.io.dialect import STAND_IN, find_dialect, first_records, other_reading
+from fm_keras.io.dialect import find_dialect, first_records, other_reading
 from fm_keras.io.headers import Header, count_filled, find_header
 from fm_keras.io.sources import Source, arrow_reader
 from fm_keras.io.stray_quotes import find_stray_quote
@@ -32,6 +32,7 @@ BLOCK_BYTES = 64 << 20  # the most that is read at a time
 THREAD_BYTES = 1 << 20  # what one of Arrow's threads parses at a time
 LONGEST_CELL = 16 << 20
 QUOTE_ADVICE = "Remove the quote, or pass --no-quoting (quoting=False) if quotes are plain text in this file."
+ESCAPE_ADVICE = 'If \\" stands for a quote, as Spark writes it, pass --escaped-quotes (escaped_quotes=True).'
 
 
 @dataclass(frozen=True)
@@ -40,12 +41,17 @@ class TextOptions:
     encoding: str
     separator: str | None
     quoting: bool
+    escaped_quotes: bool = False
 
 
 def read_delimited(source: Source, options: TextOptions, with_empty_rows: bool) -> Iterator[Table]:
     """The file in chunks."""
     file = _DelimitedFile(source, options)
     return as_tables(file.blocks(), file.header, source.name, with_empty_rows)
+
+
+def _quote_advice(text: bytes) -> str:
+    return f"{QUOTE_ADVICE} {ESCAPE_ADVICE}" if b'\\"' in text else QUOTE_ADVICE
 
 
 class _DelimitedFile:
@@ -57,7 +63,7 @@ class _DelimitedFile:
         if b"\0" in sample:
             line = count_lines(sample.partition(b"\0")[0]) + 1
             raise not_text(f"{source.name}, which has a NUL byte on line {line},", options.encoding)
-        self.dialect, width = find_dialect(sample, options.separator, options.quoting)
+        self.dialect, width = find_dialect(sample, options.separator, options.quoting, options.escaped_quotes)
         records = first_records(sample, self.dialect)
         cells = [self.dialect.cells(record) for record in records]
         if not any(map(count_filled, cells)) and options.names is None:
@@ -65,7 +71,7 @@ class _DelimitedFile:
         self.options_to_check = "--separator" if options.names is None else "--names and --separator"
         self.other_reading = ""
         if options.separator is None and sample.strip():
-            self.other_reading, is_sure = other_reading(sample, self.dialect, width)
+            self.other_reading, is_sure = other_reading(sample, self.dialect, width, options.names is not None)
             if is_sure and (options.names is None or len(options.names) > 1):
                 raise InputError(f"{source.name} cannot be split into columns. {self.other_reading}")
         header = find_header(cells, width, options.names, source.name)
@@ -95,7 +101,7 @@ class _DelimitedFile:
             if len(unclosed) > LONGEST_CELL:
                 break
         if unclosed:
-            raise self._fault(line, f"a quote is never closed. {QUOTE_ADVICE}")
+            raise self._fault(line, f"a quote is never closed. {_quote_advice(unclosed)}")
 
     def _line_by_line(self, text: bytes, first_line: int) -> tuple[TextRows, int] | None:
         """The rows and the number of the next line, if every line is blank or a whole row."""
@@ -106,6 +112,8 @@ class _DelimitedFile:
             return None
         count = len(columns[0])
         if has_quotes and (count != count_lines(text) or columns[-1][-1].as_py().endswith(("\n", "\r"))):
+            return None
+        if has_quotes and b"\\" in text and any(map(self.dialect.needs_escapes, text.splitlines(keepends=True))):
             return None
         rows = TextRows(columns, first_line + np.arange(count))
         if self.width > 1 and rows.are_empty().any():
@@ -120,6 +128,7 @@ class _DelimitedFile:
         line, used = first_line, 0
         filler = b' \t\r\n"' if self.dialect.quoting else b" \t\r\n"
         for record in self.dialect.records(text):
+            self._check_escapes(record, line)
             spanned = count_lines(record)
             used += len(record)
             if spanned > 1:
@@ -157,7 +166,7 @@ class _DelimitedFile:
             if (count := len(self.dialect.cells(record))) != self.width:
                 advice = self.other_reading or f"Mend the line, or check {self.options_to_check}."
                 if self.dialect.quoting and b'"' in record:
-                    advice = f"If a stray quote is the cause: {QUOTE_ADVICE}"
+                    advice = f"A quote may be the cause. {_quote_advice(record)}"
                 separated = f"{count} cells separated by {self.dialect.separator!r}"
                 raise self._fault(line, f"{separated}, but there are {self.width} columns. {advice}")
         raise self._fault(lines[0], "the text from here on cannot be read as a table.")
@@ -180,9 +189,9 @@ class _DelimitedFile:
     def _packed(self, column: pa.ChunkedArray) -> pa.DictionaryArray:
         packed = pc.dictionary_encode(column).combine_chunks()
         packed.dictionary.validate(full=True)  # UTF-8 is checked here, once for each distinct value
-        if self.dialect.byte == STAND_IN:  # in quoted cells it was no separator
-            values = pc.replace_substring(packed.dictionary, STAND_IN.decode(), self.dialect.separator)
-            return pa.DictionaryArray.from_arrays(packed.indices, values)
+        for stand_in, original in self.dialect.stand_ins.items():
+            values = pc.replace_substring(packed.dictionary, stand_in, original)
+            packed = pa.DictionaryArray.from_arrays(packed.indices, values)
         return packed
 
     def _check_top(self, records: Sequence[bytes]) -> None:
@@ -190,14 +199,19 @@ class _DelimitedFile:
         line = 1
         for record in records:
             self._check_encoding(record, line)
+            self._check_escapes(record, line)
             if not any(self.dialect.records(record)):
-                raise self._fault(line, f"a quote is never closed. {QUOTE_ADVICE}")
+                raise self._fault(line, f"a quote is never closed. {_quote_advice(record)}")
             if count_lines(record) > 1:
                 broken = [cell for cell in self.dialect.cells(record) if re.search(r"[\r\n]", cell)]
                 holds_rows = any(cell.count(self.dialect.spelled) >= self.width - 1 for cell in broken)
                 if holds_rows or not self.dialect.is_well_quoted(record):
                     raise self._swallowing(line, record)
             line += count_lines(record)
+
+    def _check_escapes(self, record: bytes, line: int) -> None:
+        if self.dialect.needs_escapes(record):
+            raise self._fault(line, f"a quoted cell goes on after its closing quote. {ESCAPE_ADVICE}")
 
     def _check_encoding(self, record: bytes, line: int) -> None:
         try:

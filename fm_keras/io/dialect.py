@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
 
@@ -17,6 +17,15 @@ RARE_SEPARATORS = ("::", "\x01")
 SPACES = (" ", "whitespace")
 SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "\\s+": "whitespace", "\\x01": "\x01", "\\001": "\x01"}
 STAND_IN = b"\x1f"  # ASCII's unit separator, in place of one that is longer than the single byte that Arrow takes
+ESCAPED_QUOTE = b"\x1e"  # ASCII's record separator, in place of a quote that is no part of the quoting
+# Files of these formats have no header, and may seem to be tables. Each pattern matches one of their lines.
+OTHER_FORMATS = {
+    rb"[-+.\d]+([\s,]+\d+:[-+.\de]+)+[\s,]*": "It looks like libsvm text. Say so with --format libsvm.",
+    rb"[-+.\d]+([\s,]+\d+:\d+:[-+.\de]+)+[\s,]*": "It looks like libffm text. Say so with --format libffm.",
+    rb"([-+.\d]+ [^|,;\t]*)?\|\S* .*[^|\s]\s*": (
+        "It looks like Vowpal Wabbit text, which is not read. Save the rows as a table, or as libsvm or libffm text."
+    ),
+}
 # `(?>(?:...)*)` never gives back what it matched. So should `(?:...)*+`, but it is faulty before Python 3.11.5.
 _IN_QUOTES = rb'(?>(?:[^"]++|"")*)'
 
@@ -26,10 +35,13 @@ class Dialect:
     """A separator, and whether cells may be quoted.
 
     A quote counts only at the start of a cell. As Arrow has it, text after the closing quote joins the cell.
+    With `escaped_quotes`, a backslash escapes a quote or a backslash. Arrow's own escape character would also take
+    the backslashes out of an unquoted path, which Spark writes as it is.
     """
 
     separator: str
     quoting: bool
+    escaped_quotes: bool
 
     @property
     def byte(self) -> bytes:
@@ -39,8 +51,16 @@ class Dialect:
         encoded = self.separator.encode()
         return encoded if len(encoded) == 1 else STAND_IN
 
+    @cached_property
+    def stand_ins(self) -> dict[str, str]:
+        """The characters in the cells of `prepared` text that stand for something else."""
+        separator = {STAND_IN.decode(): self.separator} if self.byte == STAND_IN else {}
+        return separator | ({ESCAPED_QUOTE.decode(): '"'} if self.escaped_quotes else {})
+
     def prepared(self, text: bytes) -> bytes:
-        """Whole lines, with a separator of one byte."""
+        """Whole lines, with a separator of one byte and without escapes."""
+        if self.escaped_quotes:
+            text = b"\\".join(part.replace(b'\\"', ESCAPED_QUOTE) for part in text.split(b"\\\\"))
         if b"\r" in text:  # Python's csv module ends its lines so on Windows, unless it is told otherwise
             text = text.replace(b"\r\r\n", b"\r\n")
         if self.separator == "whitespace":
@@ -55,11 +75,18 @@ class Dialect:
             position = match.end()
 
     def cells(self, record: bytes) -> list[str]:
-        if b'"' not in record:
+        if b'"' not in record and not self.escaped_quotes:
             return record.rstrip(b"\r\n").decode(errors="replace").split(self.byte.decode())
         written = self._cell.findall(self.byte + record)
         cells = [quoted.replace(b'""', b'"') + plain for quoted, plain in written]
-        return [cell.replace(self.byte, self.spelled.encode()).decode(errors="replace") for cell in cells]
+        originals = str.maketrans(self.stand_ins)
+        return [cell.decode(errors="replace").translate(originals) for cell in cells]
+
+    def needs_escapes(self, record: bytes) -> bool:
+        """Whether a quoted cell has a backslash before a quote, and makes sense only if that is an escape."""
+        if not self.quoting or self.escaped_quotes or b'\\"' not in record or self.is_well_quoted(record):
+            return False
+        return any(rest and b'\\"' in quoted + b'"' for quoted, rest in self._cell.findall(self.byte + record))
 
     def is_well_quoted(self, record: bytes) -> bool:
         """Whether a CSV writer could have made the record: no quote stands outside a quoted cell."""
@@ -102,7 +129,7 @@ def first_records(sample: bytes, dialect: Dialect) -> list[bytes]:
     return records + rest.splitlines(keepends=True)[: SAMPLE_RECORDS - len(records)]
 
 
-def find_dialect(sample: bytes, separator: str | None, quoting: bool) -> tuple[Dialect, int]:
+def find_dialect(sample: bytes, separator: str | None, quoting: bool, escaped_quotes: bool) -> tuple[Dialect, int]:
     """The dialect and the number of columns. The separator is the one that splits most lines into equally many."""
     if separator is not None and (not separator or re.search(r'["\r\n]', separator)):
         raise InputError(f"--separator cannot be {separator!r}. Give what stands between two cells, such as ';'.")
@@ -110,24 +137,25 @@ def find_dialect(sample: bytes, separator: str | None, quoting: bool) -> tuple[D
         candidates = [one for one in USUAL_SEPARATORS if one == "," or one.encode() in sample]
     else:
         candidates = [SEPARATOR_NAMES.get(separator.lower(), separator)]
-    splits = {dialect: _split(sample, dialect) for dialect in (Dialect(one, quoting) for one in candidates)}
+    dialects = [Dialect(one, quoting, escaped_quotes) for one in candidates]
+    splits = {dialect: _split(sample, dialect) for dialect in dialects}
     best = max(splits, key=lambda dialect: commonest_width(splits[dialect]))
     agreeing, width = commonest_width(splits[best])
     if agreeing < len(splits[best]) / 4:
-        return Dialect(candidates[0], quoting), 1
+        return dialects[0], 1
     return best, width
 
 
-def other_reading(sample: bytes, dialect: Dialect, width: int) -> tuple[str, bool]:
+def other_reading(sample: bytes, dialect: Dialect, width: int, has_names: bool) -> tuple[str, bool]:
     """Advice for a file that seems to be in another format or to have another separator, and whether that is sure."""
     lines = [line for line in sample.splitlines()[:SAMPLE_RECORDS] if line.strip()]
-    for format, entry in (("libsvm", rb"\d+:[-+.\de]+"), ("libffm", rb"\d+:\d+:[-+.\de]+")):
-        if width == 1 and all(re.fullmatch(rb"[-+.\d]+(\s+%s)+\s*" % entry, line) for line in lines):
-            return f"It looks like {format} text. Say so with --format {format}.", True
+    for pattern, advice in OTHER_FORMATS.items():
+        if (width == 1 or not has_names) and all(re.fullmatch(pattern, line) for line in lines):
+            return advice, True
     for separator in RARE_SEPARATORS + (SPACES if width == 1 else ()):
         if separator in RARE_SEPARATORS and not all(separator.encode() in line for line in lines):
             continue
-        records = _split(sample, Dialect(separator, dialect.quoting))
+        records = _split(sample, replace(dialect, separator=separator))
         agreeing, _ = commonest_width(records)
         if records and agreeing == len(records):
             shown = {" ": "space", "whitespace": "whitespace"}.get(separator, repr(separator))

@@ -51,6 +51,7 @@ class Files:
             spaces and tabs. By default a comma, tab, semicolon or `|` is found.
         quoting: Whether `"` quotes a cell. If not, it is a character like any other.
         sheet: The name of a workbook's sheet. By default the first that holds a table.
+        escaped_quotes: Whether a backslash escapes a quote or a backslash, as in Spark's CSV files.
     """
 
     def __init__(
@@ -64,6 +65,7 @@ class Files:
         separator: str | None = None,
         quoting: bool = True,
         sheet: str | None = None,
+        escaped_quotes: bool = False,
     ) -> None:
         patterns = [pattern] if isinstance(pattern, str | os.PathLike) else list(pattern)
         self._sources = find_sources(patterns)
@@ -77,7 +79,7 @@ class Files:
                 f"{self.name} matches files of different formats: {', '.join(sorted(set(self._formats)))}. "
                 "Give a glob that picks one, such as 'logs/**/*.parquet'."
             )
-        self._text = TextOptions(None if names is None else list(names), encoding, separator, quoting)
+        self._text = TextOptions(None if names is None else list(names), encoding, separator, quoting, escaped_quotes)
         self._sheet, self._threads, self.progress = sheet, threads, progress
         self._kept: dict[bool, list[Chunk]] = {}  # by `with_empty_rows`
         self._rows: int | None = None

@@ -24,7 +24,7 @@ OTHER_ENDINGS = (
 # For pipes, and for files whose ending says nothing, the first bytes tell.
 SIGNATURES = {
     "parquet": rb"PAR1\x15",
-    "feather": rb"ARROW1\x00|\xff\xff\xff\xff",
+    "feather": rb"ARROW1\x00|FEA1\x00|\xff\xff\xff\xff",
     "json": rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"[^"]*"\s*:',
     "workbook": rb"PK\x03\x04|\xd0\xcf\x11\xe0",
     "Avro": rb"Obj\x01",
@@ -53,6 +53,8 @@ def format_of(path: Path) -> str:
 def format_of_source(source: Source) -> str:
     """The format of a file, by its ending or else its first bytes. One that is not read is refused."""
     name = source.content_name
+    if _ending(name) == "vw":
+        raise _not_read(source, "Vowpal Wabbit")
     if _ending(name) in OTHER_ENDINGS:
         raise _not_read(source, f".{_ending(name)}")
     if format_of(name) != "csv":

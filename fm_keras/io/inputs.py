@@ -54,9 +54,9 @@ def as_table(data: Any, with_empty_rows: bool = False) -> Table:
 
 
 def as_frame(data: Any, with_empty_rows: bool = False) -> pd.DataFrame:
-    """Any kind of table, files included, as a pandas frame. A pandas frame is returned as it is."""
+    """Any kind of table, files included, as a pandas frame. A pandas frame without sparse columns is not copied."""
     if isinstance(data, pd.DataFrame):
-        return data
+        return _with_dense_columns(data)
     if files := as_files(data):
         return files.to_frame(with_empty_rows)
     if isinstance(data, SparseRows) or _is_sparse_matrix(data):
@@ -153,7 +153,16 @@ def _frame_of_columns(columns: Mapping[Any, Any]) -> pd.DataFrame:
     if len({len(values) for values in converted.values()}) > 1:
         lengths = ", ".join(f"{name!r} has {len(values)}" for name, values in converted.items())
         raise InputError(f"The columns differ in length: {lengths}. For one row of lists, put the dict in a list.")
-    return pd.DataFrame(converted)
+    return _with_dense_columns(pd.DataFrame(converted))
+
+
+def _with_dense_columns(frame: pd.DataFrame) -> pd.DataFrame:
+    """Arrow has no sparse columns, such as `get_dummies(sparse=True)` makes."""
+    sparse = [position for position, dtype in enumerate(frame.dtypes) if isinstance(dtype, pd.SparseDtype)]
+    dense = frame.copy(deep=False) if sparse else frame
+    for position in sparse:
+        dense.isetitem(position, np.asarray(frame.iloc[:, position]))
+    return dense
 
 
 def _column(values: Any) -> Any:

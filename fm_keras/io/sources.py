@@ -30,7 +30,7 @@ COMPRESSION_ENDINGS = (".gz", ".gzip", ".bz2", ".zst", ".zstd", ".lz4", ".xz", "
 COMPRESSIONS = {
     "gzip": rb"\x1f\x8b",
     "bz2": rb"BZh\d(1AY&SY|\x17rE8P)",
-    "zstd": rb"\x28\xb5\x2f\xfd",
+    "zstd": rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",  # pzstd starts with a skippable frame
     "lz4": rb"\x04\x22\x4d\x18",
     "xz": rb"\xfd7zXZ\x00",
     "zip": rb"PK\x03\x04",

@@ -14,7 +14,7 @@ from fm_keras.io.sparse_rows import ID_BITS, SparseRows
 from fm_keras.io.text_blocks import line_blocks
 
 BLOCK_BYTES = 8 << 20
-TAB, NEWLINE, RETURN, SPACE, HASH, PLUS, MINUS, POINT, ZERO, COLON = b"\t\n\r #+-.0:"
+TAB, NEWLINE, RETURN, SPACE, HASH, PLUS, COMMA, MINUS, POINT, ZERO, COLON = b"\t\n\r #+,-.0:"
 QID = np.frombuffer(b"qid:", np.uint8)
 POWERS_OF_TEN = 10.0 ** np.arange(-300, 301)
 MIXER = np.uint64(0x9E3779B97F4A7C15)  # an odd number with well-spread bits: 2^64 over the golden ratio
@@ -22,7 +22,10 @@ FLOAT32_MAX = 3.4028235e38  # which still rounds to a finite float32
 
 
 def read_sparse_text(source: Source, has_fields: bool, threads: int | None = None) -> Iterator[SparseRows]:
-    """The file in chunks. Labels are optional; blank lines, `#` comments and `qid:` are skipped."""
+    """The file in chunks. Labels are optional; blank lines, `#` comments and `qid:` are skipped.
+
+    Spaces, tabs or, as xLearn allows, commas stand between the words.
+    """
 
     def numbered_blocks() -> Iterator[tuple[np.ndarray, range, int]]:
         first_line = 1
@@ -54,9 +57,12 @@ def _parse_block(text: np.ndarray, line_numbers: range, most_entries: int, has_f
         line = first_line + np.count_nonzero(text[:fault] == NEWLINE)
         word = (text[fault : fault + 60].tobytes().split() or [b""])[0].decode(errors="replace")
         form = "field:id:value" if has_fields else "id:value"
+        advice = "If the file is in another format, name it with --format."
+        if "|" in word:
+            advice = "It looks like Vowpal Wabbit text, which is not read."
         raise InputError(
             f"{path}, line {line}: {word!r} is not a label or {form}, with whole numbers before a finite value. "
-            "If the file is in another format, name it with --format."
+            f"{advice}"
         )
     count = indptr[rows]
     distinct, index = _number_keys(keys[:count])
@@ -124,7 +130,7 @@ def _is_digit(byte: int) -> bool:
 
 @njit(inline="always")
 def _ends_word(byte: int) -> bool:
-    return byte in (SPACE, NEWLINE, TAB, RETURN, HASH)
+    return byte in (SPACE, NEWLINE, TAB, COMMA, RETURN, HASH)
 
 
 @njit(inline="always")
@@ -175,7 +181,7 @@ def _parse(
     label = np.nan
     while at < len(text):
         start, byte = at, _byte(text, at)
-        if byte in (SPACE, TAB) or (byte == RETURN and _byte(text, at + 1) in (NEWLINE, RETURN)):
+        if byte in (SPACE, TAB, COMMA) or (byte == RETURN and _byte(text, at + 1) in (NEWLINE, RETURN)):
             at += 1
         elif byte == HASH:
             while _byte(text, at) != NEWLINE:

@@ -2,6 +2,7 @@ import csv
 import io
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -14,6 +15,8 @@ from serving_tools import serve
 from sklearn.metrics import log_loss, roc_auc_score
 
 import fm_keras as fk
+from fm_keras.cli import COMMANDS
+from fm_keras.cli.help import SECTIONS
 
 QUICK = ("--epochs", 3, "--l2", 0.01)
 
@@ -60,6 +63,21 @@ def test_the_best_epoch_is_the_one_saved(cli, files, model):
 def test_help_needs_no_tensorflow():
     code = "import sys\nfrom fm_keras.cli import main\ntry: main()\nfinally: print('tensorflow' in sys.modules)"
     assert (shown := python(code, "train", "--help")).endswith("False\n") and "--label" in shown
+
+
+def test_the_version_and_whole_summaries_are_shown(cli):
+    assert cli("--version") == f"fm-keras {fk.__version__}\n"
+    lines = cli("-h").partition("Commands:\n")[2].splitlines()
+    assert [line.split()[0] for line in lines] == list(COMMANDS)
+    assert all(line.endswith(".") and not line.endswith("...") for line in lines)
+
+
+def test_the_options_of_train_stand_in_short_named_sections(cli):
+    sections = dict(re.findall(r"^(\w[\w ]*):\n((?:  .*\n)+)", cli("train", "--help"), re.MULTILINE))
+    options = {title: re.findall(r"^  --([\w-]+)", text, re.MULTILINE) for title, text in sections.items()}
+    assert "label" in options["Options"] and max(map(len, options.values())) <= 15
+    for title, names in SECTIONS.items():
+        assert sorted(options[title]) == sorted(names.replace("_", "-").split())
 
 
 def test_a_normal_run_has_no_log_noise(files, monkeypatch):

@@ -6,7 +6,7 @@ import io
 import os
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -15,29 +15,38 @@ from tqdm import tqdm
 
 from fm_keras.cli import models, recall, reports, tables, training
 from fm_keras.cli.groups import with_groups_spelled_out
+from fm_keras.cli.help import SectionedCommand, Version
 from fm_keras.core.errors import DivergenceError, InputError
 from fm_keras.core.notices import DataWarning
 
+# Each command, with its line in `fm-keras --help`.
+COMMANDS: dict[str, tuple[Callable[..., None], str]] = {
+    "train": (training.train, "Train a model and save it."),
+    "predict": (models.predict, "Write a prediction for each row."),
+    "evaluate": (reports.evaluate, "Measure a model on rows with labels."),
+    "inspect": (reports.inspect, "Show a model's settings and columns."),
+    "explain": (reports.explain, "Write each column's part of each row's score."),
+    "export": (models.export, "Write a SavedModel for TF Serving."),
+    "compare": (training.compare, "Train several models on one split, and compare them."),
+    "recommend": (recall.recommend, "Write the best items for each user or query."),
+    "convert": (tables.convert, "Write a table as libffm or libsvm text."),
+    "import": (models.import_model, "Turn a model of libffm, xLearn or libFM into a .keras file."),
+}
+
 app = typer.Typer(
-    help="Factorization machines: a raw table goes in, one servable model comes out.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (
-    training.train,
-    models.predict,
-    reports.evaluate,
-    reports.inspect,
-    reports.explain,
-    models.export,
-    training.compare,
-    recall.recommend,
-    tables.convert,
-):
-    app.command()(with_groups_spelled_out(command))
-app.command("import")(models.import_model)
+for name, (command, summary) in COMMANDS.items():
+    app.command(name, cls=SectionedCommand, short_help=summary)(with_groups_spelled_out(command))
+
+
+@app.callback()
+def _before_any_command(version: Version = False) -> None:
+    """Factorization machines: a raw table goes in, one servable model comes out."""
 
 
 def main() -> None:

@@ -29,10 +29,11 @@ Threads = Annotated[
     int | None,
     Option(
         min=1,
+        metavar="N",
         help="By default all cores, and the same result. Two or more also share the solver's steps.",
     ),
 ]
-Seed = Annotated[int, Option(min=0)]
+Seed = Annotated[int, Option(min=0, metavar="N", help="Fixes every random choice.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Keep = Annotated[str, Option(metavar="A,B", help="Columns to copy to the start of each row, such as ids.")]
 KeepSeen = Annotated[bool, Option("--keep-seen", help="For a recommender: also list what a user has had.")]

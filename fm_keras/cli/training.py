@@ -30,7 +30,7 @@ def train(
         str | None, Option(metavar="NAME", help="fm (the default), lr, ffm, deepfm, or any other model.")
     ] = None,
     valid: Annotated[str | None, Option(metavar="FILE", help="Rows to judge by. By default some are held out.")] = None,
-    out: Annotated[Path, Option(metavar="FILE")] = Path("model.keras"),
+    out: Annotated[Path, Option(metavar="FILE", help="Where to save the model.")] = Path("model.keras"),
     resume: Annotated[Path | None, Option(metavar="MODEL", help="Go on training this model, with any new ids.")] = None,
     task: c.Task = None,
     positive: c.Positive = None,
@@ -50,7 +50,7 @@ def train(
         str | None,
         Option(metavar="X", help="This penalty: a number, or JSON as printed. By default held-out rows decide."),
     ] = None,
-    learning_rate: Annotated[float | None, Option(metavar="X")] = None,
+    learning_rate: Annotated[float | None, Option(metavar="X", help="The size of the first steps.")] = None,
     init_stddev: Annotated[float | None, Option(metavar="X", help="The spread of the vectors at the start.")] = None,
     members: Annotated[int | None, Option(metavar="N", help="How many models share the factors.")] = None,
     linear_share: Annotated[float | None, Option(metavar="X", help="How much of the result is a linear model.")] = None,

@@ -11,6 +11,7 @@ from conftest import python
 
 import fm_keras as fk
 from fm_keras.features.base import Encoder
+from fm_keras.features.fitting import LabelledRows
 from fm_keras.features.table_encoder import TableEncoder
 from fm_keras.io.table import Table
 
@@ -127,7 +128,7 @@ def test_nested_lists_give_their_items():
     ],
 )
 def test_the_same_instants_are_read_alike_in_any_zone_or_spelling(spelled):
-    from_text, from_spelled = fitted(MOMENTS.astype(str)), fitted(spelled)
+    from_text, from_spelled = fitted(MOMENTS.astype(str)), fitted(spelled, "time")
     expected = ids(from_text, MOMENTS)
     assert ids(from_spelled, spelled) == ids(from_text, spelled) == expected
     assert ids(from_spelled, MOMENTS.tz_localize("UTC")) == ids(from_spelled, UNIX * 10**6) == expected
@@ -136,7 +137,7 @@ def test_the_same_instants_are_read_alike_in_any_zone_or_spelling(spelled):
 def test_days_written_as_digits_are_dates():
     days = pd.date_range("2024-01-01", periods=45).repeat(3)
     digits = days.strftime("%Y%m%d").astype(int)
-    assert ids(fitted(digits), digits) == ids(fitted(days), days)
+    assert ids(fitted(digits, "day"), digits) == ids(fitted(days), days)
 
 
 @pytest.mark.parametrize(
@@ -159,6 +160,78 @@ def test_a_name_or_a_declaration_settles_whether_numbers_are_times():
     assert role(UNIX[:90], "user_id") == role(UNIX, roles={"x": "integer"}) == "integer"
 
 
+@pytest.mark.parametrize("name", ["revenue", "price_cents", "x", "revenue_last_year", "lifetime_value", "day_sales"])
+def test_amounts_of_the_size_of_unix_times_are_amounts(name):
+    amounts = np.random.default_rng(0).integers(900_000_000, 2_000_000_000, ROWS)
+    assert role(amounts, name) == role(amounts * 1000, name) == "integer"
+    assert role(amounts + 0.5, name) == "number"
+
+
+def test_a_column_that_is_named_as_the_time_orders_the_rows_whatever_its_role():
+    rows = pd.DataFrame({"x": UNIX * 10**9, "kind": ["a", "b"] * 300, "click": [0, 1] * 300})
+    labelled, encoder = LabelledRows(rows, "click"), TableEncoder(ignore=["x", "click"]).fit(rows)
+    np.testing.assert_allclose(labelled.times("x", encoder), rows["x"])
+
+
+VISITORS = [f"{number}.1695000000" for number in np.random.default_rng(0).integers(10**8, 2 * 10**9, 100)] * 6
+
+
+@pytest.mark.parametrize(
+    ("values", "name", "expected"),
+    [
+        (VISITORS, "user_pseudo_id", "category"),
+        (VISITORS, "x", "category"),
+        (np.array(VISITORS, float), "user_pseudo_id", "category"),
+        (np.array(VISITORS, float), "visitor", "category"),
+        ([250.01, 401.9, 428.0] * 9, "diagnosis_code", "category"),
+        (np.array(VISITORS, float), "revenue", "number"),
+        ([0.5, 1.25, 3.0] * 9, "uv_index", "number"),
+        ([0.5, 1.25, 3.0] * 9, "cost_per_user", "number"),
+    ],
+)
+def test_ids_with_a_dot_are_categories_and_measurements_are_not(values, name, expected):
+    assert role(values, name) == expected
+
+
+ITEMS = np.random.default_rng(0).integers(1, 40, ROWS)
+HISTORIES = [ITEMS[row : row + 1 + row % 5].tolist() for row in range(ROWS)]
+
+
+def history_entries(training, scored):
+    encoder = fk.FeatureEncoder(history={"past": "item"}).fit({"item": ITEMS, "past": training})
+    grown = Encoder.from_json(encoder.to_json()).extended(
+        [Table.from_frame(pd.DataFrame({"item": ITEMS, "past": scored}))]
+    )
+    entries = grown[0].entries({"item": ITEMS, "past": scored})
+    return entries.ids.tolist(), entries.values.tolist()
+
+
+@pytest.mark.parametrize("filler", [0, -1, 9999, "<pad>"])
+@pytest.mark.parametrize("form", [list, lambda items: "|".join(map(str, items))], ids=["lists", "text"])
+@pytest.mark.parametrize("at_start", [False, True])
+def test_padding_is_no_item_of_a_history(filler, form, at_start):
+    fills = [[filler] * (200 - len(items)) for items in HISTORIES]
+    padded = [form(fill + items if at_start else items + fill) for fill, items in zip(fills, HISTORIES, strict=True)]
+    assert history_entries(padded, padded) == history_entries(HISTORIES, HISTORIES)
+
+
+def test_zeros_are_padding_even_if_training_had_none():
+    assert history_entries(HISTORIES, [items + [0] * 200 for items in HISTORIES]) == history_entries(
+        HISTORIES, HISTORIES
+    )
+
+
+def test_an_item_that_fills_the_histories_stays_an_item_and_is_named():
+    padded = [items + [7] * 50 for items in HISTORIES]
+    with pytest.warns(fk.DataWarning, match="'7' fills most of the history 'past'"):
+        assert len(history_entries(padded, padded)[0]) > 50 * ROWS
+
+
+def test_a_history_keeps_the_zeros_that_its_item_column_has_lost():
+    as_text = ["|".join(f"{item:04}" for item in items) for items in HISTORIES]
+    assert history_entries(as_text, as_text) == history_entries(HISTORIES, HISTORIES)
+
+
 def test_a_two_digit_year_is_read_rightly_or_refused():
     assert ids(fitted(MOMENTS), ["24/03/17", "24/03/18"]) == ids(fitted(MOMENTS), ["2024-03-17", "2024-03-18"])
     with pytest.raises(fk.InputError, match="Row 0, column 'x': '24/03/17' could have the year"):
@@ -179,10 +252,10 @@ def test_an_impossible_time_or_an_unknown_zone_is_refused(value):
 @pytest.mark.parametrize("word", ["unknown", "about 3"])
 def test_an_odd_cell_is_missing_and_is_named_once(values, word):
     clean = [str(value) for value in values]
-    with pytest.warns(fk.DataWarning, match=f"Column 'x'.* 1 of 601 cells.*'{word}'") as said:
-        encoder = fitted([word, *clean])
+    with pytest.warns(fk.DataWarning, match=f"Column 't'.* 1 of 601 cells.*'{word}'") as said:
+        encoder = fitted([word, *clean], "t")
     assert len(said) == 1
-    assert ids(encoder, [word, *clean]) == ids(fitted([None, *clean]), [None, *clean])
+    assert ids(encoder, [word, *clean]) == ids(fitted([None, *clean], "t"), [None, *clean])
 
 
 def test_percentages_are_numbers():

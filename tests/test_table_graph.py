@@ -83,7 +83,8 @@ TIME_AS_TEXT = st.one_of(
     ),
 )
 VALUES = dict.fromkeys(["id", "price", "log", "bucket", "class"], NUMBER)
-VALUES |= dict.fromkeys(["name", "cased", "tags", "carets", "past"], TEXT)
+VALUES |= dict.fromkeys(["name", "cased", "tags", "carets"], TEXT)
+VALUES["past"] = TEXT | st.sampled_from(["7|0|0", "-1| 0.0|true", "0"])
 VALUES["padded"] = st.one_of(
     st.sampled_from(["7", "+12", "05", "1.5", "1000", "2024-01-31T00:00:00.0", "512345678.1695001", "-0.0", "9e99"]),
     st.text("01257.+-eE:\n", max_size=6),

@@ -46,6 +46,10 @@ def is_null(array: pa.Array) -> np.ndarray:
     return array.is_null().to_numpy(zero_copy_only=False)
 
 
+def is_in(array: pa.Array, others: pa.Array) -> np.ndarray:
+    return pc.is_in(array, others).to_numpy(zero_copy_only=False)
+
+
 def is_numeric(array: pa.Array) -> bool:
     kind = array.type
     return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)

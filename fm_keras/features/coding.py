@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fm_keras.features.bare_forms import bare_forms
-from fm_keras.features.cells import LARGEST, MAX_EXACT, is_null, is_numeric, tokens
+from fm_keras.features.cells import LARGEST, MAX_EXACT, is_in, is_null, is_numeric, tokens
 from fm_keras.features.spelling import plain_forms
 
 MISSING, RARE, RESERVED = 0, 1, 2
@@ -89,7 +89,7 @@ class Vocabulary:
             is_unclear |= np.abs(values.to_numpy(zero_copy_only=False)) >= MAX_EXACT
         if len(self._shared_forms):
             text = tokens(values)
-            is_shared = pc.is_in(bare_forms(self.keys(text)), self._shared_forms).to_numpy(zero_copy_only=False)
+            is_shared = is_in(bare_forms(self.keys(text)), self._shared_forms)
             is_unclear |= is_shared & (is_numeric(values) | (self.codes(text) == RARE))
         return is_unclear
 
@@ -102,7 +102,7 @@ class Vocabulary:
             return self
         if self.tokens:
             codes = self.codes(candidates)
-            is_known = pc.is_in(self.keys(candidates), self.known_keys).to_numpy(zero_copy_only=False)
+            is_known = is_in(self.keys(candidates), self.known_keys)
             candidates = candidates.filter(~is_known & ((codes <= RARE) | (np.bincount(codes)[codes] > 1)))
         return replace(self, tokens=self.tokens + candidates[: max(limit - len(self.tokens), 0)].to_pylist())
 

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from fm_keras.core.entries import Entries, offsets
 from fm_keras.features import lists
-from fm_keras.features.cells import tokens
+from fm_keras.features.cells import is_in, tokens
 from fm_keras.features.coding import MISSING, RARE
 from fm_keras.features.columns import Encoded, Tags
 from fm_keras.io.cells import Cells
@@ -26,10 +26,12 @@ class History(Tags):
 
     A row's entries are its items, newest first and with falling values whose squares sum to 1, and then its length.
     An unknown item does not share the other column's rare feature, or it would seem to match every unknown candidate.
+    The values in `padding` only fill lists up, and count as missing.
     """
 
     _: KW_ONLY
     of: str = ""
+    padding: list[str] | None = None
 
     role = "history"
 
@@ -41,10 +43,19 @@ class History(Tags):
     def n_codes(self) -> int:
         return self.vocabulary.size
 
+    def is_padding(self, text: pa.Array) -> np.ndarray:
+        return is_in(text, pa.array(self.padding or [], text.type))
+
+    def items(self, text: pa.Array) -> tuple[pa.Array, np.ndarray]:
+        found, owners = super().items(text)
+        is_item = ~self.is_padding(found)
+        return found.filter(is_item), owners[is_item]
+
     def encode(self, cells: Cells) -> Encoded:
         """Lists of the other column's codes."""
         items, lengths = lists.in_order(cells, self.separators or [])
-        codes = self.vocabulary.codes(tokens(items.distinct))[items.index]
+        text = tokens(items.distinct)
+        codes = np.where(self.is_padding(text), MISSING, self.vocabulary.codes(text))[items.index]
         is_given = codes != MISSING
         return Encoded(pa.LargeListArray.from_arrays(offsets(is_given)[offsets(lengths)], codes[is_given]))
 

@@ -18,7 +18,7 @@ from fm_keras.features.cells import (
     tokens,
 )
 from fm_keras.features.counting import lots, lowest
-from fm_keras.features.time_numbers import DAY, DIGIT_FORMS, PER_SECOND, YEAR
+from fm_keras.features.time_numbers import DIGIT_FORMS, PER_SECOND, YEAR
 from fm_keras.io.cells import ITEM_BREAK, Cells
 
 HEAD = 200  # this many values rule most roles out cheaply
@@ -172,12 +172,20 @@ def are_huge_numbers(seen: Seen) -> bool:
     return bool(len(seen.text)) and matches(seen.text[:HEAD], r"^\d{18,19}$").mean() > 0.5
 
 
+def are_dotted_ids(name: str, seen: Seen) -> bool:
+    """Whether numbers with a fraction are ids, as Google Analytics' `512345678.1695000000` is."""
+    if names.surely_names_id(name):
+        return True
+    pattern = r"^\d{8,}\.\d" if names.suggests_id(name) else r"^\d{8,}\.\d{10}$"  # more digits than a float has
+    return 0 < len(seen.text) <= seen.rows / 2 and matches(seen.text[:HEAD], pattern).mean() > 0.5
+
+
 def time_unit(name: str, sample: pa.Array, is_declared: bool) -> str | None:
     """The unit in which a sample of a column's rows are times, if they are times written as numbers.
 
-    Ids can look the same, and lose much if taken for times. So without a telling name, the values must show it.
+    Ids and amounts can look the same, and lose much if taken for times. So only a name or a declaration makes them so.
     """
-    if names.suggests_id(name) and not is_declared:
+    if not (is_declared or names.suggests_time(name)):
         return None
     if not matches(sample[:: max(len(sample) // HEAD, 1)], r"^-?\d{6}|e\+").any():
         return None
@@ -185,37 +193,15 @@ def time_unit(name: str, sample: pa.Array, is_declared: bool) -> str | None:
     values = read_numbers_among_words(counted.field("values"))[0]
     is_given = ~time_numbers.means_no_time(dates.whole(values))
     values, counts = values[is_given], counted.field("counts").to_numpy()[is_given]
-    if counts.sum() <= 0.5 * counted.field("counts").to_numpy()[~is_given].sum() and not names.suggests_time(name):
-        return None
-    is_expected = is_declared or names.suggests_time(name)
     for unit in (*DIGIT_FORMS, *PER_SECOND):
         seconds, is_valid = time_numbers.seconds_in(unit, dates.whole(values))
         years = 1970 + seconds / YEAR
-        if unit in PER_SECOND:
-            is_valid &= (years >= (1980 if is_expected else 1995)) & (years < (2070 if is_expected else 2036))
-        else:
-            is_valid &= (years >= 1900) & (years < 2070) & (values % 1 == 0)
-        if not is_valid.any() or counts[~is_valid].sum() > (0.01 if is_expected else 0.001) * counts.sum():
-            continue
-        if is_expected or _look_like_times(unit, seconds[is_valid], counts[is_valid]):
+        is_valid &= (years < 2070) & (years >= 1980 if unit in PER_SECOND else (years >= 1900) & (values % 1 == 0))
+        if is_valid.any() and counts[~is_valid].sum() <= 0.01 * counts.sum():
             return unit
     if is_declared and len(values):  # such as dates of birth around 1970: the coarsest unit that stays within reason
         return next((unit for unit, count in PER_SECOND.items() if np.median(abs(values)) < 300 * YEAR * count), None)
     return None
-
-
-def _look_like_times(unit: str, seconds: np.ndarray, counts: np.ndarray) -> bool:
-    if len(seconds) < 3 or np.ptp(seconds) < DAY or unit == "YYMMDD":
-        return False
-    if unit in PER_SECOND:
-        seldom_repeat = len(counts) >= 0.7 * counts.sum() and counts.max() <= 10 + 0.002 * counts.sum()
-        are_whole_minutes = not (seconds % 60).any() and (seconds % 100).any()
-        return len(seconds) >= 7 and bool(seldom_repeat or are_whole_minutes)
-    if unit != "YYYYMMDD":
-        return len(seconds) >= 24
-    days = (seconds // DAY).astype("datetime64[D]")
-    reach_the_months_end = (days - days.astype("datetime64[M]")).max() >= np.timedelta64(27, "D")
-    return len(seconds) <= 16 or bool(reach_the_months_end)  # so few keep a bucket each, and lose nothing
 
 
 def some_given_rows(cells: Cells) -> np.ndarray:

@@ -11,11 +11,12 @@ import pyarrow.compute as pc
 from fm_keras.core.errors import InputError
 from fm_keras.features import dates, lists, names, roles, time_numbers
 from fm_keras.features.bare_forms import bare_forms
-from fm_keras.features.cells import LARGEST, is_null, is_numeric, read_numbers, read_numbers_among_words, tokens
-from fm_keras.features.coding import Buckets, Vocabulary
+from fm_keras.features.cells import LARGEST, is_in, is_null, is_numeric, read_numbers, read_numbers_among_words, tokens
+from fm_keras.features.coding import RESERVED, Buckets, Vocabulary
 from fm_keras.features.columns import Category, Column, Date, Integer, Log, Number, Numeric, Quantile, Tags, Vector
 from fm_keras.features.counting import EvenSample, Tally
 from fm_keras.features.history import History
+from fm_keras.features.padding import possible_padding
 from fm_keras.features.profile import Profile
 from fm_keras.features.time_numbers import DAY
 from fm_keras.features.timeline import Timeline
@@ -28,6 +29,7 @@ FEWEST_BUCKETS, MOST_BUCKETS = 16, 64  # between these, a sixteenth of the root 
 SMALL_TABLE = 500  # below this, a value seen once is a real share of the data
 MOST_GROWTH_BY_RARE = 1.25
 TINY_TABLE = 100  # below this, the rows cannot show that a column carries nothing
+FEW_ITEMS = 10  # among so few, a real one may fill most of the histories
 SHORT_VECTOR = 16  # up to this length, a vector's numbers count as much as columns do
 
 AnyCategory = TypeVar("AnyCategory", bound=Category)
@@ -90,14 +92,22 @@ class Survey:
         self._given_rows += int(counts[~is_null(text)].sum())
         wanted = self._sample.wanted(len(cells))
         self._sample.add(text.take(cells.index[wanted]))
-        if self._role is None and is_numeric(cells.distinct):
+        if self._role is None and is_numeric(cells.distinct) and not names.suggests_id(self.name):
             values = read_numbers(cells.distinct)[0]
             if (values - np.floor(np.nan_to_num(values)) > 0).any():
                 self._role, self._tally = "number", Tally(FEW_TOKENS)
 
-    def count_too(self, cells: Cells) -> None:
-        """Values that belong in the vocabulary, although they are in no row of this column."""
-        self._tally.add(tokens(cells.distinct), cells.counts())
+    def finish(self) -> None:
+        """Called once, after every survey has had all its rows."""
+
+    @cached_property
+    def own_values(self) -> pa.Array:
+        """The distinct tokens of all rows. It is first asked for before `count_too` adds any."""
+        return self._tally.arrays()[0]
+
+    def count_too(self, text: pa.Array, counts: np.ndarray) -> None:
+        """Count tokens that belong in the vocabulary, although they are in no row of this column."""
+        self._tally.add(text, counts)
 
     def finding(self) -> Finding:
         column, odd, remark = self._column(), self._seen.text[:0], None
@@ -199,6 +209,8 @@ class Survey:
 
     def _column(self) -> Column:
         role = self._role or roles.infer_role(self._seen)
+        if role == "number" and self._role is None and roles.are_dotted_ids(self.name, self._seen):
+            role = "category"
         may_be_times = role in ("integer", "number") or (role == "category" and roles.are_huge_numbers(self._seen))
         if role == "date" or (may_be_times and not self._is_declared):
             unit = roles.time_unit(self.name, self._sample.text, self._is_declared)
@@ -331,21 +343,45 @@ class Survey:
 
 
 class HistorySurvey(Survey):
-    """Its items are counted in the survey of the column whose values they are."""
+    """Counts a history's items. They belong in the vocabulary of the column whose values they are.
 
-    def __init__(self, name: str, source: Survey, separators: list[str], limits: Limits) -> None:
-        super().__init__(name, History.role, limits)
-        self.source, self._marks, self._sample.size = source, separators, VECTOR_SAMPLE_ROWS
+    `source` is that column's survey. If the history `is_new`, its padding is yet to be found.
+    """
+
+    def __init__(self, column: History, source: Survey, limits: Limits, is_new: bool) -> None:
+        super().__init__(column.name, History.role, limits)
+        self._history, self._source, self._is_new = column, source, is_new
+        self._tally, self._sample.size = Tally(limits.max_categories), VECTOR_SAMPLE_ROWS
 
     def add(self, cells: Cells) -> None:
-        self.source.count_too(lists.in_order(cells, self._marks)[0])
+        items = lists.in_order(cells, self._history.separators or [])[0]
+        self._tally.add(tokens(items.distinct), items.counts())
         some = cells.take(self._sample.wanted(len(cells))).flattened()
         self._sample.add(tokens(some.distinct).take(some.index))
 
+    def finish(self) -> None:
+        """Find the padding, and hand the items to the other column's survey, spelled as its own values are."""
+        own_values, (text, counts) = self._source.own_values, self._tally.arrays()
+        if self._is_new:
+            values = pa.array(possible_padding(self._sample.text, self._history.separators or []), pa.string())
+            self._history = replace(self._history, padding=values.filter(~is_in(values, own_values)).to_pylist())
+        is_item = ~self._history.is_padding(text)
+        text, counts = text.filter(is_item), counts[is_item]
+        if self._history.padding is not None and not is_in(text, own_values).all():  # format 2 took them as written
+            codes = Vocabulary(own_values.to_pylist(), matches_bare_forms=True).codes(text)
+            text = pc.coalesce(own_values.take(pa.array(codes - RESERVED, mask=codes < RESERVED)), text)
+        self._source.count_too(text, counts)
+
     def finding(self) -> Finding:
         """Without its vocabulary, which comes once the other column is fitted."""
-        column = History(self.name, Vocabulary(), separators=self._marks, of=self.source.name)
-        return Finding(column, self.profile(column), None, None, None)
+        text, counts = self._tally.arrays()
+        remark = None
+        if (fills := (counts > counts.sum() / 2) & ~self._history.is_padding(text)).any() and len(text) > FEW_ITEMS:
+            remark = (
+                f"{text.filter(fills)[0].as_py()!r} fills most of the history {self.name!r}, and counts as an item. "
+                "If it is padding, leave it out: the lists may have any length."
+            )
+        return Finding(self._history, self.profile(self._history), None, remark, None)
 
     def profile(self, column: Column) -> Profile:
         return Profile.of(column, self._sample.text, 0.0, self._sample.text[:0])

@@ -6,6 +6,7 @@ from typing import Any
 from fm_keras.core.errors import InputError
 from fm_keras.core.notices import notice
 from fm_keras.features.cells import tokens
+from fm_keras.features.coding import Vocabulary
 from fm_keras.features.columns import Column, Tags
 from fm_keras.features.each_column import on_each_column
 from fm_keras.features.history import History
@@ -31,6 +32,8 @@ def survey_chunks(
         surveys = surveys or start(table)
         _add_chunk(surveys, table, read, verbose)
         rows += len(table)
+    for survey in surveys:
+        survey.finish()
     return surveys, rows
 
 
@@ -46,7 +49,8 @@ def first_surveys(
     for name, source in sources.items():
         ids = tokens(table.cells(source).distinct).drop_null().to_pylist()
         marks = [separators[name]] if name in separators else safe_separators(ids)
-        surveys[name] = HistorySurvey(name, surveys[source], marks, limits)
+        history = History(name, Vocabulary(), separators=marks, of=source)
+        surveys[name] = HistorySurvey(history, surveys[source], limits, is_new=True)
     return list(surveys.values())
 
 
@@ -59,7 +63,7 @@ def further_surveys(table: Table, columns: Sequence[Column], dropped: Sequence[s
         surveys[column.name] = Survey(column.name, column.role, limits, keeps_nesting=keeps_nesting)
     for column in columns:
         if isinstance(column, History):
-            surveys[column.name] = HistorySurvey(column.name, surveys[column.of], column.separators or [], limits)
+            surveys[column.name] = HistorySurvey(column, surveys[column.of], limits, is_new=False)
     return [*surveys.values(), *(Survey(name, None, limits) for name in dropped if table.find(name))]
 
 
@@ -77,8 +81,4 @@ def name_the_uninformative(findings: Sequence[Finding], were_dropped: bool) -> N
 
 
 def _add_chunk(surveys: Sequence[Survey], table: Table, read: ReadCells, verbose: bool) -> None:
-    histories = [survey for survey in surveys if isinstance(survey, HistorySurvey)]
-    others = [survey for survey in surveys if not isinstance(survey, HistorySurvey)]
-    on_each_column(lambda survey: survey.add(read(table, survey.name)), others, len(table), "Fitting", verbose)
-    for survey in histories:  # in turn, since they add to other surveys
-        survey.add(read(table, survey.name))
+    on_each_column(lambda survey: survey.add(read(table, survey.name)), surveys, len(table), "Fitting", verbose)

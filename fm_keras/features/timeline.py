@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from fm_keras.core.errors import InputError
-from fm_keras.features.cells import tokens
+from fm_keras.features.cells import read_numbers, tokens
 from fm_keras.features.columns import Column
 from fm_keras.io.table import Table
 
@@ -51,8 +51,9 @@ def row_times(tables: Iterable[Table], column: Column) -> np.ndarray:
     parts = []
     for table in tables:
         cells = table.cells(column.name)
-        times = column.magnitudes(tokens(cells.distinct))
-        parts.append(np.full(len(cells), np.nan) if times is None else times[cells.index])
+        text = tokens(cells.distinct)
+        times = column.magnitudes(text)
+        parts.append((read_numbers(text)[0] if times is None else times)[cells.index])  # nanoseconds can pass for ids
     times = np.concatenate(parts)
     if np.isnan(times).mean() > 0.5:
         raise InputError(f"Column {column.name!r} cannot be the time: most of its cells are neither dates nor numbers.")

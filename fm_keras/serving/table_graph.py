@@ -49,7 +49,7 @@ class TableGraph:
     def entries(self, raw: dict[str, Tensor]) -> dict[str, Tensor]:
         raw = {column.name: _checked_input(column, raw[column.name]) for column in self._columns.values()}
         tags = {
-            column.name: split_lists(raw[column.name], column.separators)
+            column.name: _items(column, raw[column.name])
             for column in self._columns.values()
             if isinstance(column, Tags)
         }
@@ -204,6 +204,15 @@ def split_lists(raw: Tensor, separators: Sequence[str] | None) -> tf.RaggedTenso
     for pattern, replacement in rewrites:
         text = tf.strings.regex_replace(text, pattern, replacement)
     return tf.strings.split(text, mark)
+
+
+def _items(column: Tags, raw: Tensor) -> tf.RaggedTensor:
+    """The text of each item of each list. A history's padding is empty text, which means missing."""
+    items = split_lists(raw, column.separators)
+    if not (isinstance(column, history.History) and column.padding):
+        return items
+    is_padding = tf.reduce_any(text_graph.tokens(items.flat_values)[:, None] == tf.constant(column.padding), axis=1)
+    return items.with_flat_values(tf.where(is_padding, "", items.flat_values))
 
 
 def _without_missing(codes: tf.RaggedTensor) -> tf.RaggedTensor:

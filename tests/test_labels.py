@@ -207,3 +207,12 @@ def test_labels_and_weights_may_be_columns_of_any_library(form):
     y, weights = labelled("skip", "buy")["y"].tolist(), [1, 2, 0, 3] * 100
     expected = classifier().fit(TABLE.assign(y=y, w=weights), "y", "w").predict_proba(TABLE)
     np.testing.assert_array_equal(classifier().fit(TABLE, form(y), form(weights)).predict_proba(TABLE), expected)
+
+
+@pytest.mark.parametrize("labels", [["home", "away"] * 20, ["home", "draw", "away"], ("home", "home", "away")])
+def test_labels_may_be_the_names_of_columns(labels):
+    games = pd.DataFrame({"home": ["a", "b"] * 20, "away": ["c", "d"] * 20})[: len(labels)]
+    model = fk.FMClassifier("lr", epochs=1, l2=0.01, verbose=False).fit(games, labels)
+    assert model.classes_.tolist() == sorted(set(labels))
+    assert model.feature_names_in_.tolist() == ["home", "away"]
+    assert model.partial_fit(games, labels).score(games, labels) > 0

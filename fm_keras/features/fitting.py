@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -162,7 +162,7 @@ class LabelledRows:
 
 def named_labels(y: Any, source: Files | Chunk) -> tuple[Target, Any]:
     """The names of the labels, as far as `y` tells them; and `y` itself if it holds the labels, or else None."""
-    if may_be_names(y) and (isinstance(source, Files) or (isinstance(source, Table) and any(map(source.find, y)))):
+    if may_be_names(y) and (isinstance(source, Files) or (isinstance(source, Table) and _are_columns(y, source))):
         return (SeveralTargets.named(y) if len(y) > 1 else Target(label=y[0])), None
     table = label_table(y)
     if table is None:
@@ -185,6 +185,12 @@ def validation_parts(validation_data: Any) -> tuple[Any, ...]:
     if not 1 <= len(validation_data) <= 4:
         raise InputError("validation_data must be (X, y), (X, y, sample_weight), or a table or path with its labels.")
     return tuple(validation_data)
+
+
+def _are_columns(words: Sequence[str], table: Table) -> bool:
+    """One word for each row is the labels themselves, unless each names a column of its own."""
+    columns = set(map(table.find, words)) - {None}
+    return len(columns) == len(words) if len(words) == len(table) else bool(columns)
 
 
 def _name(argument: Any) -> str | None:

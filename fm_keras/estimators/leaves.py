@@ -4,16 +4,20 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, TransformerMixin, clone
+from sklearn.base import clone
 from sklearn.ensemble import GradientBoostingClassifier
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from fm_keras.compat.format_1_pickles import leaves_attributes
+from fm_keras.core.errors import InputError
 from fm_keras.features.encoder import FeatureEncoder
-from fm_keras.io.inputs import as_table
+from fm_keras.features.transformer import TableTransformer
+from fm_keras.io.inputs import as_files, as_frame, as_table, has_names
 from fm_keras.io.table import Table
 
 
-class GBDTLeaves(TransformerMixin, BaseEstimator):
+class GBDTLeaves(TableTransformer):
     """Turns each row into the leaf that it reaches in each tree. A leaf is a cross of features that the trees found.
 
     `make_pipeline(GBDTLeaves(), FMClassifier("lr"))` is GBDT+LR, from He and others, "Practical
@@ -28,26 +32,36 @@ class GBDTLeaves(TransformerMixin, BaseEstimator):
     def __init__(self, trees: Any = None, keep_columns: bool = False, random_state: Any = None) -> None:
         self.trees, self.keep_columns, self.random_state = trees, keep_columns, random_state
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(leaves_attributes(state))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        return tags
+
     def fit(self, X: Any, y: Any) -> Self:
         """Grow the trees on any kind of raw table."""
-        table = as_table(X)
-        self.encoder_ = FeatureEncoder(buckets=64, min_count=10, verbose=False).fit_chunks([table])
-        self.feature_names_in_, self.n_features_in_ = np.array(table.names, dtype=object), len(table.names)
+        if y is None:
+            raise InputError("GBDTLeaves requires y to be passed, but the target y is None.")
+        table = as_table(X if has_names(X) or as_files(X) else as_frame(X))
+        encoder = FeatureEncoder(buckets=64, min_count=10, verbose=False).fit_chunks([table])
         default = GradientBoostingClassifier(
             n_estimators=50, max_depth=4, min_samples_leaf=20, random_state=self.random_state
         )
-        matrix, labels = self._matrix(table), np.asarray(y)
+        matrix, labels = _matrix(encoder, table), np.asarray(y)
         if labels.shape[1:] == (1,):
             labels = labels[:, 0]
         self.trees_ = (default if self.trees is None else clone(self.trees)).fit(matrix, labels)
-        self.n_trees_ = self.trees_.apply(matrix[:1]).size
+        self.encoder_, self.n_trees_ = encoder, self.trees_.apply(matrix[:1]).size
+        self._note_columns(X, table)
         return self
 
     def transform(self, X: Any) -> pd.DataFrame:
         """A frame with one column of leaf names for each tree, after any columns that are kept."""
         check_is_fitted(self)
-        table = as_table(X, with_empty_rows=True)
-        leaves = self.trees_.apply(self._matrix(table)).reshape(len(table), -1).astype(int)
+        table = as_table(self._with_names(X), with_empty_rows=True)
+        leaves = self.trees_.apply(_matrix(self.encoder_, table)).reshape(len(table), -1).astype(int)
         result = pd.DataFrame(np.char.add("leaf ", leaves.astype(str))).add_prefix("tree ")
         if self.keep_columns:
             result = pd.concat([self._own_columns(table), result], axis=1)
@@ -55,15 +69,16 @@ class GBDTLeaves(TransformerMixin, BaseEstimator):
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         check_is_fitted(self)
-        kept = list(self.feature_names_in_) if self.keep_columns else []
+        kept = self._names_out(self._input_names() if self.keep_columns else [], input_features)
         return np.array(kept + [f"tree {number}" for number in range(self.n_trees_)], dtype=object)
 
     def _own_columns(self, table: Table) -> pd.DataFrame:
         """In the order and spelling that `fit` saw, since `set_output` names them by position."""
-        spellings = [table.find(name) or name for name in self.feature_names_in_]
-        frame = table.to_frame().reindex(columns=spellings)
-        return frame.set_axis(self.feature_names_in_, axis="columns")
+        names = self._input_names()
+        frame = table.to_frame().reindex(columns=[table.find(name) or name for name in names])
+        return frame.set_axis(names, axis="columns")
 
-    def _matrix(self, table: Table) -> Any:
-        """The encoder's features, which for a number include one that keeps its order."""
-        return self.encoder_.entries(table).to_matrix(self.encoder_.n_features)
+
+def _matrix(encoder: FeatureEncoder, table: Table) -> Any:
+    """The encoder's features, which for a number include one that keeps its order."""
+    return encoder.entries(table).to_matrix(encoder.n_features)

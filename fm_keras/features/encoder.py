@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from typing import Any
+from itertools import chain
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from fm_keras.features.table_encoder import Names, TableEncoder, name_list
+from fm_keras.features.transformer import TableTransformer
+from fm_keras.io.inputs import chunks_of
+from fm_keras.io.table import Table
 
 
-class FeatureEncoder(TableEncoder, TransformerMixin, BaseEstimator):
+class FeatureEncoder(TableEncoder, TableTransformer):
     """Turns the columns of a table into codes. It is fitted once, and then lives inside the model.
 
     A column that no argument names gets a role from its values; `describe()` shows the result.
@@ -39,6 +42,8 @@ class FeatureEncoder(TableEncoder, TransformerMixin, BaseEstimator):
     Attributes:
         dropped_: The names of the columns that were left out because they carry nothing.
         combinations_: For each field that `combine` added, the columns that it is made of.
+        n_features_in_: The number of columns that `fit` was given, whether or not they are used.
+        feature_names_in_: Their names, if they had any.
     """
 
     @classmethod
@@ -49,12 +54,21 @@ class FeatureEncoder(TableEncoder, TransformerMixin, BaseEstimator):
             setattr(transformer, name, value)
         return transformer
 
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn roles, vocabularies and buckets from a table, or from files in bounded memory."""
+        chunks = chunks_of(X, keep=True)
+        first = next(chunks)
+        self.fit_chunks(chain([first], chunks))
+        assert isinstance(first, Table)
+        self._note_columns(X, first)
+        return self
+
     def transform(self, X: Any) -> pd.DataFrame:
         """The encoded frame, with the index and column names of `X`."""
-        return super().transform(X)  # `set_output` wraps only a method that this class defines
+        return super().transform(self._with_names(X))
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        return np.array(self.column_names, dtype=object)
+        return np.array(self._names_out(self.column_names, input_features), dtype=object)
 
     def _check_fitted(self) -> None:
         check_is_fitted(self)

@@ -12,6 +12,7 @@ from typing import Any, Self, TypeGuard
 import numpy as np
 import pandas as pd
 
+from fm_keras.compat.format_1_pickles import encoder_attributes
 from fm_keras.compat.format_2_cells import stored_cells
 from fm_keras.core.entries import Entries, offsets
 from fm_keras.core.errors import InputError, check_number
@@ -38,6 +39,7 @@ from fm_keras.io.sparse_rows import SparseRows
 from fm_keras.io.table import Table
 
 Names = Sequence[str] | None
+_REBUILT_FROM_JSON = ("columns_", "offsets_", "_profiles", "_combinations")
 
 
 class TableEncoder(Encoder):
@@ -45,10 +47,6 @@ class TableEncoder(Encoder):
 
     kind = "table"
     _reads_stored_types = True  # as formats 1 and 2 did; any new fit ends that
-    # For an encoder that 0.1.0 pickled:
-    history: Mapping[str, str] | None = None
-    combine = False
-    _combinations: Sequence[Combination] = ()
 
     def __init__(
         self,
@@ -75,6 +73,22 @@ class TableEncoder(Encoder):
         self.remainder, self.dense_transform, self.buckets = remainder, dense_transform, buckets
         self.min_count, self.max_categories, self.hash_buckets = min_count, max_categories, hash_buckets
         self.list_separators, self.drop_uninformative, self.verbose = list_separators, drop_uninformative, verbose
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Plain data, so that a pickle names no class but this one. Timelines serve only the first training."""
+        state = {name: value for name, value in vars(self).items() if name not in (*_REBUILT_FROM_JSON, "timelines_")}
+        return state | {"saved": self.to_json()} if hasattr(self, "columns_") else state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        start = TableEncoder._from_state(json.loads(state["saved"])) if "saved" in state else TableEncoder()
+        vars(self).update(vars(start) | encoder_attributes(state))
+        vars(self).pop("saved", None)
+
+    def __copy__(self) -> Self:
+        """A copy that shares the fitted columns, without the detour through JSON."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn roles, vocabularies and buckets from a table, or from files in bounded memory."""

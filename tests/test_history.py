@@ -164,3 +164,18 @@ def test_the_command_line_takes_a_history(cli):
     table.assign(click=y).to_parquet("f.parquet")
     cli("train", "f.parquet", "--history", "history=item")
     assert json.loads(cli("evaluate", "model.keras", "f.parquet", "--json"))["auc"] > 0.72
+
+
+@pytest.mark.filterwarnings("error::fm_keras.DataWarning")
+@pytest.mark.parametrize(("yes", "no"), [("clicked", "not clicked"), ("Yes", "no"), (1, -1), ("已点击", "未点击")])
+def test_where_is_read_as_labels_are(yes, no):
+    log = pd.DataFrame({"user": 1, "item": list("abcd"), "event": [yes, no, yes, yes]})
+    assert fk.add_history(log, where="event")["history"][3] == ["a", "c"]
+
+
+def test_where_says_which_label_it_guessed_and_refuses_more_than_two():
+    log = pd.DataFrame({"user": 1, "item": list("abc"), "event": ["view", "buy", "view"]})
+    with pytest.warns(fk.DataWarning, match="'buy', the rarer"):
+        assert fk.add_history(log, where="event")["history"][2] == ["b"]
+    with pytest.raises(fk.InputError, match="where needs two labels"):
+        fk.add_history(log.assign(event=["view", "buy", "cart"]), where="event")

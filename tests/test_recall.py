@@ -222,3 +222,18 @@ def test_plots_show_the_numbers(world, ads):
     assert np.mean(fk.plots.calibration(ads["click"], model.predict(ads)).lines[1].get_ydata()) == pytest.approx(
         ads["click"].mean()
     )
+
+
+@pytest.mark.parametrize("option", [{"l2": 0.01}, {"learning_rate": 0.1}, {"use_linear": False}])
+def test_an_option_that_the_softmax_cannot_honour_is_refused(option):
+    log, items = pd.DataFrame({"user": [1, 1, 2], "item": [1, 2, 1]}), {"item": [1, 2, 3]}
+    with pytest.raises(fk.InputError, match=f"no use for {next(iter(option))}.*negatives=16"):
+        fk.fit_positives(log, items, "user", "item", **option)
+
+
+def test_the_advice_on_options_works_and_none_is_no_option():
+    log, items = pd.DataFrame({"user": [1, 1, 2], "item": [1, 2, 1]}), {"item": [1, 2, 3]}
+    model = fk.fit_positives(log, items, "user", "item", negatives=16, epochs=1, l2=0.01)
+    assert model.settings.penalty.l2 == 0.01
+    usual, same = (fk.fit_positives(log, items, "user", "item", seed=0, **more) for more in ({}, {"l2": None}))
+    np.testing.assert_array_equal(usual.predict(log, verbose=0), same.predict(log, verbose=0))

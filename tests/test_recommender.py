@@ -2,6 +2,9 @@
 
 import io
 import json
+import pickle
+import pickletools
+import zipfile
 
 import numpy as np
 import pandas as pd
@@ -11,10 +14,13 @@ import tensorflow as tf
 import threadpoolctl
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from recall_tools import walks
 from serving_tools import serve_in_c
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
 
 import fm_keras as fk
-from fm_keras.recall.events import Events
+from fm_keras.recall.interactions import Interactions
 from fm_keras.solvers.lists import Lists
 from fm_keras.solvers.softmax import plain
 from fm_keras.solvers.softmax.cases import NextEvents, OtherEvents, Queries, Tokens
@@ -31,14 +37,6 @@ def tastes(seed=0):
     return pd.DataFrame({"user": USERS["user"][user].to_numpy(), "item": 4 * rng.integers(15, size=1200) + user % 4})
 
 
-def walks(users=400, steps=8, first_item=0, seed=0):
-    """Each user goes on to the item after their last, of 50 in a ring."""
-    start = np.random.default_rng(seed).integers(50, size=users)
-    user, step = np.divmod(np.arange(users * steps), steps)
-    log = pd.DataFrame({"user": user, "item": first_item + (start[user] + step) % 50, "ts": step})
-    return log.sample(frac=1, random_state=0)
-
-
 @pytest.fixture(scope="module")
 def by_taste():
     return fk.Recommender(random_state=0).fit(tastes(), ITEMS, USERS)
@@ -51,7 +49,7 @@ def in_order():
 
 def random_cases(rng, kind, **queries):
     users, items, times = rng.integers(6, size=60), rng.integers(12, size=60), rng.integers(5, size=60)
-    events = Events(users, items, times * (kind is NextEvents), rng.uniform(1, 3, 60)).tidied()[0]
+    events = Interactions(users, items, times * (kind is NextEvents), rng.uniform(1, 3, 60)).tidied()[0]
     cases = kind(events.as_log(6, kind is NextEvents), Tokens(12, 24, 36), Queries(**queries), None)
     return events, cases.batch(np.arange(len(cases)), rng)
 
@@ -83,8 +81,8 @@ def test_no_query_holds_its_own_target_or_a_later_event(seed):
 
     events, batch = random_cases(np.random.default_rng(seed), NextEvents, length=60)
     pasts = [
-        events.items[(events.users == user) & (events.times < time)]
-        for user, time in zip(events.users, events.times, strict=True)
+        events.items[(events.users == user) & (events.timestamps < time)]
+        for user, time in zip(events.users, events.timestamps, strict=True)
     ]
     found = [(tokens[:-1][weights[:-1] > 0] - 12).tolist() for tokens, weights in zip(*batch[:2], strict=True)]
     assert found == [past[::-1].tolist() for past in pasts if len(past)]
@@ -240,3 +238,98 @@ def test_training_leaves_the_threads_of_numpy_as_they_were():
         before = blas.info()
         fk.Recommender(time="ts", epochs=1).fit(walks())
         assert blas.info() == before
+
+
+@pytest.mark.parametrize("form", ["table", "lists", "dict", "series", "result"])
+def test_each_user_keeps_to_their_own_allowed_items(form):
+    recommender = fk.Recommender("who", "what", epochs=1).fit(tastes().set_axis(["who", "what"], axis=1))
+    pairs = pd.DataFrame({"who": ["u1", "u2", "u1", "u9"], "what": [1, 2, 3, 4]})
+    lists = pairs.groupby("who")["what"].agg(list)
+    allowed = {
+        "table": pairs,
+        "lists": lists.reset_index(),
+        "dict": lists.to_dict(),
+        "series": lists,
+        "result": pairs.set_axis(["user", "item"], axis=1).assign(rank=1),
+    }
+    found = recommender.recommend(["u2", "u1", "u3"], allowed=allowed[form], keep_seen=True)
+    assert found.groupby("user")["item"].agg(set).to_dict() == {"u1": {1, 3}, "u2": {2}}
+
+
+def test_it_follows_the_conventions_of_scikit_learn(in_order):
+    fresh = clone(in_order)
+    assert repr(fresh) == "Recommender(random_state=0, time='ts')" and fresh.get_params() == in_order.get_params()
+    assert fresh.set_params(factors=8).factors == 8 and not hasattr(fresh, "chosen_")
+    for call in (lambda: fresh.recommend(1), lambda: fresh.similar(1), lambda: fresh.evaluate(walks())):
+        with pytest.raises(NotFittedError):
+            call()
+
+
+@pytest.mark.filterwarnings("error::fm_keras.DataWarning")
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+@pytest.mark.parametrize("fault", ["refused", "interrupted", "warned"])
+def test_training_that_fails_changes_nothing(in_order, method, fault, monkeypatch):
+    recommender, log = pickle.loads(pickle.dumps(in_order)), walks(first_item=20, seed=1)
+    step = Softmax.step
+
+    def interrupted(*arguments):
+        step(*arguments)
+        raise KeyboardInterrupt
+
+    if fault == "interrupted":
+        monkeypatch.setattr(Softmax, "step", interrupted)
+    log = {"refused": log.assign(ts="soon"), "warned": log.assign(ts=0, item=log["item"] + 0.5)}.get(fault, log)
+    with pytest.raises((fk.InputError, fk.DataWarning, KeyboardInterrupt)):
+        getattr(recommender, method)(log)
+    monkeypatch.undo()
+    untouched = pickle.loads(pickle.dumps(in_order))
+    after, expected = (
+        one.partial_fit(walks().query("ts == 7")).recommend(range(9)) for one in (recommender, untouched)
+    )
+    pd.testing.assert_frame_equal(after, expected, check_exact=True)
+
+
+def test_a_pickle_names_no_class_but_the_recommender(by_taste):
+    data = pickle.dumps(by_taste)
+    texts = [argument for _, argument, _ in pickletools.genops(data) if isinstance(argument, str)]
+    assert [text for text in texts if "." in text] == ["fm_keras.recall.recommender"]
+    again = pickle.loads(data)
+    assert again.get_params() == by_taste.get_params() and again.recommend(USERS).equals(by_taste.recommend(USERS))
+    assert pickle.loads(pickle.dumps(fk.Recommender(threads=1))).threads == 1
+
+
+def test_a_flipped_bit_in_a_header_is_refused_as_damage_or_changes_nothing(tmp_path):
+    recommender, path = fk.Recommender(factors=2, epochs=1).fit(walks(10)), tmp_path / "rec.keras"
+    recommender.save(path)
+    data, refused = path.read_bytes(), 0
+    last_entry, last_array = data.rindex(b"PK\x01\x02"), data.rindex(b"\x93NUMPY")
+    for place in [*range(last_entry, last_entry + 46), *range(last_array, last_array + 70), *range(-22, 30)]:
+        for bit in (1, 64):
+            damaged = bytearray(data)
+            damaged[place] ^= bit
+            path.write_bytes(damaged)
+            try:
+                assert fk.load(path).describe() == recommender.describe()
+            except fk.InputError as error:
+                refused += "damaged" in str(error)
+    assert refused > 100
+
+
+def test_an_array_that_declares_a_huge_shape_is_refused_as_damage(in_order, tmp_path):
+    in_order.save(tmp_path / "rec.keras")
+    with zipfile.ZipFile(tmp_path / "rec.keras") as good, zipfile.ZipFile(tmp_path / "bad.keras", "w") as bad:
+        for name in good.namelist():
+            bad.writestr(name, good.read(name).replace(b"(2800,), }" + b" " * 10, b"(28000000000000,), }"))
+    with pytest.raises(fk.InputError, match="damaged.*28000000000000"):
+        fk.load(tmp_path / "bad.keras")
+
+
+def test_a_nested_column_of_side_features_can_be_ignored(tmp_path):
+    items = tmp_path / "items.parquet"
+    ITEMS.assign(details=[{"size": item} for item in range(68)]).to_parquet(items)
+    with pytest.raises(fk.InputError, match="ignore it"):
+        fk.Recommender(epochs=1).fit(tastes(), items)
+    fk.Recommender(epochs=1, ignore=["details"]).fit(tastes(), items).save(tmp_path / "rec.keras")
+    assert fk.load(tmp_path / "rec.keras").partial_fit(items=items).describe()["item_columns"] == ["topic"]
+    with pytest.raises(fk.InputError, match="No table has the column 'detials'"):
+        fk.Recommender(ignore=["detials"]).fit(tastes(), items)

@@ -89,13 +89,11 @@ def train_recommender(old: Any, data: Any, given: Interactions, reading: Reading
     items, users = (name and reading.open([name]) for name in (given.items, given.users))
     if old is None:
         return Recommender(**settings, verbose=True).fit(data, items, users)
-    for name in settings.keys() - {"threads", "random_state"}:
-        if settings[name] != getattr(old, name):
-            raise InputError(
-                f"--{name} {settings[name]} cannot be used with --resume: the model has {getattr(old, name)}."
-            )
-    vars(old).update(settings)
-    return old.partial_fit(data, items, users)
+    for name in settings.keys() - {"threads", "random_state", "ignore"}:
+        saved = (old.time or old.time_ or False) if name == "time" else getattr(old, name)
+        if settings[name] != saved:
+            raise InputError(f"--{name} {settings[name]} cannot be used with --resume: the model has {saved}.")
+    return old.set_params(**settings).partial_fit(data, items, users)
 
 
 def print_summary(recommender: Any, as_json: bool, **more: Any) -> None:

@@ -2,11 +2,13 @@
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from fm_keras.core.errors import InputError, check_number
+from fm_keras.features.ids import id_numbers
 from fm_keras.io.inputs import as_table
-from fm_keras.recall.ids import id_tokens, whole_numbers
+from fm_keras.recall.ids import IdMap, whole_numbers
 from fm_keras.recall.ranking import recall_and_ndcg
 from fm_keras.recall.user_items import UserItems
 
@@ -36,10 +38,13 @@ def ranking_metrics(
     table = as_table(recommendations)
     table.require(["query", "item", "rank"])
     found = pd.DataFrame({name: whole_numbers(table.cells(name)) for name in ("query", "rank")})
-    found["item"] = id_tokens(table.cells("item"))
-    truth = UserItems(users, item_id, user_id, pd.Index(found["item"])).pairs(relevant).drop_duplicates()
+    listed, found["item"] = IdMap.empty_for([table.cells("item")]).extended(table, "item")
+    queries = UserItems(users, item_id, user_id, listed, {})
+    pairs = queries.pairs(relevant)
+    (numbers,) = id_numbers(listed.vocabulary, [pairs.items])
+    truth = pd.DataFrame(np.column_stack(pairs.each_with(numbers, len(queries.users))), columns=["query", "item"])
     if truth.empty:
         raise InputError("None of these users has a relevant item.")
-    ranks = truth.merge(found[found["rank"] <= k], how="left", on=["query", "item"])
+    ranks = truth.drop_duplicates().merge(found[found["rank"] <= k], how="left", on=["query", "item"])
     recall, ndcg = recall_and_ndcg(ranks["query"].to_numpy(), ranks["rank"].to_numpy(float), k)
     return {f"recall@{k}": recall, f"ndcg@{k}": ndcg}

@@ -7,7 +7,7 @@ from fm_keras.data.sameness import row_codes
 from fm_keras.features.coding import RARE
 from fm_keras.features.table_encoder import TableEncoder
 from fm_keras.modeling import defaults
-from fm_keras.recall.events import Events
+from fm_keras.recall.interactions import Interactions
 from fm_keras.recall.learning import most_epochs
 from fm_keras.recall.towers import at_length_one
 from fm_keras.solvers import plain
@@ -35,7 +35,7 @@ def softmax_fm(
     """`user_side`, `items` and `amounts` have a row for each positive, and `item_side` one for each item."""
     contexts = row_codes(user_side)
     user_side = user_side.take(np.unique(contexts, return_index=True)[1])
-    events = Events(contexts, items, np.zeros(len(items)), amounts).tidied()[0]
+    events = Interactions(contexts, items, np.zeros(len(items)), amounts).tidied()[0]
     tokens = Entries.stack([item_side, user_side])
     is_known = np.bincount(items, minlength=len(item_side)) > 0
     is_used = np.zeros(encoder.n_features, bool)

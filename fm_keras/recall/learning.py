@@ -10,7 +10,7 @@ from fm_keras.core.entries import offsets
 from fm_keras.core.errors import InputError
 from fm_keras.core.progress import logger
 from fm_keras.modeling import defaults
-from fm_keras.recall.events import Events, as_weights
+from fm_keras.recall.interactions import Interactions, as_weights
 from fm_keras.recall.ranking import best_items, pair_matrix, ranks_in, recall_and_ndcg
 from fm_keras.recall.towers import Layout, Towers, side_matrix
 from fm_keras.solvers.softmax.cases import NextEvents, OtherEvents, Queries
@@ -34,14 +34,7 @@ class Learnt:
     held_out: dict[str, float] | None = None
 
 
-def has_order(events: Events, n_users: int) -> bool:
-    """Whether the times tell most of a user's events apart. Those of one basket, or of one day, have no order."""
-    log = events.as_log(n_users, is_ordered=True)
-    first = log.starts[log.users]
-    return bool((log.ends > first).sum() > (np.arange(len(events)) > first).sum() / 2)
-
-
-def learn(layout: Layout, events: Events, factors: int, epochs: int | None, seed: int) -> Learnt:
+def learn(layout: Layout, events: Interactions, factors: int, epochs: int | None, seed: int) -> Learnt:
     """`events` are tidy."""
     candidates = _candidates(layout, events)
     is_used = layout.used_features(events.items, events.users)
@@ -76,7 +69,7 @@ def learn(layout: Layout, events: Events, factors: int, epochs: int | None, seed
 
 
 def learn_more(
-    layout: Layout, events: Events, weights: list[np.ndarray], queries: Queries, is_new: np.ndarray, seed: int
+    layout: Layout, events: Interactions, weights: list[np.ndarray], queries: Queries, is_new: np.ndarray, seed: int
 ) -> list[np.ndarray]:
     """Learn the new events a few times, each time among other old ones, so that those are not forgotten."""
     rng, new = np.random.default_rng([seed, len(events)]), np.flatnonzero(is_new)
@@ -88,11 +81,11 @@ def learn_more(
     return engine.weights()
 
 
-def popularity(events: Events, n_items: int) -> np.ndarray:
+def popularity(events: Interactions, n_items: int) -> np.ndarray:
     return np.bincount(events.items, as_weights(events.amounts), n_items)
 
 
-def _candidates(layout: Layout, events: Events) -> list[Queries]:
+def _candidates(layout: Layout, events: Interactions) -> list[Queries]:
     """The usual settings first."""
     has_users = bool(len(layout.users.sides.ids))
     if not layout.is_ordered:
@@ -104,7 +97,7 @@ def _candidates(layout: Layout, events: Events) -> list[Queries]:
 
 def _engine(
     layout: Layout,
-    events: Events,
+    events: Interactions,
     weights: list[np.ndarray],
     queries: Queries,
     seed: int,
@@ -120,7 +113,7 @@ def most_epochs(n_events: int, is_ordered: bool) -> int:
     return int(np.clip(affordable, *defaults.RECALL_EPOCH_LIMITS))
 
 
-def _held_out(layout: Layout, events: Events, rng: np.random.Generator) -> np.ndarray:
+def _held_out(layout: Layout, events: Interactions, rng: np.random.Generator) -> np.ndarray:
     """A mask. Some users give up their last event, or without order a tenth of their events."""
     starts = events.starts(len(layout.users))
     counts = np.diff(starts)
@@ -139,7 +132,7 @@ def _held_out(layout: Layout, events: Events, rng: np.random.Generator) -> np.nd
 class _Judge(Callback):
     """Ranks the whole catalogue for the users of the held-out events."""
 
-    def __init__(self, layout: Layout, train: Events, held: Events, queries: Queries) -> None:
+    def __init__(self, layout: Layout, train: Interactions, held: Interactions, queries: Queries) -> None:
         self._layout, self._queries, self._popularity = layout, queries, popularity(train, len(layout.items))
         users, self._held_queries = np.unique(held.users, return_inverse=True)
         own = train.take(np.isin(train.users, users))

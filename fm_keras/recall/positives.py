@@ -13,12 +13,13 @@ from fm_keras.core.errors import InputError, check_number
 from fm_keras.core.progress import reporting
 from fm_keras.data.dataset import Dataset
 from fm_keras.features.encoder import FeatureEncoder
+from fm_keras.features.ids import empty_vocabulary, id_numbers
 from fm_keras.io.inputs import as_frame
 from fm_keras.io.table import Table, folded
 from fm_keras.modeling.state import TrainingState
-from fm_keras.recall.events import as_weights, read_amounts
 from fm_keras.recall.folding import softmax_fm
-from fm_keras.recall.ids import distinct_ids, id_tokens
+from fm_keras.recall.ids import IdMap, first_unknown, refuse_repeats, required_ids
+from fm_keras.recall.interactions import as_weights, read_amounts
 from fm_keras.solvers.objective import Penalty, Scaling
 from fm_keras.storage.layout import Saved
 from fm_keras.training.callbacks import WeightAverage
@@ -34,15 +35,20 @@ class NegativeSampler:
     """Draws evenly from the items that a row's user has no positive for, with no retries."""
 
     def __init__(self, positives: pd.DataFrame, items: pd.DataFrame, user_id: str, item_id: str) -> None:
-        table, catalogue = Table.from_frame(positives), distinct_ids(Table.from_frame(items).cells(item_id))
-        self.users, _ = pd.factorize(id_tokens(table.cells(user_id)))
-        self.items = catalogue.get_indexer(liked := id_tokens(table.cells(item_id)))
+        table, listed = Table.from_frame(positives), Table.from_frame(items)
         if not len(table):
             raise InputError("There are no positives.")
+        liked = required_ids(table.cells(item_id))
+        catalogue, numbers = IdMap.empty_for([listed.cells(item_id), liked]).extended(listed, item_id)
+        refuse_repeats(listed.cells(item_id), numbers)
+        users = required_ids(table.cells(user_id))
+        self.users, self.items = (
+            pd.factorize(id_numbers(empty_vocabulary([users]), [users])[0])[0],
+            catalogue.numbers(liked),
+        )
         if (self.items < 0).any():
-            raise InputError(
-                f"{table.locate(self.items.argmin())}: the item {liked[self.items.argmin()]!r} is not among the items."
-            )
+            item = first_unknown(liked, self.items)
+            raise InputError(f"{table.locate(int(self.items.argmin()))}: the item {item!r} is not among the items.")
         self._count = len(catalogue)
         keys = np.unique(self.users * self._count + self.items)
         self._starts = offsets(np.bincount(keys // self._count))
@@ -92,8 +98,8 @@ def fit_positives(
 ) -> Any:
     """Train a model for recall. Its scores rank; they are not click rates.
 
-    An FM learns by sampled softmax, as a `Recommender` does. Any other model, and an FM with under 16 factors, with
-    `negatives`, or with a builder's option besides `seed` and `threads`, learns to tell positives from fresh negatives.
+    An FM learns by sampled softmax, as a `Recommender` does. Any other model, and an FM with under 16 factors or with
+    `negatives`, learns to tell positives from fresh negatives.
 
     Args:
         positives: One row for each interaction, with the user's and the context's columns and `item_id`.
@@ -106,7 +112,7 @@ def fit_positives(
         epochs: Passes over the positives; up to 20.
         verbose: As in `fit`.
         weight: A column of `positives` that says how much each counts, such as plays. Rows of 0 are left out.
-        options: For the builder, such as `factors`, `l2`, `seed` or `threads`.
+        options: For the builder, such as `l2`. The softmax takes only `factors`, `seed` and `threads`.
     """
     for name, number in (("negatives", negatives), ("epochs", epochs)):
         if number is not None:
@@ -122,6 +128,7 @@ def fit_positives(
     table = _side_by_side(positives, items, every_row, np.append(sampler.items, np.arange(len(items))))
     encoder = FeatureEncoder(sparse=[user_id, item_id], min_count=1, verbose=bool(verbose)).fit(table)
     usual: dict[str, Any] = {}
+    options = {name: value for name, value in options.items() if value is not None}
     if "factors" in recipe.arguments:
         usual["factors"] = 128 if recipe.name == "fm" else 16
     if recipe.kernel:
@@ -131,8 +138,12 @@ def fit_positives(
         }
     trained = backend.with_keras("tensorflow.builder").build(recipe, encoder, **usual | options)
     sides = _sides(encoder, Table.from_frame(positives), Table.from_frame(items))
-    is_usual_fm = recipe.name == "fm" and negatives is None and options.keys() <= {"factors", "seed", "threads"}
-    if is_usual_fm and trained.arguments["factors"] >= FEWEST_FOR_COSINES:
+    if recipe.name == "fm" and negatives is None and trained.arguments["factors"] >= FEWEST_FOR_COSINES:
+        for name in options.keys() - {"factors", "seed", "threads"}:
+            raise InputError(
+                f"This FM learns by sampled softmax, which has no use for {name}. Leave it out, "
+                f"or give negatives={USUAL_NEGATIVES} to learn from sampled negatives."
+            )
         return _by_softmax(trained, sides, sampler.items, amounts, item_id, epochs, bool(verbose))
     data = _Resampled(sampler, encoder.n_features, sides, negatives or USUAL_NEGATIVES, as_weights(amounts))
     trained.fit(data, epochs=epochs or USUAL_EPOCHS, batch_size=1024, verbose=verbose, callbacks=[WeightAverage()])

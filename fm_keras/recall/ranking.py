@@ -20,12 +20,23 @@ class Ranking(NamedTuple):
     scores: np.ndarray
 
 
-def best_items(queries: np.ndarray, items: np.ndarray, k: int, banned: scipy.sparse.csr_array | None) -> Ranking:
-    """`banned` is `(queries, items)`. Among the k best, equal scores keep the order of the items."""
+def best_items(
+    queries: np.ndarray,
+    items: np.ndarray,
+    k: int,
+    banned: scipy.sparse.csr_array | None,
+    allowed: scipy.sparse.csr_array | None = None,
+) -> Ranking:
+    """Each query's top k by dot product, where equal scores keep the order of the items.
+
+    `banned` and `allowed` mark pairs of a query and an item. By default every pair is allowed.
+    """
     k, step = min(k, len(items)), max(SCORES_PER_BATCH // max(len(items), 1), 1)
 
     def search(start: int) -> tuple[np.ndarray, np.ndarray]:
         scores = queries[start : start + step] @ items.T
+        if allowed is not None:
+            scores[~allowed[start : start + step].toarray()] = -np.inf
         if banned is not None:
             scores[banned[start : start + step].nonzero()] = -np.inf
         best = np.argpartition(scores, -k, axis=1)[:, len(items) - k :] if k else np.zeros((len(scores), 0), int)

@@ -2,93 +2,121 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict
-from typing import Any
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any, BinaryIO
 
 import numpy as np
-import pandas as pd
 
+from fm_keras.compat import recommenders as format_2
 from fm_keras.core.entries import Entries
 from fm_keras.features.base import Encoder
+from fm_keras.features.coding import Vocabulary
+from fm_keras.features.dates import Calendar
 from fm_keras.features.table_encoder import TableEncoder
-from fm_keras.io.atomic import PathLike, atomic, local_path
+from fm_keras.features.timestamps import TimeColumn
 from fm_keras.modeling.description import FORMAT_VERSION, check_version
-from fm_keras.recall.events import Events
-from fm_keras.recall.ids import ids_from_bytes, ids_to_bytes
-from fm_keras.recall.knowledge import Knowledge
+from fm_keras.recall.entities import Entities
+from fm_keras.recall.ids import IdMap
+from fm_keras.recall.interactions import Interactions
 from fm_keras.recall.learning import Learnt
-from fm_keras.recall.roster import Roster
 from fm_keras.recall.towers import Layout
+from fm_keras.recall.two_tower import TwoTowerModel
 from fm_keras.solvers.softmax.cases import Queries
 from fm_keras.storage import keras_file
 
 Arrays = Mapping[str, np.ndarray]
+EVENT_ARRAYS = ("users", "items", "times", "amounts")
+
+format_2.admit_pickles()
 
 
-def write(path: PathLike, settings: Mapping[str, Any], knowledge: Knowledge) -> None:
-    layout, learnt = knowledge.layout, knowledge.learnt
+def write(file: BinaryIO, settings: Mapping[str, Any], model: TwoTowerModel) -> None:
+    layout, learnt = model.layout, model.learnt
     about = {
         "format_version": FORMAT_VERSION,
         "settings": settings,
         "is_ordered": layout.is_ordered,
+        "time": model.time and asdict(model.time),
         "queries": asdict(learnt.queries),
         "epochs": learnt.epochs,
         "held_out": learnt.held_out,
         "n_weights": len(learnt.weights),
     }
     arrays: dict[str, Any] = {
-        keras_file.RECOMMENDER: _as_bytes(json.dumps(about, default=lambda scalar: scalar.item())),
-        **_roster_arrays("items", layout.items),
-        **_roster_arrays("users", layout.users),
-        **{f"events/{name}": array for name, array in vars(knowledge.events).items()},
+        keras_file.RECOMMENDER: _as_bytes(json.dumps(about, default=lambda value: value.tolist())),
+        **_entity_arrays("items", layout.items),
+        **_entity_arrays("users", layout.users),
+        **{f"events/{name}": array for name, array in zip(EVENT_ARRAYS, vars(model.events).values(), strict=True)},
         **{f"weights/{number}": array for number, array in enumerate(learnt.weights)},
     }
-    with atomic(path) as draft, draft.open("wb") as file:
-        np.savez(file, **arrays)
+    np.savez(file, **arrays)
 
 
-def read(path: PathLike) -> tuple[dict[str, Any], Knowledge]:
-    with keras_file.loading(path), local_path(path).open("rb") as file, np.load(file) as saved:
-        about = json.loads(saved[keras_file.RECOMMENDER].tobytes())
-        check_version(about)
-        layout = Layout(_roster("items", saved), _roster("users", saved), about["is_ordered"])
-        events = Events(**{name: saved[f"events/{name}"] for name in vars(Events.none())})
-        weights = [saved[f"weights/{number}"] for number in range(about["n_weights"])]
-        _check(layout, events, weights)
-        learnt = Learnt(weights, Queries(**about["queries"]), about["epochs"], about["held_out"])
-        return about["settings"], Knowledge(layout, events, learnt)
+def read(file: Path | BinaryIO) -> tuple[dict[str, Any], TwoTowerModel]:
+    """The recommender's arguments, and its model."""
+    saved = keras_file.read_arrays(file)
+    about = json.loads(saved[keras_file.RECOMMENDER].tobytes())
+    check_version(about)
+    layout = Layout(_entities("items", saved), _entities("users", saved), about["is_ordered"])
+    events = Interactions(*(saved[f"events/{name}"] for name in EVENT_ARRAYS))
+    weights = [saved[f"weights/{number}"] for number in range(about["n_weights"])]
+    _check(layout, events, weights)
+    learnt = Learnt(weights, Queries(**about["queries"]), about["epochs"], about["held_out"])
+    if about["format_version"] < 3:
+        return about["settings"], _of_format_2(layout, events, learnt, about["settings"]["time"])
+    time = about["time"]
+    time = time and TimeColumn(**time | {"calendar": time["calendar"] and Calendar(**time["calendar"])})
+    return about["settings"], TwoTowerModel(layout, events, learnt, time)
 
 
-def _check(layout: Layout, events: Events, weights: list[np.ndarray]) -> None:
-    """The kernels trust these bounds."""
+def from_old_pickle(old: Any, time: str | None) -> TwoTowerModel:
+    """The model of a recommender that 0.2.0 pickled, from the attributes that it had then."""
+    items, users = (
+        Entities(IdMap(one.ids, Vocabulary(one.tokens.tolist())), one.sides, one.encoder)
+        for one in (old.layout.items, old.layout.users)
+    )
+    events = Interactions(*(getattr(old.events, name) for name in EVENT_ARRAYS))
+    return _of_format_2(Layout(items, users, old.layout.is_ordered), events, old.learnt, time)
+
+
+def _of_format_2(layout: Layout, events: Interactions, learnt: Learnt, time: str | None) -> TwoTowerModel:
+    if time is None or not layout.is_ordered:
+        return TwoTowerModel(layout, events, learnt, None)
+    column, timestamps = format_2.read_times(time, events.timestamps)
+    return TwoTowerModel(layout, replace(events, timestamps=timestamps), learnt, column)
+
+
+def _check(layout: Layout, events: Interactions, weights: list[np.ndarray]) -> None:
+    """Refuse arrays that break the bounds which the kernels trust."""
     rows = layout.first_features[-1]
     shapes = [(rows, weights[0].shape[1]), (rows,)] * (len(weights) // 2)
     fits = [array.shape for array in weights] == shapes and all(array.dtype == np.float32 for array in weights)
-    for numbers, roster in ((events.items, layout.items), (events.users, layout.users)):
-        fits &= len(numbers) == len(events) and 0 <= numbers.min() <= numbers.max() < len(roster) == len(roster.sides)
-        fits &= roster.sides.id_bound <= roster.n_features
+    for numbers, entities in ((events.items, layout.items), (events.users, layout.users)):
+        fits &= len(numbers) == len(events) and 0 <= numbers.min() <= numbers.max() < len(entities) == len(
+            entities.sides
+        )
+        fits &= entities.sides.id_bound <= entities.n_features
     if not fits:
         raise ValueError("its parts do not fit together")
 
 
-def _roster_arrays(name: str, roster: Roster) -> Arrays:
+def _entity_arrays(name: str, entities: Entities) -> Arrays:
     arrays = {
-        "ids": ids_to_bytes(roster.ids, roster.tokens),
-        "encoder": _as_bytes(roster.encoder.to_json() if roster.encoder else ""),
-        **{part: getattr(roster.sides, part) for part in ("indptr", "fields")},
-        "features": roster.sides.ids,
-        "values": roster.sides.all_values(),
+        "encoder": _as_bytes(entities.encoder.to_json() if entities.encoder else ""),
+        **{part: getattr(entities.sides, part) for part in ("indptr", "fields")},
+        "features": entities.sides.ids,
+        "values": entities.sides.all_values(),
     }
-    return {f"{name}/{part}": array for part, array in arrays.items()}
+    return {f"{name}/{part}": array for part, array in arrays.items()} | entities.id_map.to_arrays(f"{name}/")
 
 
-def _roster(name: str, saved: Arrays) -> Roster:
-    ids, tokens = ids_from_bytes(saved[f"{name}/ids"])
+def _entities(name: str, saved: Arrays) -> Entities:
     text = saved[f"{name}/encoder"].tobytes().decode()
     encoder = Encoder.from_json(text) if text else None
     assert encoder is None or isinstance(encoder, TableEncoder)
     sides = Entries(*(saved[f"{name}/{part}"] for part in ("indptr", "fields", "features", "values")))
-    return Roster(ids, pd.Index(tokens, dtype=object), sides, encoder)
+    return Entities(IdMap.from_arrays(saved, f"{name}/"), sides, encoder)
 
 
 def _as_bytes(text: str) -> np.ndarray:

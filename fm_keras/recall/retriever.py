@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
-import zipfile
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,17 +13,18 @@ import pandas as pd
 from fm_keras import backend
 from fm_keras.core.entries import Entries
 from fm_keras.core.errors import InputError, check_number
+from fm_keras.features.columns import Category
 from fm_keras.io.atomic import PathLike, atomic, local_path
-from fm_keras.io.cells import Cells
 from fm_keras.io.inputs import as_table
-from fm_keras.io.table import Table
-from fm_keras.recall.ids import distinct_ids, id_tokens, ids_from_bytes, ids_to_bytes
+from fm_keras.io.table import Table, folded
+from fm_keras.recall.ids import IdMap, first_unknown, refuse_repeats
 from fm_keras.recall.index import Index
-from fm_keras.recall.user_items import UserItems, as_list
+from fm_keras.recall.user_items import UserItems, as_list, id_cells
 from fm_keras.recall.vectors import Sides, table_encoder
+from fm_keras.storage import keras_file
 from fm_keras.training.model import Model
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CANDIDATES_PER_BATCH = 1 << 22
 
 
@@ -57,7 +58,12 @@ class Retriever:
         self._attach(model, item_id, fields, pooling)
         if not len(table):
             raise InputError("There are no items.")
-        self._tokens, self.item_ids, self.item_vectors = self._encode_items(table)
+        empty = IdMap.empty_for([table.cells(item_id)])
+        if any(
+            folded(name) == folded(item_id) and known.ignores != "case" for name, known in self._vocabularies.items()
+        ):
+            empty = replace(empty, vocabulary=replace(empty.vocabulary, ignores="form"))  # the model tells a from A
+        self._items, self.item_vectors = self._encode_items(table, empty)
         self._index = Index.build(self.item_vectors, index, depth)
 
     @property
@@ -65,6 +71,11 @@ class Retriever:
         """The Keras model."""
         self._model = backend.as_keras(self._model)
         return self._model
+
+    @property
+    def item_ids(self) -> pd.Index:
+        """The items, in the order of `item_vectors`."""
+        return self._items.ids
 
     def recommend(self, users: Any, k: int = 10, exclude: Any = None, user_id: str | None = None) -> pd.DataFrame:
         """The best k items for each row of `users`: a frame of `query` (row position), `item`, `rank` and `score`.
@@ -78,13 +89,13 @@ class Retriever:
             user_id: The column that matches those to users, where that is not plain.
         """
         check_number("k", k, 1, whole=True)
-        queries, count = UserItems(users, self.item_id, user_id, self._tokens), len(self._tokens)
+        queries = UserItems(users, self.item_id, user_id, self._items, self._vocabularies)
         entries = self._query_entries(queries.users)
         vectors, banned = self._sides.queries(entries), np.zeros(0, np.int64)
         if exclude is not None:
             pairs = queries.pairs(exclude)
-            positions = self._tokens.get_indexer(pairs["item"])
-            banned = np.unique((pairs["query"].to_numpy() * count + positions)[positions >= 0])
+            rows, positions = pairs.each_with(self._items.numbers(pairs.items), len(vectors))
+            banned = np.unique(rows * len(self._items) + positions)
         found = self._search(vectors, k, banned)
         if self._sides.pooling == "exact":
             scores = found["score"].to_numpy() + self._model.score_entries(entries)[found["query"]]
@@ -98,10 +109,10 @@ class Retriever:
     def similar(self, items: Any, k: int = 10) -> pd.DataFrame:
         """For each of these ids, the other items whose vectors point most nearly its way. `score` is the cosine."""
         check_number("k", k, 1, whole=True)
-        wanted = id_tokens(Cells.of(self.item_id, pd.Series(as_list(items), dtype=object)))
-        positions = self._tokens.get_indexer(wanted)
+        wanted = id_cells(as_list(items))
+        positions = self._items.numbers(wanted)
         if (positions < 0).any():
-            raise InputError(f"The item {wanted[positions.argmin()]!r} is not in the index.")
+            raise InputError(f"The item {first_unknown(wanted, positions)!r} is not in the index.")
         directions = self.item_vectors[:, :-1]
         if not directions.shape[1]:
             raise InputError("lr has no vectors by which items could be similar.")
@@ -111,12 +122,9 @@ class Retriever:
 
     def add(self, items: Any) -> None:
         """Index new items. One whose id the model has never seen is placed by its other columns."""
-        tokens, ids, vectors = self._encode_items(as_table(items))
-        if len(known := tokens.intersection(self._tokens)):
-            raise InputError(f"The item {known[0]!r} is already in the index.")
+        grown, vectors = self._encode_items(as_table(items), self._items)
         self._index.add(vectors)
-        self._tokens, self.item_ids = self._tokens.append(tokens), self.item_ids.append(ids)
-        self.item_vectors = np.concatenate([self.item_vectors, vectors])
+        self._items, self.item_vectors = grown, np.concatenate([self.item_vectors, vectors])
 
     def save(self, path: PathLike) -> None:
         """Write the index to one file. The model is saved separately."""
@@ -124,23 +132,20 @@ class Retriever:
         self._check_model_unchanged()
         about = {"format_version": FORMAT_VERSION, "model": _fingerprint(self._model), "item_id": self.item_id}
         about |= {"fields": self._sides.item_fields, "pooling": self._sides.pooling, "depth": self._index.depth}
-        ids = ids_to_bytes(self.item_ids, self._tokens)
-        arrays = {"vectors": self.item_vectors, "index": self._index.to_bytes(), "ids": ids}
+        arrays = {"vectors": self.item_vectors, "index": self._index.to_bytes(), **self._items.to_arrays()}
         with atomic(path) as draft, draft.open("wb") as file:
             np.savez(file, about=json.dumps(about), allow_pickle=False, **arrays)
 
     @classmethod
     def load(cls, path: PathLike, model: Any) -> Retriever:
         """Open an index, for the very model that it was built from."""
-        self, model, local = cls.__new__(cls), backend.single_model(model), local_path(path)
-        try:
-            with open(local, "rb") as file, np.load(file) as saved:
-                about, self.item_vectors, index = json.loads(saved["about"].item()), saved["vectors"], saved["index"]
-                self.item_ids, self._tokens = ids_from_bytes(saved["ids"])
-        except (zipfile.BadZipFile, KeyError, ValueError, EOFError, TypeError):
-            raise InputError(f"{path} is damaged, or is not an index that Retriever.save wrote.") from None
-        if about["format_version"] > FORMAT_VERSION:
-            raise InputError(f"{path} is from a newer fm_keras. Upgrade to open it.")
+        self, model = cls.__new__(cls), backend.single_model(model)
+        with keras_file.loading(path, "index"):
+            saved = keras_file.read_arrays(local_path(path))
+            about, self.item_vectors, index = json.loads(saved["about"].item()), saved["vectors"], saved["index"]
+            if about["format_version"] > FORMAT_VERSION:
+                raise InputError("it is from a newer fm_keras. Upgrade to open it.")
+            self._items = IdMap.from_arrays(saved)
         if about["model"] != _fingerprint(model):
             raise InputError(f"{path} was built from a different model. Build a new Retriever for this one.")
         self._attach(model, about["item_id"], about["fields"], about["pooling"])
@@ -155,16 +160,22 @@ class Retriever:
     def _attach(self, model: Model, item_id: str, fields: list[int], pooling: str) -> None:
         self._model, self.item_id, self._sides = model, item_id, Sides(model, fields, pooling)
         self._steps = model.steps_taken()
+        columns = [column for column in table_encoder(model).columns_ if type(column) is Category]
+        self._vocabularies = {one.name: one.vocabulary for one in columns if not one.vocabulary.hash_buckets}
 
     def _check_model_unchanged(self) -> None:
         if self._model.steps_taken() != self._steps:
             raise InputError("The model was trained after this index was built. Build a new Retriever.")
 
-    def _encode_items(self, table: Table) -> tuple[pd.Index, pd.Index, np.ndarray]:
+    def _encode_items(self, table: Table, known: IdMap) -> tuple[IdMap, np.ndarray]:
+        """The known items with those of the table, all of which must be new, and the new ones' vectors."""
         self._check_model_unchanged()
         vectors = self._sides.items(self._model.encoder.some_entries(table, self._sides.item_fields))
-        tokens = distinct_ids(table.cells(self.item_id))
-        return tokens, pd.Index(table.series(self.item_id)), vectors
+        grown, numbers = known.extended(table, self.item_id)
+        if (numbers < len(known)).any():
+            raise InputError(f"The item {known.ids.tolist()[numbers.min()]!r} is already in the index.")
+        refuse_repeats(table.cells(self.item_id), numbers)
+        return grown, vectors
 
     def _query_entries(self, table: Table) -> Entries:
         self._check_model_unchanged()
@@ -172,7 +183,7 @@ class Retriever:
 
     def _search(self, vectors: np.ndarray, k: int, banned: np.ndarray, index: Index | None = None) -> pd.DataFrame:
         """`banned` holds `query * items + position`. A query asks for as many more as it may have to drop."""
-        count = len(self._tokens)
+        count = len(self._items)
         needs = np.minimum(k + np.bincount(banned // count, minlength=len(vectors)), count)
         widths = np.minimum(k * 2 ** np.ceil(np.log2(needs / k).clip(min=0)), count).astype(int)
         parts = [(np.zeros(0, int), np.zeros(0, int), np.zeros(0, int), np.zeros(0, np.float32))]

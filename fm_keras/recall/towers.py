@@ -12,7 +12,7 @@ import scipy.sparse
 
 from fm_keras.core.entries import offsets
 from fm_keras.modeling import defaults
-from fm_keras.recall.roster import Roster
+from fm_keras.recall.entities import Entities
 from fm_keras.solvers.lists import Lists
 from fm_keras.solvers.softmax.cases import Queries, Tokens
 
@@ -23,8 +23,8 @@ Matrix: TypeAlias = scipy.sparse.csr_array
 class Layout:
     """An item has three features of its own: one that it always has, one in a history, and one as the last event."""
 
-    items: Roster
-    users: Roster
+    items: Entities
+    users: Entities
     is_ordered: bool
 
     @property
@@ -121,10 +121,10 @@ class Towers:
         return np.column_stack([directions.reshape(vectors.shape), bonuses]).astype(np.float32)
 
 
-def side_matrix(roster: Roster) -> Matrix:
+def side_matrix(entities: Entities) -> Matrix:
     """However many columns there are, together they count about as much as an id."""
-    scale = roster.encoder.n_fields**-0.5 if roster.encoder else 1.0
-    return roster.sides.to_matrix(roster.n_features) * np.float32(scale)
+    scale = entities.encoder.n_fields**-0.5 if entities.encoder else 1.0
+    return entities.sides.to_matrix(entities.n_features) * np.float32(scale)
 
 
 def at_length_one(vectors: np.ndarray, is_known: np.ndarray) -> np.ndarray:

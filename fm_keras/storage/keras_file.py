@@ -1,14 +1,18 @@
 """A `.keras` file is a zip of `config.json`, `metadata.json` and `model.weights.h5`. Nothing in it is run as code."""
 
 import json
+import lzma
+import math
 import shutil
 import tempfile
+import tokenize
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
-from typing import Any
+from pathlib import Path
+from typing import Any, BinaryIO
 
 import h5py
 import numpy as np
@@ -20,7 +24,12 @@ WEIGHTS = "model.weights.h5"
 RECOMMENDER = "recommender"  # the array that only a recommender's file has
 BYTES_PER_PIECE = 4 << 20
 MOST_BYTES_IN_MEMORY = 32 << 20  # larger weights are unpacked to a temporary file
-DAMAGE = (zipfile.BadZipFile, zlib.error, KeyError, IndexError, ValueError, TypeError, OSError, EOFError, UserWarning)
+DAMAGE = (
+    *(zipfile.BadZipFile, zlib.error, lzma.LZMAError, OSError, EOFError),
+    RuntimeError,  # of a zip whose header claims a password, or an unknown version or compression
+    *(SyntaxError, tokenize.TokenError),  # of an array's header
+    *(LookupError, ValueError, TypeError, UserWarning),
+)
 
 
 def check_model_path(path: PathLike, overwrite: bool = True) -> None:
@@ -51,10 +60,10 @@ def write(path: PathLike, config: Mapping[str, Any], arrays: Mapping[str, np.nda
 
 
 @contextmanager
-def loading(path: PathLike) -> Iterator[None]:
+def loading(path: PathLike, what: str = "model") -> Iterator[None]:
     """Turn whatever goes wrong while the file is read into one message that names it."""
     if not local_path(path).is_file():
-        raise InputError(f"There is no model file {path}")
+        raise InputError(f"There is no {what} file {path}")
     try:
         yield
     except InputError as error:
@@ -62,12 +71,27 @@ def loading(path: PathLike) -> Iterator[None]:
     except DAMAGE as error:
         if isinstance(error.__context__, InputError):  # Keras wraps ours
             raise InputError(f"{path} cannot be loaded: {error.__context__}") from None
-        raise InputError(f"{path} cannot be loaded: it is damaged, cut short, or not a model ({error})") from error
+        raise InputError(f"{path} cannot be loaded: it is damaged, cut short, or holds no {what} ({error})") from error
 
 
 def holds_recommender(path: PathLike) -> bool:
     with loading(path), zipfile.ZipFile(local_path(path)) as archive:
         return f"{RECOMMENDER}.npy" in archive.namelist()
+
+
+def read_arrays(file: Path | BinaryIO) -> dict[str, np.ndarray]:
+    """The arrays that `np.savez` wrote. `np.load` would set memory aside for whatever shape a damaged one declares."""
+    arrays = {}
+    with zipfile.ZipFile(file) as archive:
+        for entry in archive.infolist():
+            with archive.open(entry) as member:
+                np.lib.format.read_magic(member)
+                shape, _, dtype = np.lib.format.read_array_header_1_0(member)
+                if member.tell() + math.prod(shape) * dtype.itemsize != entry.file_size:
+                    raise ValueError(f"{entry.filename} does not hold the {shape} values that it declares")
+                member.seek(0)
+                arrays[entry.filename.removesuffix(".npy")] = np.lib.format.read_array(member, allow_pickle=False)
+    return arrays
 
 
 def read_config(path: PathLike) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""All that a recommender has learnt, by numbers rather than ids. It never changes; more training makes a new one."""
+"""A recommender's two-tower model, which works on the numbers of users and items, and not on their ids."""
 
 from __future__ import annotations
 
@@ -11,37 +11,54 @@ import pandas as pd
 
 from fm_keras.core.entries import Entries, offsets
 from fm_keras.core.errors import InputError
+from fm_keras.features.timestamps import TimeColumn, has_order
 from fm_keras.io.table import Table
 from fm_keras.modeling.description import check_memory
 from fm_keras.recall import learning
-from fm_keras.recall.events import Events
-from fm_keras.recall.ids import distinct_ids
+from fm_keras.recall.entities import Entities
+from fm_keras.recall.interactions import Interactions
 from fm_keras.recall.ranking import Ranking, best_items, pair_matrix
-from fm_keras.recall.roster import Roster
 from fm_keras.recall.towers import Layout, Matrix, Towers, side_matrix
 from fm_keras.training.softmax_engine import new_weights
 
 
 @dataclass(frozen=True)
-class Knowledge:
+class TwoTowerModel:
+    """All that a recommender has learnt. It never changes: more training makes a new one.
+
+    Attributes:
+        events: All that it was trained on, tidied.
+        time: The column of their times, if they have an order.
+    """
+
     layout: Layout
-    events: Events  # tidy
+    events: Interactions
     learnt: learning.Learnt
+    time: TimeColumn | None
 
     @staticmethod
-    def learn(items: Roster, users: Roster, events: Events, factors: int, epochs: int | None, seed: int) -> Knowledge:
+    def learn(
+        items: Entities,
+        users: Entities,
+        events: Interactions,
+        time: TimeColumn | None,
+        factors: int,
+        epochs: int | None,
+        seed: int,
+    ) -> TwoTowerModel:
+        """Train a new model. Times that do not tell most of a user's events apart are dropped."""
         tidy = events.tidied()[0]
-        layout = Layout(items, users, learning.has_order(tidy, len(users)))
+        layout = Layout(items, users, has_order(tidy.users, tidy.timestamps))
         check_memory(int(layout.first_features[-1]), factors)
-        if not layout.is_ordered and events.times.any():
-            tidy = _timeless(events).tidied()[0]
-        return Knowledge(layout, tidy, learning.learn(layout, tidy, factors, epochs, seed))
+        if time and not layout.is_ordered:
+            tidy, time = replace(events, timestamps=np.zeros(len(events))).tidied()[0], None
+        return TwoTowerModel(layout, tidy, learning.learn(layout, tidy, factors, epochs, seed), time)
 
     def learn_more(
-        self, layout: Layout, item_features: np.ndarray, user_features: np.ndarray, new: Events, seed: int
-    ) -> Knowledge:
+        self, layout: Layout, item_features: np.ndarray, user_features: np.ndarray, new: Interactions, seed: int
+    ) -> TwoTowerModel:
         """`layout` has grown from this one's, in which the side features have moved to the given ids."""
-        events, places = (self.events + (new if layout.is_ordered else _timeless(new))).tidied()
+        events, places = (self.events + new).tidied()
         old, firsts = self.learnt.weights, layout.first_features
         moved = [np.arange(size) for size in np.diff(self.layout.first_features)[:3]] + [item_features, user_features]
         new_ids = np.concatenate([first + ids for first, ids in zip(firsts, moved, strict=False)])
@@ -55,7 +72,7 @@ class Knowledge:
         is_new[places[len(self.events) :]] = True
         if is_new.any():
             weights = learning.learn_more(layout, events, weights, self.learnt.queries, is_new, seed)
-        return Knowledge(layout, events, replace(self.learnt, weights=weights))
+        return replace(self, layout=layout, events=events, learnt=replace(self.learnt, weights=weights))
 
     @cached_property
     def towers(self) -> Towers:
@@ -71,21 +88,30 @@ class Knowledge:
             "epochs": self.learnt.epochs,
         }
 
-    def queries(self, users: pd.Index, newer: Events, sides: Table | None, id_column: str) -> tuple[np.ndarray, Matrix]:
-        """The vectors of distinct users, and the items that each has seen. `newer` numbers them by position."""
-        numbers = self.layout.users.tokens.get_indexer(users)
+    def queries(
+        self, users: np.ndarray, newer: Interactions, sides: Table | None, users_of_sides: np.ndarray
+    ) -> tuple[np.ndarray, Matrix]:
+        """The vectors of these users, and the items that each has seen.
+
+        Args:
+            users: Their distinct numbers, which need not be known ones.
+            newer: Events that training never saw, whose users are positions in `users`.
+            sides: Side features that replace those of training.
+            users_of_sides: The number of the user in each row of `sides`.
+        """
+        numbers = np.where(users < len(self.layout.users), users, -1)
         starts = self._starts[numbers]
         counts = np.where(numbers >= 0, self._starts[numbers + 1] - starts, 0)
         rows = np.repeat(starts - offsets(counts)[:-1], counts) + np.arange(counts.sum())
         events = replace(self.events.take(rows), users=np.repeat(np.arange(len(users)), counts))
         if len(newer):
             events = (events + newer).tidied()[0]
-        own_sides = self._sides(users, numbers, sides, id_column)
+        own_sides = self._sides(numbers, sides, pd.Index(users_of_sides).get_indexer(users))
         vectors = self.towers.query_vectors(events.starts(len(users)), events.items, own_sides)
         return vectors, pair_matrix(events.users, events.items, (len(users), len(self.layout.items)))
 
     def similar(self, items: np.ndarray, k: int) -> Ranking:
-        """By the cosine."""
+        """For each item, the others whose vectors have the highest cosine with its own."""
         vectors = self.towers.items[:, :-1]
         directions = vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
         themselves = pair_matrix(np.arange(len(items)), items, (len(items), len(vectors)))
@@ -95,20 +121,15 @@ class Knowledge:
     def _starts(self) -> np.ndarray:
         return self.events.starts(len(self.layout.users))
 
-    def _sides(self, users: pd.Index, numbers: np.ndarray, table: Table | None, id_column: str) -> Matrix:
-        """Those in the table, or else those that training had."""
-        roster, rows = self.layout.users, np.where(numbers >= 0, np.cumsum(numbers >= 0), 0)
-        parts = [Entries([0, 0], [], []), roster.sides.take(numbers[numbers >= 0])]
+    def _sides(self, numbers: np.ndarray, table: Table | None, given: np.ndarray) -> Matrix:
+        """The users' side features: those in their `given` rows of the table, or else those that training had."""
+        entities, rows = self.layout.users, np.where(numbers >= 0, np.cumsum(numbers >= 0), 0)
+        parts = [Entries([0, 0], [], []), entities.sides.take(numbers[numbers >= 0])]
         if table is not None:
-            if roster.encoder is None:
+            if entities.encoder is None:
                 raise InputError(
                     "The recommender was trained without side features of users, so it cannot use `users`."
                 )
-            given = distinct_ids(table.cells(id_column)).get_indexer(users)
             rows = np.where(given >= 0, 1 + len(parts[1]) + given, rows)
-            parts += roster.encoder.entries_to_score([table])
-        return side_matrix(replace(roster, sides=Entries.stack(parts).take(rows)))
-
-
-def _timeless(events: Events) -> Events:
-    return replace(events, times=np.zeros(len(events)))
+            parts += entities.encoder.entries_to_score([table])
+        return side_matrix(replace(entities, sides=Entries.stack(parts).take(rows)))

@@ -78,10 +78,10 @@ def test_a_float_that_has_lost_digits_is_no_id():
         recommender.recommend([float(LARGE)])
 
 
-@pytest.mark.parametrize("kind", [int, np.int32, str, float, Decimal, lambda number: UUID(int=number)])
+@pytest.mark.parametrize("kind", [int, np.int32, str, float, np.float32, Decimal, lambda number: UUID(int=number)])
 def test_ids_keep_their_type_after_more_training_from_a_csv_and_after_loading(kind, tmp_path):
     recommender = fitted(log_of(item=kind))
-    before = recommender.recommend(0)["item"].dtype
+    before = log_of(item=kind)["item"].dtype
     log_of(item=lambda item: kind(item + 10)).to_csv(tmp_path / "day.csv", index=False)
     recommender.partial_fit(tmp_path / "day.csv")
     for one in (recommender, reloaded(recommender, tmp_path), pickle.loads(pickle.dumps(recommender))):

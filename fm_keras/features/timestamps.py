@@ -98,7 +98,7 @@ def time_column(table: Table, time: str | bool | None, user: str, item: str, oth
     A date that belongs to the user or to the item, such as a birthday or a release, is no time, nor are `others`.
     """
     if time is not None:
-        return table.spelling(time) if isinstance(time, str) else None
+        return table.spelling(str(time)) if time else None
     is_in_order, taken = {}, [table.find(name) for name in (user, item, *others)]
     for name in table.names:
         timeline = None if name in taken else _timeline(table, name)

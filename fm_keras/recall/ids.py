@@ -132,8 +132,9 @@ def _of_one_type(known: pd.Index, new: pd.Series, new_tokens: list[str]) -> pd.I
             return None
         if tokens((cells := Cells.of("id", values)).distinct).take(cells.index).to_pylist() != new_tokens:
             return None
-    ids = pd.Index(known.tolist() + values)
-    if first.dtype.kind in "iu":
-        with suppress(OverflowError):  # larger integers need a larger type
-            return pd.Index(np.array(ids.tolist(), first.dtype))
-    return ids
+    values = known.tolist() + values
+    if first.dtype.kind in "iuf":
+        with suppress(OverflowError):  # larger or finer numbers need a larger type
+            if (narrow := np.array(values, first.dtype)).tolist() == values:
+                return pd.Index(narrow)
+    return pd.Index(values)

@@ -197,7 +197,7 @@ class Examples:
     def relabelled(self, relabel: Relabel) -> Examples:
         """With other targets and weights, and without the rows whose new target is NaN."""
         rows = Examples(self.entries, *relabel(self.targets, self.weights))
-        is_known = ~np.isnan(rows.targets)
+        is_known = ~np.isnan(np.atleast_2d(rows.targets.T)).all(axis=0)
         return rows if is_known.all() else rows.take(np.flatnonzero(is_known))
 
     def without(self, ids: Sequence[int]) -> Examples:

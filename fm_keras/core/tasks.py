@@ -17,6 +17,8 @@ class Task(ABC):
     loss_name: ClassVar[str]  # in Keras
     metric_name: ClassVar[str]
     predicts_classes: ClassVar[bool]
+    nats_per_loss: ClassVar[float] = 1.0  # from `row_losses` to the negative log-likelihood
+    longest_step: ClassVar[float] = 1.0  # of a score, within which its curvature changes little
 
     @abstractmethod
     def predictions(self, scores: np.ndarray) -> np.ndarray: ...
@@ -26,12 +28,20 @@ class Task(ABC):
         """The loss of each row, as float64."""
 
     @abstractmethod
+    def derivatives(self, targets: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The slope of each row's log-likelihood by its score, and its curvature, which is positive."""
+
+    @abstractmethod
     def first_score(self, mean_target: float) -> float:
         """The best constant score, which is where a new model starts."""
 
     @abstractmethod
     def report(self, targets: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> dict[str, float]:
         """The figures that users are shown."""
+
+    @abstractmethod
+    def influences(self, targets: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> dict[str, np.ndarray]:
+        """For each figure of `report`, how far each row moves it. Standard errors follow from these."""
 
     @abstractmethod
     def beside_constant(self, targets: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> dict[str, float]:
@@ -64,6 +74,10 @@ class Binary(Task):
     def row_losses(self, targets: np.ndarray, scores: np.ndarray) -> np.ndarray:
         return _softplus(scores) - targets * scores
 
+    def derivatives(self, targets: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        chances = (1 + np.tanh(scores / 2)) / 2
+        return targets - chances, chances * (1 - chances)
+
     def first_score(self, mean_target: float) -> float:
         rate = min(max(mean_target, 1e-6), 1 - 1e-6)
         return math.log(rate / (1 - rate))
@@ -86,6 +100,10 @@ class Binary(Task):
 
     def report(self, targets: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> dict[str, float]:
         return {"log_loss": self.mean_loss(targets, scores, weights), "auc": metrics.auc(targets, scores, weights)}
+
+    def influences(self, targets: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> dict[str, np.ndarray]:
+        by_loss = metrics.mean_influences(self.row_losses(targets, scores), weights)
+        return {"log_loss": by_loss, "auc": metrics.auc_influences(targets, scores, weights)}
 
     def beside_constant(self, targets: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> dict[str, float]:
         rate = float(np.average(targets, weights=weights))
@@ -122,12 +140,17 @@ class Regression(Task):
     loss_name = "mse"
     metric_name = "rmse"
     predicts_classes = False
+    nats_per_loss = 0.5
+    longest_step = math.inf
 
     def predictions(self, scores: np.ndarray) -> np.ndarray:
         return scores
 
     def row_losses(self, targets: np.ndarray, scores: np.ndarray) -> np.ndarray:
         return (scores.astype(np.float64) - targets) ** 2
+
+    def derivatives(self, targets: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return targets - scores, np.ones(len(scores))
 
     def first_score(self, mean_target: float) -> float:
         return mean_target
@@ -140,6 +163,10 @@ class Regression(Task):
 
     def report(self, targets: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> dict[str, float]:
         return {"rmse": math.sqrt(self.mean_loss(targets, scores, weights))}
+
+    def influences(self, targets: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> dict[str, np.ndarray]:
+        rmse = math.sqrt(self.mean_loss(targets, scores, weights))
+        return {"rmse": metrics.mean_influences(self.row_losses(targets, scores), weights) / (2 * rmse or 1)}
 
     def beside_constant(self, targets: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> dict[str, float]:
         constant = np.full(len(targets), np.average(targets, weights=weights))

@@ -1,0 +1,1 @@
+"""Bayesian linear models, fitted one table of weights at a time."""

@@ -94,6 +94,12 @@ def as_keras(model: Any) -> Any:
     return model
 
 
+def as_arrays(model: Any) -> Any:
+    """A single model on plain arrays if it can be, and otherwise as it is."""
+    saved = None if isinstance(model, ArrayModel) else model.to_saved()
+    return ArrayModel.from_saved(saved) if saved else model
+
+
 def single_model(model: Any) -> Model:
     """A builder's model, or the one inside a fitted estimator, wherever its weights are."""
     model = getattr(model, "_fitted", model)

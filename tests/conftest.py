@@ -93,3 +93,13 @@ def randomize(model, seed=0, spread=0.3):
     for weight in model.trainable_weights:
         weight.assign(rng.normal(0, spread, weight.shape))
     return model
+
+
+def run_daily_job(day, newest, folder):
+    """Runs the manual's script on these two frames, beside `live.keras`. Returns its exit status."""
+    script = (ROOT / "docs/retraining.md").read_text().split("```sh\n")[1].split("```")[0]
+    day.to_csv(folder / "day.csv", index=False)
+    newest.to_csv(folder / "newest.csv", index=False)
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    command = ["sh", "-c", script, "daily.sh", "day.csv", "newest.csv"]
+    return subprocess.run(command, cwd=folder, env=os.environ | {"PATH": path}).returncode

@@ -219,7 +219,7 @@ def test_a_regressor_stays_within_its_targets_and_names_an_outlier():
     ratings = fk.datasets.load_ratings()
     rows, y = ratings[["user", "item"]], ratings["rating"].to_numpy(float)
     regressor = fk.FMRegressor(epochs=30, l2=0, random_state=0).fit(rows, y)
-    assert regressor.model_.predict(rows).max() > 5 and regressor.predict(rows).max() == 5
+    assert fk.explain(regressor, rows).sum(axis=1).max() > 5 and regressor.predict(rows).max() == 5
     with pytest.warns(fk.DataWarning, match=r"label 1e\+09 is an outlier"):
         fk.FMRegressor(epochs=1, l2=0).fit(rows, np.append(y[1:], 1e9))
 

@@ -7,6 +7,7 @@ import keras
 import numpy as np
 import pandas as pd
 import pytest
+from conftest import run_daily_job
 from serving_tools import serve
 from sklearn.model_selection import train_test_split
 
@@ -89,3 +90,22 @@ def test_no_real_column_is_taken_for_a_leak_and_only_the_survey_hides_an_id(real
     data = encode_training_rows(rows, encoder, rows.columns.inferred(counts, None))
     assert data.summary.rows > 10_000
     assert len(encoder.combinations_) == (name == "coupon")
+
+
+def test_the_daily_job_runs_on_a_real_log_and_stops_on_a_broken_day_alone(real_data, tmp_path):
+    log = pd.concat([pd.read_csv(real_data / f"kuairand/{part}.csv.gz") for part in ("train", "test")])
+    log, live, serving = log.drop(columns=["long_view", "is_like"]), tmp_path / "live.keras", tmp_path / "serving"
+    is_april = log["time"] < "2022-05"
+    fk.FMClassifier(random_state=0).fit(log[is_april], "is_click").save(live)
+    waiting, shipped = log[:0], 0
+    for date, rows in log[~is_april].groupby(log["time"][~is_april].str[:10]):
+        day, newest = pd.concat([waiting, rows[:-1000]]), rows[-1000:]
+        if date == "2022-05-04":
+            before = live.read_bytes()
+            assert run_daily_job(day.assign(is_click=0), newest.assign(is_click=0), tmp_path) == 2
+            assert live.read_bytes() == before and len(list(serving.iterdir())) == shipped
+        assert run_daily_job(day, newest, tmp_path) == 0
+        waiting, shipped = newest, shipped + 1
+    difference = serve(serving / str(shipped), newest) - fk.FMClassifier.load(live).predict_proba(newest)[:, 1]
+    print(f"{shipped} days shipped; the export differs by {abs(difference).max():.1g}")
+    assert shipped == 8 and abs(difference).max() < 1e-5

@@ -333,3 +333,13 @@ def test_a_nested_column_of_side_features_can_be_ignored(tmp_path):
     assert fk.load(tmp_path / "rec.keras").partial_fit(items=items).describe()["item_columns"] == ["topic"]
     with pytest.raises(fk.InputError, match="No table has the column 'detials'"):
         fk.Recommender(ignore=["detials"]).fit(tastes(), items)
+
+
+def test_the_command_lines_advice_on_nested_columns_and_on_times_works(cli):
+    ITEMS.assign(details=[{"size": item} for item in range(68)]).to_parquet("items.parquet")
+    walks().assign(ts=lambda log: 1_700_000_000 + log["ts"]).to_csv("log.csv", index=False)
+    train = ["train", "log.csv", "--task", "recommend", "--items", "items.parquet", "--epochs", 1, "--json"]
+    assert "ignore it" in cli(*train, status=2)
+    assert json.loads(cli(*train, "--ignore", "details"))["settings"]["ordered"]
+    assert json.loads(cli(*train, "--resume", "model.keras", "--time", "ts"))["item_columns"] == ["topic"]
+    assert not json.loads(cli(*train, "--ignore", "details", "--no-time"))["settings"]["ordered"]

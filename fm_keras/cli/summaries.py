@@ -34,16 +34,20 @@ def print_training(results: Sequence[Result], target: Target, out: Path, as_json
 
 
 def _of_label(result: Result, target: Target, as_json: bool) -> dict[str, Any]:
+    settings = result.model.state.chosen if result.update else result.chosen()
     figures = {
         "task": target.task,
         "positive": target.positive,
-        "settings": result.chosen_as_data() if as_json else _as_options(result.chosen_as_data()),
+        "settings": settings if as_json else _as_options(settings),
         "epochs": result.epochs(),
         "best_epoch": result.best_epoch,
-        "valid_loss": result.best_logs.get("val_loss"),
+        "valid_loss": result.valid_loss,
     }
-    reports = {"held_out": result.held_out, "new_rows": result.update}
-    return figures | {name: report and asdict(report) for name, report in reports.items() if as_json}
+    reports = {
+        "held_out": result.held_out and asdict(result.held_out),
+        "new_rows": result.update and result.update.as_data(),
+    }
+    return figures | reports if as_json else figures
 
 
 def _as_options(settings: dict[str, Any]) -> str:

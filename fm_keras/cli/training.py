@@ -32,6 +32,7 @@ def train(
     valid: Annotated[str | None, Option(metavar="FILE", help="Rows to judge by. By default some are held out.")] = None,
     out: Annotated[Path, Option(metavar="FILE", help="Where to save the model.")] = Path("model.keras"),
     resume: Annotated[Path | None, Option(metavar="MODEL", help="Go on training this model, with any new ids.")] = None,
+    force: Annotated[bool, Option("--force", help="With --resume: learn rows that look impossible, too.")] = False,
     task: c.Task = None,
     positive: c.Positive = None,
     time: Time = None,
@@ -101,6 +102,7 @@ def train(
         monitor=monitor,
         negative_rate=1.0 if negative_rate is None else negative_rate,
         model_options=own_options,
+        force=force,
         seed=seed,
         threads=threads,
     )
@@ -115,13 +117,12 @@ def train(
             "no_combine": not combine,
         }
         others |= {"task": task != "recommend" and task, "resume": None if recommender else resume}
-        usual = Options(
-            factors=factors, epochs=epochs, time=time, seed=seed, threads=threads, linear_settings={}, model_options={}
-        )
+        settings: dict[str, Any] = {"time": options.time, "factors": factors, "epochs": epochs, "threads": threads}
+        usual = Options(**settings, seed=seed, linear_settings={}, model_options={})
         others |= {name: value != getattr(usual, name) for name, value in vars(options).items()}
-        c.refuse_options("a recommender", **others, **vars(columns))
+        c.refuse_options("a recommender", **others, **vars(columns) | {"ignore": None})
         check_writable(out)
-        settings = {"time": time, "weight": weight, "factors": factors, "epochs": epochs, "threads": threads}
+        settings |= {"weight": weight, "ignore": c.split(columns.ignore) or None}
         recommender = recall.train_recommender(recommender, data, interactions, reading, random_state=seed, **settings)
         recommender.save(out)
         recall.print_summary(recommender, as_json, out=str(out))
@@ -134,6 +135,8 @@ def train(
         c.check_single(old)
         for member in backend.members(old):
             _prepare_to_resume(member, model and backend.find_recipe(model).name, task, factors, negative_rate)
+    else:
+        c.refuse_options("a new model. It is for --resume", force=force)
     recipe = backend.members(old)[0].recipe if old else backend.find_recipe(model or "fm")
     trainer = backend.backend_for(recipe, with_workers=True)
     is_chief, work = trainer.worker == 0, out.with_name(f".{out.name}.work")

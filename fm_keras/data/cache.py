@@ -50,7 +50,7 @@ def encode_training_rows(
         its_rows = one_label(InMemory(block, data.n_features), position).whole() if target.names else block
         notice_leaks(its_rows, encoder.column_names, has_classes=one.has_classes)
         if not one.has_classes and len(its_rows):
-            notice_outlier(its_rows.targets, data.summary.labels[position] if target.names else data.summary)
+            notice_outlier(its_rows.targets, data.summary.each_label[position])
     return data
 
 
@@ -172,12 +172,15 @@ class OnDisk(Dataset):
         """Runs without any row left are dropped, so that the newest rows of a late label are those that have it."""
         targets = np.memmap(self._path / "targets", BY_ROW["targets"], "r").reshape(-1, *self._target_shape)
 
+        def both(targets: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            return relabel(*self._relabel(targets, weights)) if self._relabel else relabel(targets, weights)
+
         def has_rows(run: int) -> bool:
             own = targets[self._bounds[run, 0] : self._bounds[run + 1, 0]]
-            return not np.isnan(relabel(own, np.ones(len(own)))[0]).all()
+            return not np.isnan(both(own, np.ones(len(own)))[0]).all()
 
         part = self._with_runs(self._runs[[has_rows(run) for run in self._runs.tolist()]])
-        part._relabel = relabel
+        part._relabel = both
         return part
 
     def _with_runs(self, runs: np.ndarray) -> OnDisk:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -56,6 +58,12 @@ class Dataset(ABC):
     def relabelled(self, relabel: Relabel) -> Dataset:
         """With other targets and weights, and without the rows whose new target is NaN."""
         return InMemory(self.whole().relabelled(relabel), self.n_features)
+
+    def with_weight_scale(self, scale: float) -> Dataset:
+        """The same rows, whose weights training is to multiply by `scale`."""
+        same = copy.copy(self)
+        same.summary = replace(self.summary, given_weight_scale=scale)
+        return same
 
     @cached_property
     def summary(self) -> Summary:

@@ -14,7 +14,8 @@ def notice_outlier(some_targets: np.ndarray, summary: Summary) -> None:
     if len(some_targets) < FEWEST_ROWS:
         return
     low, high = np.quantile(some_targets, 0.01, method="higher"), np.quantile(some_targets, 0.99, method="lower")
-    distance, farthest = max((low - summary.lowest, summary.lowest), (summary.highest - high, summary.highest))
+    lowest, highest = summary.target_range.lowest, summary.target_range.highest
+    distance, farthest = max((low - lowest, lowest), (highest - high, highest))
     weighs_heavily = distance**2 > summary.variance * summary.counted_rows / 4  # in the squared error
     if high > low and weighs_heavily and distance > FAR * (high - low):
         notice(

@@ -11,6 +11,7 @@ import numpy as np
 
 from fm_keras.core.entries import Examples
 from fm_keras.core.errors import InputError
+from fm_keras.data.extremes import Extremes
 
 WORD = 2**64  # checksums wrap around at this
 ORDER_FACTOR = 1_000_003
@@ -25,8 +26,10 @@ class Summary:
         counts: How often each feature occurs.
         mean: The weighted mean of the targets.
         variance: Their weighted variance.
-        lowest: The lowest target.
-        highest: The highest.
+        target_range: The lowest and the highest target.
+        weight_range: The lowest and the highest weight.
+        squared_weight: The sum of the squares of the weights.
+        given_weight_scale: What the weights are to be multiplied by, if earlier training has settled that.
         set_checksum: The same for the same rows in any order.
         order_checksum: The same only for the same rows in the same order.
         labels: With several labels, the targets' figures are here: one summary for each, without counts.
@@ -39,8 +42,10 @@ class Summary:
     total_weight: float = 0.0
     mean: float = 0.0
     variance: float = 0.0
-    lowest: float = math.inf
-    highest: float = -math.inf
+    target_range: Extremes = Extremes()
+    weight_range: Extremes = Extremes()
+    squared_weight: float = 0.0
+    given_weight_scale: float | None = None
     set_checksum: int = 0
     order_checksum: int = 0
     labels: tuple[Summary, ...] = ()
@@ -82,8 +87,9 @@ class Summary:
             total_weight=total_weight,
             mean=mean,
             variance=float((weights * (targets - mean) ** 2).sum()) / (total_weight or 1),
-            lowest=float(targets.min(initial=math.inf, where=weights > 0)),
-            highest=float(targets.max(initial=-math.inf, where=weights > 0)),
+            target_range=Extremes.of(targets[weights > 0]),
+            weight_range=Extremes.of(weights[weights > 0]),
+            squared_weight=float(np.square(weights).sum()),
         )
 
     def __add__(self, later: Summary) -> Summary:
@@ -99,8 +105,9 @@ class Summary:
             total_weight=total_weight,
             mean=self.mean + share * gap,
             variance=(1 - share) * self.variance + share * later.variance + share * (1 - share) * gap**2,
-            lowest=min(self.lowest, later.lowest),
-            highest=max(self.highest, later.highest),
+            target_range=self.target_range.merged(Extremes(*later.target_range)),  # a worker sends a plain list
+            weight_range=self.weight_range.merged(Extremes(*later.weight_range)),
+            squared_weight=self.squared_weight + later.squared_weight,
             set_checksum=(self.set_checksum + later.set_checksum) % WORD,
             order_checksum=(moved_checksum + later.order_checksum) % WORD,
             labels=tuple(
@@ -109,13 +116,18 @@ class Summary:
         )
 
     @property
+    def each_label(self) -> tuple[Summary, ...]:
+        """The summary of each label's targets: this one, if there is a single label."""
+        return self.labels or (self,)
+
+    @property
     def spread(self) -> float:
         return math.sqrt(self.variance)
 
     @property
     def weight_scale(self) -> float:
         """Weights count as repeats. Where they average less than 1, as when they sum to 1, this restores their size."""
-        return max(self.counted_rows / self.total_weight, 1.0)
+        return self.given_weight_scale or max(self.counted_rows / self.total_weight, 1.0)
 
     def digest(self) -> str:
         """A short name for these rows, whatever their order."""

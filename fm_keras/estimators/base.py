@@ -1,8 +1,11 @@
 """What `FMClassifier` and `FMRegressor` share."""
 
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, fields, replace
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -11,10 +14,12 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from fm_keras import backend
+from fm_keras.compat import estimator_pickles
 from fm_keras.core.cores import using_threads
-from fm_keras.core.errors import check_number
+from fm_keras.core.errors import InputError, check_number
 from fm_keras.core.progress import logger, reporting
 from fm_keras.core.tasks import TASKS
+from fm_keras.estimators import records
 from fm_keras.estimators.inputs import as_in_fit, column_names
 from fm_keras.features.base import Encoder
 from fm_keras.features.fitting import LabelledRows, validation_parts
@@ -85,7 +90,8 @@ class FMEstimator(BaseEstimator):
         chosen_: The settings that were used, whether given or chosen. As arguments, they give the same model again.
         feature_importances_: By column, how far the scores move when it is shuffled, as shares that sum to 1.
         held_out_: The loss of the `model`, a `constant` and a `linear` model on held-out rows, if there were any.
-        new_rows_: After `partial_fit`, the loss on its rows `before` and `after`.
+        new_rows_: After `partial_fit`, the loss on its rows `before` and `after`, any `valid_before` and
+            `valid_after`, and whether the update was `kept`.
         history_: Seconds, training loss and held-out loss by epoch.
     """
 
@@ -205,17 +211,84 @@ class FMEstimator(BaseEstimator):
         return as_in_fit(self, X, self._fitted.encoder)
 
     def save(self, path: PathLike) -> None:
-        """Write what `model_.save` does. For LR, FM and FFM this needs no TensorFlow."""
+        """Write one file for `load`, `fk.load` and the commands. For LR, FM and FFM this needs no TensorFlow."""
         check_is_fitted(self)
+        self._members()[0].state.estimator = records.record_of(self)
         self._fitted.save(path)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """A pickle of 0.1.0 lacks the newer settings, and holds the model under its public name."""
-        defaults = vars(type(self)())
-        super().__setstate__(defaults | {"_fitted" if name == "model_" else name: state[name] for name in state})
+    @classmethod
+    def load(cls, path: PathLike) -> Self:
+        """Open a saved model as a fitted estimator, which can predict and `partial_fit`.
+
+        LR, FM and FFM need no TensorFlow. Nothing in the file is run as code.
+
+        Args:
+            path: A file that an estimator, a builder's model or `fm-keras train` wrote.
+
+        Returns:
+            The estimator, with the arguments that it was saved with, but for `callbacks`, `threads` and `verbose`.
+        """
+        model = backend.open_model(path, for_training=True)
+        if any(one.task != cls.task for one in model.target.each):
+            tasks = " and ".join(sorted({one.task for one in model.target.each}))
+            raise InputError(
+                f"{path} holds a model of the task {tasks}, which {cls.__name__} does not predict. "
+                "FMClassifier.load opens classes, FMRegressor.load numbers, and fk.load any model."
+            )
+        first = backend.members(model)[0]
+        estimator = cls(first.recipe.name, negative_rate=first.settings.negative_rate, random_state=first.settings.seed)
+        estimator._adopt(model)
+        if record := first.state.estimator:
+            known = estimator.get_params()
+            estimator.set_params(**{name: one for name, one in records.arguments_in(record).items() if name in known})
+            estimator.__dict__.update(records.reports_in(record))
+        return estimator
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The model is pickled as its saved file, which every later version opens."""
+        attributes = dict(vars(self))
+        if attributes.pop("_fitted", None) is not None:
+            with tempfile.TemporaryDirectory() as folder:
+                self.save(path := Path(folder, "model.keras"))
+                attributes["model_file"] = path.read_bytes()
+        return attributes
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        self.__dict__.update(vars(type(self)()) | estimator_pickles.upgraded(attributes))
+        if model_file := self.__dict__.pop("model_file", None):
+            with tempfile.TemporaryDirectory() as folder:
+                (path := Path(folder, "model.keras")).write_bytes(model_file)
+                self._fitted = backend.open_model(path, for_training=True)
+            for member in self._members():
+                member.threads = self.threads
+
+    def __dir__(self) -> list[str]:
+        """Without `model_`: a notebook that shows an estimator reads all these, and that one imports TensorFlow."""
+        return [name for name in object.__dir__(self) if name != "model_" and hasattr(self, name)]
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_fitted")
+
+    @contextmanager
+    def _all_or_nothing(self) -> Iterator[None]:
+        """If this block fails or is interrupted, the estimator is as before. Training never changes an old model."""
+        before = dict(vars(self))
+        try:
+            yield
+            self._members()[0].state.estimator = records.record_of(self)
+        except BaseException:
+            self.__dict__ = before
+            raise
+
+    def _adopt(self, model: Any) -> None:
+        """Take a saved model, with the attributes that follow from it."""
+        self._fitted, encoder, labels = model, model.encoder, model.target.names
+        chosen = [member.state.chosen for member in self._members()]
+        self.chosen_ = dict(zip(labels, chosen, strict=True)) if len(chosen) == len(labels) else chosen[0]
+        self.roles_ = self.held_out_ = self.new_rows_ = None
+        if isinstance(encoder, TableEncoder):
+            self.roles_, self.feature_names_in_ = encoder.describe(), np.array(encoder.column_names, object)
+            self.n_features_in_ = len(encoder.column_names)
 
     def _survey(self, rows: LabelledRows, more_will_come: bool) -> tuple[Encoder, list[LabelCounts]]:
         """A column that carries nothing in the first of several batches may carry something in the next."""
@@ -239,6 +312,10 @@ class FMEstimator(BaseEstimator):
     def _members(self) -> list[Any]:
         return backend.members(self._fitted)
 
+    def _old_models(self) -> list[Any]:
+        """Those that more training starts from. Whether `model_` was asked for must not change how it goes."""
+        return [backend.as_arrays(member) for member in self._members()]
+
     def _train(
         self,
         rows: LabelledRows,
@@ -246,9 +323,10 @@ class FMEstimator(BaseEstimator):
         target: Target,
         validation_data: Any,
         class_weight: Mapping[int, float] | None = None,
-    ) -> list[Result]:
+        force: bool = False,
+    ) -> None:
         """Train new models for an encoder, or old ones some more."""
-        options, valid = self._options(), None
+        options, valid = self._options(force), None
         encoder = start if isinstance(start, Encoder) else start[0].encoder
         recipe = backend.find_recipe(self.model) if isinstance(start, Encoder) else start[0].recipe
         if validation_data is not None:
@@ -270,17 +348,17 @@ class FMEstimator(BaseEstimator):
 
         self._fitted = backend.joined([result.model for result in results], target.class_names)
         self.roles_ = self._fitted.encoder.describe() if isinstance(encoder, TableEncoder) else None
-        self._keep_reports(reported, target.names)
-        return results
+        self._keep_reports(reported, target.names, is_new=isinstance(start, Encoder))
 
-    def _keep_reports(self, results: Sequence[Result], labels: Sequence[str]) -> None:
+    def _keep_reports(self, results: Sequence[Result], labels: Sequence[str], is_new: bool) -> None:
         def by_label(reports: list[Any]) -> Any:
             return dict(zip(labels, reports, strict=True)) if labels else reports[0]
 
-        chosen = [result.chosen() for result in results]
-        self.chosen_ = by_label(chosen) if len(self._members()) > 1 else chosen[0]
+        if is_new:
+            chosen = [result.chosen() for result in results]
+            self.chosen_ = by_label(chosen) if len(self._members()) > 1 else chosen[0]
         self.held_out_ = by_label([result.held_out and asdict(result.held_out) for result in results])
-        self.new_rows_ = by_label([result.update and asdict(result.update) for result in results])
+        self.new_rows_ = by_label([result.update and result.update.as_data() for result in results])
         histories = [_history(result) for result in results]
         self.history_ = pd.concat(by_label(histories), names=["label"]) if labels else histories[0]
 
@@ -297,16 +375,19 @@ class FMEstimator(BaseEstimator):
         for chunk, cells in rows.parts():
             yield np.concatenate(list(self._fitted.predict_chunks(chunk)), dtype=np.float64), cells
 
-    def _options(self) -> Options:
+    def _options(self, force: bool) -> Options:
         seed = self.random_state
         if not isinstance(seed, int | np.integer):
             seed = check_random_state(seed).randint(2**31)
-        given = {field.name: getattr(self, field.name) for field in fields(Options) if field.name != "seed"}
-        return Options(seed=int(seed), **given)
+        given = {
+            field.name: getattr(self, field.name) for field in fields(Options) if field.name not in ("seed", "force")
+        }
+        return Options(seed=int(seed), force=force, **given)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.sparse = True
+        tags.target_tags.multi_output = True
         return tags
 
 

@@ -25,7 +25,7 @@ class FMClassifier(ClassifierMixin, FMEstimator):
 
     Attributes:
         classes_: The labels as written, sorted, in the order of the columns of `predict_proba`. With several
-            labels, a list of those of each.
+            labels, a row for each.
         positive_: Of two labels, the one that `model_` scores, when saved or exported too. Otherwise None.
             With several labels, a list.
     """
@@ -41,7 +41,8 @@ class FMClassifier(ClassifierMixin, FMEstimator):
         names of columns, and must be where `X` is a path, a glob or a folder. `validation_data` is `(X, y)`,
         or a table or path that holds its labels. Several labels are a table, or a list of names.
         """
-        return self._fit(X, y, sample_weight, impressions, validation_data, classes=None, is_partial=False)
+        with self._all_or_nothing():
+            return self._fit(X, y, sample_weight, impressions, validation_data, classes=None, is_partial=False)
 
     def partial_fit(
         self,
@@ -51,15 +52,22 @@ class FMClassifier(ClassifierMixin, FMEstimator):
         sample_weight: Any = None,
         impressions: Any = None,
         validation_data: Any = None,
+        *,
+        force: bool = False,
     ) -> Self:
-        """Go on with new rows. New values get vectors of their own, and old ones keep theirs."""
-        if not self.__sklearn_is_fitted__():
-            return self._fit(X, y, sample_weight, impressions, validation_data, classes=classes, is_partial=True)
-        rows = self._more_rows(X, checked_labels(self, X, y), sample_weight, impressions)
-        target = self._fitted.target
-        target.check_positive(self.positive)
-        self._train_classes(rows, self._members(), target, validation_data)
-        return self
+        """Go on with new rows. New values get vectors of their own, and old ones keep theirs.
+
+        An update that comes out worse, on `validation_data` or else on its own rows, is not kept. Labels that the
+        model makes all but impossible are refused, unless you give `force`.
+        """
+        with self._all_or_nothing():
+            if not self.__sklearn_is_fitted__():
+                return self._fit(X, y, sample_weight, impressions, validation_data, classes=classes, is_partial=True)
+            rows = self._more_rows(X, checked_labels(self, X, y), sample_weight, impressions)
+            target = self._fitted.target
+            target.check_positive(self.positive)
+            self._train_classes(rows, self._old_models(), target, validation_data, force)
+            return self
 
     @property
     def positive_(self) -> Any:
@@ -98,6 +106,18 @@ class FMClassifier(ClassifierMixin, FMEstimator):
             total += weights.sum()
         return float(right / total)
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
+    def _adopt(self, model: Any) -> None:
+        super()._adopt(model)
+        each = [np.sort(as_pandas_reads(one.class_names)) for one in model.target.each]
+        self.classes_ = _by_label(each) if model.target.names else each[0]
+        if len(model.class_names) > 2:  # then their order is that of the members
+            self.classes_ = as_pandas_reads(model.class_names)
+
     def _fit(
         self, X: Any, y: Any, weights: Any, impressions: Any, valid: Any, *, classes: Any, is_partial: bool
     ) -> Self:
@@ -112,7 +132,7 @@ class FMClassifier(ClassifierMixin, FMEstimator):
         if rows.columns.names:
             target = rows.columns.each_inferred(all_counts, self.task, self.positive)
             self._train_classes(rows, encoder, target, valid)
-            self.classes_: Any = [_classes(*label, rows) for label in zip(target.each, all_counts, strict=True)]
+            self.classes_ = _by_label([_classes(*label, rows) for label in zip(target.each, all_counts, strict=True)])
             return self
         (counts,) = all_counts
         if classes is not None and not holds_rates:
@@ -130,12 +150,12 @@ class FMClassifier(ClassifierMixin, FMEstimator):
             self.classes_ = self.classes_.astype(y.dtype)
         return self
 
-    def _train_classes(self, rows: LabelledRows, start: Any, target: Target, valid: Any) -> None:
+    def _train_classes(self, rows: LabelledRows, start: Any, target: Target, valid: Any, force: bool = False) -> None:
         if len(target.class_names) > 2 and self.negative_rate != 1:
             raise InputError("negative_rate needs two classes.")
         if target.names and self.class_weight:
             raise InputError("class_weight needs a single label. With several, use sample_weight.")
-        self._train(rows, start, target, valid, self._class_weights(rows, target))
+        self._train(rows, start, target, valid, self._class_weights(rows, target), force)
 
     def _outputs(self) -> np.ndarray:
         """Where each of `classes_` stands among the model's classes, which put the positive one last."""
@@ -166,6 +186,11 @@ class FMClassifier(ClassifierMixin, FMEstimator):
 def _order_in(class_names: Sequence[str], two_classes: np.ndarray) -> np.ndarray:
     is_last_positive = positions_in(class_names, two_classes.tolist())[0] != 1
     return np.array([0, 1] if is_last_positive else [1, 0])
+
+
+def _by_label(classes: Sequence[np.ndarray]) -> np.ndarray:
+    """A row for each label. Labels of different types keep them, as objects."""
+    return np.array(classes, None if len({one.dtype.kind for one in classes}) == 1 else object)
 
 
 def _are_rates(y: Any) -> bool:

@@ -1,23 +1,24 @@
-from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
+from sklearn.utils.validation import check_is_fitted
 
 from fm_keras.core.errors import InputError
 from fm_keras.estimators.base import FMEstimator
 from fm_keras.estimators.inputs import checked_labels, new_rows
 from fm_keras.features.batches import entries_of
-from fm_keras.tuning.job import Result
 
 
 class FMRegressor(RegressorMixin, FMEstimator):
     """Predicts ratings and other numbers from a raw table. `FMEstimator` lists the settings.
 
+    Predictions stay within a fixed scale, such as one to five stars, and above 0 if no label was negative. The saved
+    model and the export keep to the same bounds.
+
     Attributes:
-        target_range_: The lowest and the highest label of its training. `predict` stays within them. With
-            several labels, each is an array.
+        target_range_: The lowest and the highest label of its training. With several labels, each is an array.
     """
 
     task = "regression"
@@ -29,18 +30,32 @@ class FMRegressor(RegressorMixin, FMEstimator):
         Several labels are a table, or a list of names.
         `validation_data` is `(X, y)`, or a table or path that holds its labels.
         """
-        return self._fit(X, y, sample_weight, validation_data, is_partial=False)
+        with self._all_or_nothing():
+            return self._fit(X, y, sample_weight, validation_data, is_partial=False)
 
-    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None, validation_data: Any = None) -> Self:
-        """Go on with new rows. New values get vectors of their own, and old ones keep theirs."""
-        if not self.__sklearn_is_fitted__():
-            return self._fit(X, y, sample_weight, validation_data, is_partial=True)
-        self._refuse_class_settings()
-        rows = self._more_rows(X, checked_labels(self, X, y), sample_weight)
-        results = self._train(rows, self._members(), self._fitted.target, validation_data)
-        (low, high), (old_low, old_high) = _range_of(results), self._range()
-        self.target_range_ = np.minimum(low, old_low), np.maximum(high, old_high)
-        return self
+    def partial_fit(
+        self, X: Any, y: Any = None, sample_weight: Any = None, validation_data: Any = None, *, force: bool = False
+    ) -> Self:
+        """Go on with new rows. New values get vectors of their own, and old ones keep theirs.
+
+        An update that comes out worse, on `validation_data` or else on its own rows, is not kept. Labels that the
+        model makes all but impossible are refused, unless you give `force`.
+        """
+        with self._all_or_nothing():
+            if not self.__sklearn_is_fitted__():
+                return self._fit(X, y, sample_weight, validation_data, is_partial=True)
+            self._refuse_class_settings()
+            rows = self._more_rows(X, checked_labels(self, X, y), sample_weight)
+            self._train(rows, self._old_models(), self._fitted.target, validation_data, force=force)
+            return self
+
+    @property
+    def target_range_(self) -> tuple[Any, Any]:
+        check_is_fitted(self)
+        ends = np.array([seen[:2] for member in self._members() for seen in member.state.label_ranges])
+        if not len(ends):  # a model that no estimator or command of this version trained
+            return -np.inf, np.inf
+        return (ends[:, 0], ends[:, 1]) if self.labels_ else tuple(ends[0].tolist())
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """With `return_std`, also each row's standard deviation: that of a new label around the prediction.
@@ -50,12 +65,15 @@ class FMRegressor(RegressorMixin, FMEstimator):
         if not return_std:
             return self._finished(self._predict(X))
         rows, model = self.model_input(X), self._fitted
-        parts = [(model.stddev(one), model.score_entries(one)) for one in entries_of(rows, model.encoder)]
+        parts = [
+            (model.stddev(one), model.bounded(model.score_entries(one))) for one in entries_of(rows, model.encoder)
+        ]
         stddevs, predictions = np.concatenate(parts, axis=1, dtype=np.float64)
-        return predictions.clip(*self._range()), stddevs
+        return predictions, stddevs
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The share of the labels' variance that the predictions explain (R²). Of several labels, the mean."""
+        check_is_fitted(self)
         target = self._fitted.target
         parts = [
             (self._finished(output), *target.read_cells(cells))
@@ -73,25 +91,14 @@ class FMRegressor(RegressorMixin, FMEstimator):
         rows = new_rows(self, X, checked_labels(self, X, y), sample_weight)
         encoder, counts = self._survey(rows, more_will_come=is_partial)
         target = rows.columns.each_inferred(counts, self.task)
-        self.target_range_ = _range_of(self._train(rows, encoder, target, validation_data))
+        self._train(rows, encoder, target, validation_data)
         return self
 
     def _finished(self, output: np.ndarray) -> np.ndarray:
-        return (output if self.labels_ else output[:, 0]).clip(*self._range())
-
-    def _range(self) -> tuple[Any, Any]:
-        """An estimator that 0.1.0 pickled has none."""
-        return getattr(self, "target_range_", (-np.inf, np.inf))
+        return output if self.labels_ else output[:, 0]
 
     def _refuse_class_settings(self) -> None:
         if self.class_weight is not None:
             raise InputError("class_weight is for FMClassifier. Use sample_weight.")
         if self.positive is not None:
             raise InputError("positive is for FMClassifier. Numbers have no positive class.")
-
-
-def _range_of(results: Sequence[Result]) -> tuple[Any, Any]:
-    if len(results) == 1:
-        return results[0].target_range
-    lowest, highest = np.array([result.target_range for result in results]).T
-    return lowest, highest

@@ -158,10 +158,10 @@ class SeveralTargets(Target):
 def label_table(y: Any) -> Table | None:
     """`y` as a table, if it has several columns. Those of an array are named `label_0`, `label_1` and so on."""
     if not has_names(y):
-        is_nested_list = isinstance(y, list) and len(y) > 0 and isinstance(y[0], list | tuple)
+        is_nested_list = isinstance(y, list) and len(y) > 0 and isinstance(y[0], list | tuple | np.ndarray)
         if not is_nested_list and len(getattr(y, "shape", ())) != 2:
             return None
-        y = as_frame(y)
+        y = as_frame(y).infer_objects()
     if isinstance(y, pd.DataFrame) and y.columns.tolist() == list(range(y.shape[1])):
         y = y.set_axis(_names_by_position(y.shape[1]), axis="columns")
     table = as_table(y)

@@ -111,11 +111,6 @@ SAMPLED_SHARES = (0.0, 0.25, 0.5, 0.75)
 SAMPLED_PART_FACTORS, PART_SECONDS = 64, 2.0  # with half as many factors, it lost most of its gain
 FEWEST_PART_ROWS, MOST_PART_ENTRIES = 5000, 1_200_000  # fewer rows cannot show its gain
 
-# ---- More training ----
-
-LEAST_PRECISION = 2.0  # added to each prior, since a tuned one may be tiny where early stopping does its work
-EVIDENCE_OF_OLD_MEAN = 30.0  # new rows move the mean prediction half way once their curvature sums to this
-
 # ---- The search of the other models, where one trial costs as much as the final fit ----
 
 LADDER_STEP, MOST_LADDER_STEPS = 8.0, 3  # the penalty is multiplied or divided by this while that helps

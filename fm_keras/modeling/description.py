@@ -173,11 +173,11 @@ def check_version(config: Mapping[str, Any]) -> None:
         raise InputError(f"it has format {config['format_version']}, from a newer fm_keras. Upgrade to open it.")
 
 
-def as_penalty(l2: float | str | Penalty) -> Penalty:
-    """A user's `l2`, checked. One number is the penalty on every weight. Text is that of `penalty_text`."""
-    if isinstance(l2, str):
+def as_penalty(l2: float | str | Mapping[str, Any] | Penalty) -> Penalty:
+    """A user's `l2`, checked. One number is the penalty on every weight. A dict or JSON has a `Penalty`'s arguments."""
+    if isinstance(l2, str | Mapping):
         try:
-            l2 = Penalty(**json.loads(l2))
+            l2 = Penalty(**(json.loads(l2) if isinstance(l2, str) else l2))
         except (TypeError, ValueError):
             raise InputError(f'l2 must be a number, a Penalty, or JSON such as {{"prior": 10}}, not {l2!r}.') from None
     penalty = l2 if isinstance(l2, Penalty) else Penalty(l2=l2, linear_l2=l2)
@@ -186,12 +186,6 @@ def as_penalty(l2: float | str | Penalty) -> Penalty:
         check_number("l2", number, 0)
     l2, prior, linear_l2, linear_prior = map(float, strengths)
     return Penalty(l2, prior, linear_l2, linear_prior, penalty.prior_scales)
-
-
-def penalty_text(penalty: Penalty) -> str:
-    """JSON of what is not zero."""
-    parts = asdict(penalty) | {"prior_scales": dict(penalty.prior_scales)}
-    return json.dumps({name: part for name, part in parts.items() if part}, separators=(",", ":"), ensure_ascii=False)
 
 
 def check_memory(*shape: int, beside: int = 0) -> None:

@@ -9,10 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from fm_keras.data.extremes import Extremes
 from fm_keras.data.summary import Summary
 from fm_keras.modeling.spread import Spread
+from fm_keras.modeling.weighting import Weighting
 
 MOST_DIGESTS = 10_000
+IN_REPORT = ("chosen", "is_tuned", "importances", "label_ranges", "weighting", "estimator")
 
 
 @dataclass
@@ -28,6 +31,10 @@ class TrainingState:
         is_tuned: Whether that training chose its penalty, unlike a plain fit.
         importances: Each field's share in the scores, if its latest training was an automatic one.
         spread: How unsure it is, if its latest training was by sampling.
+        label_ranges: Those of each label, if its training was automatic. A regression stays within their limits.
+        weighting: The row weights of its first automatic training.
+        evidence: The precision that its training rows gave each linear weight, if that is known.
+        estimator: The arguments and reports of the estimator that trained it, as plain data.
     """
 
     counts: np.ndarray
@@ -38,6 +45,10 @@ class TrainingState:
     is_tuned: bool = False
     importances: np.ndarray | None = None
     spread: Spread | None = None
+    label_ranges: tuple[Extremes, ...] = ()
+    weighting: Weighting = Weighting()
+    evidence: np.ndarray | None = None
+    estimator: dict[str, Any] | None = None
 
     @staticmethod
     def untrained(n_features: int) -> TrainingState:
@@ -49,6 +60,8 @@ class TrainingState:
             return False
         self.counts = self.counts + summary.counts
         self.rows += summary.counted_rows
+        ranges = zip(self.label_ranges, summary.each_label, strict=False)
+        self.label_ranges = tuple(so_far.merged(label.target_range) for so_far, label in ranges)
         self.digests = [*self.digests[1 - MOST_DIGESTS :], summary.digest()]
         return True
 
@@ -56,10 +69,14 @@ class TrainingState:
         """A copy for a larger encoder, in which feature i has the id `new_ids[i]`."""
         counts = np.zeros(n_features, np.int64)
         counts[new_ids] = self.counts
-        return replace(self, counts=counts, spread=None)
+        evidence = None
+        if self.evidence is not None:
+            evidence = np.zeros(n_features, np.float32)
+            evidence[new_ids] = self.evidence
+        return replace(self, counts=counts, evidence=evidence, spread=None)
 
     def to_arrays(self) -> dict[str, np.ndarray]:
-        report = {"chosen": self.chosen, "is_tuned": self.is_tuned, "importances": self.importances}
+        report = {name: getattr(self, name) for name in IN_REPORT}
         report_text = json.dumps(report, default=lambda numpy_value: numpy_value.tolist())
         return {
             "report": np.frombuffer(report_text.encode(), np.uint8),
@@ -67,6 +84,7 @@ class TrainingState:
             "rows": np.array(self.rows),
             "digests": np.frombuffer(" ".join(self.digests).encode(), np.uint8),
             "epochs": np.array(self.epochs),
+            **({} if self.evidence is None else {"evidence": self.evidence}),
             **(self.spread.to_arrays() if self.spread else {}),
         }
 
@@ -88,4 +106,8 @@ class TrainingState:
             is_tuned=report["is_tuned"],
             importances=None if report["importances"] is None else np.array(report["importances"], float),
             spread=Spread.from_arrays(saved, n_features),
+            label_ranges=tuple(Extremes(*one) for one in report.get("label_ranges", ())),
+            weighting=Weighting(*report.get("weighting", ())),
+            evidence=np.array(saved["evidence"]).reshape(n_features) if "evidence" in list(saved.keys()) else None,
+            estimator=report.get("estimator"),
         )

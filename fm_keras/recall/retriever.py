@@ -99,7 +99,7 @@ class Retriever:
         found = self._search(vectors, k, banned)
         if self._sides.pooling == "exact":
             scores = found["score"].to_numpy() + self._model.score_entries(entries)[found["query"]]
-            found["score"] = self._model.task.predictions(scores)
+            found["score"] = self._model.predictions(scores)[:, 0]
         return found
 
     def query_vectors(self, users: Any) -> np.ndarray:

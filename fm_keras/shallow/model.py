@@ -13,8 +13,8 @@ from fm_keras.core.cores import using_threads
 from fm_keras.core.entries import Entries
 from fm_keras.core.errors import check_number
 from fm_keras.data.dataset import Dataset
+from fm_keras.features.base import Encoder
 from fm_keras.io.atomic import PathLike
-from fm_keras.io.inputs import chunks_of
 from fm_keras.modeling.description import Description, check_memory
 from fm_keras.modeling.pairwise import Pairwise
 from fm_keras.modeling.state import TrainingState
@@ -113,8 +113,8 @@ class ArrayModel(Model):
 
         return score
 
-    def shift_scores(self, amount: float) -> None:
-        self.weights.bias[:] += np.float32(amount / self.scaling.unit)
+    def shift_scores(self, amount: Any) -> None:
+        self.weights.bias[:] += np.float32(np.divide(amount, self.scaling.unit))
 
     def pairwise(self) -> Pairwise:
         weights, scaling, groups = self.weights, self.scaling, self.description.groups
@@ -140,8 +140,7 @@ class ArrayModel(Model):
     def steps_taken(self) -> int:
         return self.steps
 
-    def extended(self, rows: Any) -> ArrayModel:
-        encoder, new_ids = self.encoder.extended(chunks_of(rows, keep=True))
+    def grown(self, encoder: Encoder, new_ids: np.ndarray) -> ArrayModel:
         grown = ArrayModel.for_training(replace(self.description, encoder=encoder), self.learning_rate, self.threads)
         grown.state = self.state.renumbered(new_ids, encoder.n_features)
         grown.scaling, grown.steps = self.scaling, self.steps
@@ -156,6 +155,3 @@ class ArrayModel(Model):
 
     def _start_at(self, bias: float) -> None:
         self.weights.bias[:] = bias
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_solver": None}

@@ -28,6 +28,11 @@ class Penalty:
     def __post_init__(self) -> None:
         object.__setattr__(self, "prior_scales", tuple(dict(self.prior_scales).items()))
 
+    def as_data(self) -> dict[str, Any]:
+        """Its arguments that are not zero, as plain values."""
+        arguments = vars(self) | {"prior_scales": dict(self.prior_scales)}
+        return {name: value for name, value in arguments.items() if value}
+
     @property
     def muted_parts(self) -> tuple[str, ...]:
         return tuple(name for name, scale in self.prior_scales if scale >= MUTED)
@@ -73,6 +78,10 @@ class Scaling:
     @property
     def changes_nothing(self) -> bool:
         return bool(np.all(np.equal(self.unit, 1)) and not np.any(self.center))
+
+    def sums(self, scores: np.ndarray) -> np.ndarray:
+        """Scores or targets in the model's own unit, which undoes `scores`."""
+        return (scores - np.asarray(self.center)) / np.asarray(self.unit)
 
     def scores(self, sums: np.ndarray) -> np.ndarray:
         """float32, unless there is a center, beside which float32 would lose the differences."""

@@ -59,7 +59,7 @@ def holds_arrays(config: Mapping[str, Any], for_training: bool) -> bool:
     check_version(config["config"])
     for member in config["config"].get("members", [config]):
         recipe = known_recipe(member["config"]["model"])
-        if recipe is None or recipe.kernel is None or (for_training and not _is_as_built(member)):
+        if recipe is None or recipe.kernel is None or (for_training and not is_as_built(member)):
             return False
     return True
 
@@ -134,7 +134,7 @@ def _read(config: Mapping[str, Any], stored: Mapping[str, Any]) -> Saved:
     wanted, steps, rate = _tables(description, weights), 0, description.recipe.default_rate(description.encoder)
     if STEPS in stored:
         steps = int(stored[STEPS][()])
-    if _is_as_built(config) and (accumulators := _accumulators(description, weights)).keys() <= stored.keys():
+    if is_as_built(config) and (accumulators := _accumulators(description, weights)).keys() <= stored.keys():
         wanted, rate = wanted | accumulators, float(stored[RATE][()])
     for name, array in wanted.items():
         keras_file.read_into(array, stored[name])
@@ -143,7 +143,7 @@ def _read(config: Mapping[str, Any], stored: Mapping[str, Any]) -> Saved:
     return Saved(description, weights, Scaling(unit, center), state, rate, steps)
 
 
-def _is_as_built(config: Mapping[str, Any]) -> bool:
+def is_as_built(config: Mapping[str, Any]) -> bool:
     """Whether a model still has its builder's optimizer, loss and metric, and nothing frozen."""
     compiled = dict(config.get("compile_config") or {})
     optimizer, metrics = compiled.pop("optimizer", None), compiled.pop("weighted_metrics", None)

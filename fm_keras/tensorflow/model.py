@@ -19,10 +19,11 @@ import tensorflow as tf
 from fm_keras.core.cores import using_threads
 from fm_keras.core.errors import DivergenceError, InputError, check_number
 from fm_keras.data.dataset import Dataset
+from fm_keras.features.base import Encoder
 from fm_keras.features.encoder import FeatureEncoder
 from fm_keras.features.table_encoder import TableEncoder
 from fm_keras.io.atomic import PathLike
-from fm_keras.io.inputs import chunks_of, has_names
+from fm_keras.io.inputs import has_names
 from fm_keras.layers.base import serializable
 from fm_keras.layers.tables import lookup
 from fm_keras.modeling.defaults import BATCH_SIZE
@@ -117,6 +118,15 @@ class FactorizationModel(keras.Model, Model):
         model.scaling, model.state = saved.scaling, replace(saved.state)
         arrays.write_weights(saved.weights, model.network, model.optimizer)
         return model
+
+    def to_saved(self) -> layout.Saved | None:
+        """A copy of its arrays, if it is an LR, FM or FFM that is still compiled as its builder left it."""
+        config = {"config": frozen.describe(self), "compile_config": self.get_compile_config()}
+        if not (self.engine == "compiled" and self.optimizer.built and layout.is_as_built(config)):
+            return None
+        weights = arrays.read_weights(self.network, self.optimizer)
+        state = replace(self.state)
+        return layout.Saved(self.description, weights, self.scaling, state, self.learning_rate, self.steps_taken())
 
     # ---- What it is ----
 
@@ -282,9 +292,7 @@ class FactorizationModel(keras.Model, Model):
         (logs,) = self._run(running.Training(self, data, schedule, verbose=0, counts_rows=is_new)).history
         return _as_keras_returns(logs, return_dict)
 
-    def extended(self, rows: Any) -> FactorizationModel:
-        """A copy, optimizer state included, that also has vectors for the new values in raw `rows`."""
-        encoder, new_ids = self.encoder.extended(chunks_of(rows, keep=True))
+    def grown(self, encoder: Encoder, new_ids: np.ndarray) -> FactorizationModel:
         description = replace(self.description.with_settings(), encoder=encoder)
         grown = self.assemble(description, self.architecture, for_training=True)
         grown.threads, grown.workers, grown.has_diverged = self.threads, self.workers, self.has_diverged
@@ -362,7 +370,9 @@ class FactorizationModel(keras.Model, Model):
         predictions = self.network.output.link(self.network.scorer(self.network.feed(entries)))
         with tf.init_scope():
             center = self.scaling.center
-        return tf.cast(predictions, tf.float64) + tf.constant(center, tf.float64) if np.any(center) else predictions
+        if np.any(center):
+            predictions = tf.cast(predictions, tf.float64) + tf.constant(center, tf.float64)
+        return tf.clip_by_value(predictions, *self.bounds.astype(predictions.dtype.as_numpy_dtype))
 
     # ---- Saving ----
 

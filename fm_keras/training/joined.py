@@ -32,6 +32,9 @@ class Joined:
     def predictions(self, scores: np.ndarray) -> np.ndarray:
         raise NotImplementedError
 
+    def bounded(self, scores: np.ndarray) -> np.ndarray:
+        return np.column_stack([member.bounded(column) for member, column in zip(self.members, scores.T, strict=True)])
+
     def scorer(self) -> Scorer:
         return _side_by_side([member.scorer() for member in self.members])
 

@@ -15,9 +15,11 @@ from fm_keras.core.errors import InputError
 from fm_keras.core.tasks import PROBIT, Task
 from fm_keras.data.dataset import Dataset
 from fm_keras.data.summary import Summary
+from fm_keras.features.base import Encoder
 from fm_keras.features.batches import entries_of
 from fm_keras.features.targets import Target
 from fm_keras.io.atomic import PathLike
+from fm_keras.io.inputs import chunks_of
 from fm_keras.modeling.description import Description, Settings
 from fm_keras.modeling.pairwise import Pairwise
 from fm_keras.modeling.recipes import Recipe
@@ -136,8 +138,21 @@ class Model:
 
     def predictions(self, scores: np.ndarray) -> np.ndarray:
         """Probabilities or values, of shape `(rows, labels)`."""
-        columns = np.atleast_2d(scores.T)
+        columns = np.atleast_2d(self.bounded(scores).T)
         return np.column_stack([task.predictions(one) for task, one in zip(self.settings.tasks, columns, strict=True)])
+
+    @property
+    def bounds(self) -> np.ndarray:
+        """The lowest and the highest score that it gives for each label, of shape `(2, labels)`."""
+        tasks, limits = self.settings.tasks, np.tile([-np.inf, np.inf], (len(self.settings.tasks), 1))
+        for position, seen in enumerate(self.state.label_ranges):
+            if not tasks[position].predicts_classes:
+                limits[position] = seen.limits
+        return limits.T
+
+    def bounded(self, scores: np.ndarray) -> np.ndarray:
+        """The scores, with those of a regression kept within its `bounds`."""
+        return scores.clip(*self.bounds.astype(scores.dtype))
 
     def predict_chunks(self, x: Any) -> Iterator[np.ndarray]:
         """Predictions a chunk at a time, for files whose predictions should not be held in memory."""
@@ -178,6 +193,10 @@ class Model:
 
     def extended(self, rows: Any) -> Self:
         """A copy, optimizer state included, that also has vectors for the new values in raw `rows`."""
+        return self.grown(*self.encoder.extended(chunks_of(rows, keep=True)))
+
+    def grown(self, encoder: Encoder, new_ids: np.ndarray) -> Self:
+        """A copy for an encoder with more features, in which feature i has the id `new_ids[i]`."""
         raise NotImplementedError
 
     def save(self, filepath: PathLike, overwrite: bool = True) -> None:

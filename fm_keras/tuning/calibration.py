@@ -21,12 +21,6 @@ def calibrate(job: Job, result: Result) -> None:
     model.shift_scores(shift)
 
 
-def shift_to_new_rows(job: Job, model: Model, scores: np.ndarray, weights: np.ndarray) -> float:
-    """After more training: all the way to a day's mean, but hardly at all to that of a few rows."""
-    evidence = job.data.summary.counted_rows * model.task.curvature(job.data.summary.mean)
-    return _shift(job, model, scores, weights) * evidence / (evidence + defaults.EVIDENCE_OF_OLD_MEAN)
-
-
 def _shift(job: Job, model: Model, scores: np.ndarray, weights: np.ndarray) -> float:
     """Workers make none, since each may hold other rows."""
     if not model.settings.use_bias or job.backend.chiefs or not weights.any():

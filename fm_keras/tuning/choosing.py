@@ -41,8 +41,9 @@ def choose(job: Job, first: Candidate) -> Choice:
     knows_mix = knows_linear and not extras.are_open(job, first)
     if not job.can_validate or (options.l2 is not None and options.epochs and options.learning_rate and knows_mix):
         main = Trial(first, options.epochs or defaults.EPOCHS_WITHOUT_HOLD_OUT)
-        linear_share = (options.linear_share or 0.0) if linear else 0.0
-        return Choice(main, linear, linear_share, extras=extras.given(job))
+        if options.linear_share and _wants_linear(job, first) and not linear:
+            linear = replace(main, candidate=replace(first, vector_shape=NO_VECTORS, penalty=job.usual_penalty()))
+        return Choice(main, linear, (options.linear_share or 0.0) if linear else 0.0, extras=extras.given(job))
     logger.info("Choosing the settings on held-out rows...")
     sees_all_rows = isinstance(job.data, InMemory) and epoch_cost(job, first) <= defaults.QUICK_EPOCH
     with _new_search(job, first) as search:

@@ -1,9 +1,10 @@
 """Automatic training on raw rows: those in memory, and files of any size."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
 
 from fm_keras.core.cores import using_threads
 from fm_keras.core.errors import InputError
@@ -14,14 +15,16 @@ from fm_keras.data.relabelling import against_the_rest, one_label
 from fm_keras.features.base import Encoder
 from fm_keras.features.fitting import LabelledRows
 from fm_keras.features.targets import Target
+from fm_keras.io.inputs import chunks_of
 from fm_keras.modeling import defaults
 from fm_keras.modeling.recipes import Recipe
+from fm_keras.modeling.weighting import Weighting
 from fm_keras.training.importances import column_importances
-from fm_keras.training.loop import Position
 from fm_keras.training.model import Model
 from fm_keras.tuning.job import Backend, Job, Result
 from fm_keras.tuning.options import Options
 from fm_keras.tuning.train import resume, train
+from fm_keras.tuning.update import Updater
 
 
 def train_on_rows(
@@ -43,21 +46,44 @@ def train_on_rows(
     target = recipe.suited(target)
     if target.names and options.negative_rate != 1:
         raise InputError("negative_rate needs a single label. With several, weigh the rows that were kept.")
+    cache = folder and folder / f"worker-{backend.worker}"
     with using_threads(options.threads):
-        models = [] if isinstance(start, Encoder) else [model.extended(rows.source) for model in start]
-        encoder = start if isinstance(start, Encoder) else models[0].encoder
-        cache, newest = folder and folder / f"worker-{backend.worker}", None
-        if models:
-            data = encode_training_rows(rows, encoder, target, class_weight, cache)
+        if isinstance(start, Encoder):
+            encoder, (data, newest) = start, encode_in_time(rows, start, target, options.time, class_weight, cache)
         else:
-            data, newest = encode_in_time(rows, encoder, target, options.time, class_weight, cache)
+            encoder, new_ids = start[0].encoder.extended(chunks_of(rows.source, keep=True))
+            data, newest = encode_training_rows(rows, encoder, target, class_weight, cache), None
         held_out = encode_rows(valid, encoder, target, class_weight) if valid else None
+        jobs = _job_of_each_model(Job(recipe, encoder, target, data, held_out, options, backend, folder, newest))
+        if isinstance(start, Encoder):
+            return [result for job in jobs for result in _train_new(job)]
+        return _train_more(list(jobs), start, new_ids)
 
-        job = Job(recipe, encoder, target, data, held_out, options, backend, folder, newest)
-        results = []
-        for number, part in enumerate(_job_of_each_model(job)):
-            results += _go_on(part, models[number]) if models else _with_report(part, train(part), is_new=True)
-        return results
+
+def _train_new(job: Job) -> list[Result]:
+    """Train a model, and let it keep what `inspect`, its bounds and more training need."""
+    results, summary = train(job), job.data.summary
+    model, state = results[0].model, results[0].model.state
+    state.chosen, state.is_tuned = results[0].chosen(), not job.options.has_plain_l2
+    state.label_ranges = tuple(label.target_range for label in summary.each_label)
+    state.weighting = Weighting.of(summary, job.target.has_classes)
+    if model.recipe.kernel and state.is_tuned:
+        mean_weight = summary.weight_scale * summary.total_weight / summary.counted_rows
+        state.evidence = np.float32(mean_weight * job.task.curvature(summary.mean)) * state.counts.astype(np.float32)
+    _note_importances(job, model)
+    return results
+
+
+def _train_more(jobs: Sequence[Job], olds: Sequence[Model], new_ids: np.ndarray) -> list[Result]:
+    results = resume([Updater(job, old, new_ids) for job, old in zip(jobs, olds, strict=True)], jobs)
+    for job, old, result in zip(jobs, olds, results, strict=False):
+        if result.model is not old and job.data.summary.rows:
+            _note_importances(job, result.model)
+    return results
+
+
+def _note_importances(job: Job, model: Model) -> None:
+    model.state.importances = column_importances(model.scorer(), job.data, job.encoder.n_fields, job.options.seed)
 
 
 def _job_of_each_model(job: Job) -> Iterator[Job]:
@@ -67,26 +93,6 @@ def _job_of_each_model(job: Job) -> Iterator[Job]:
         yield from (_one_label(job, position) for position in range(len(job.target.names)))
     else:
         yield job
-
-
-def _go_on(job: Job, model: Model) -> list[Result]:
-    """One of several labels may not be known yet for any of the new rows. Its model then learns nothing."""
-    if not job.data.summary.rows:
-        return [
-            Result(job.backend.adopt(model), Position(0), 0, model.learning_rate, target_range=(math.inf, -math.inf))
-        ]
-    return _with_report(job, resume(job, model), is_new=False)
-
-
-def _with_report(job: Job, results: list[Result], is_new: bool) -> list[Result]:
-    """Let the model keep what `inspect` shows."""
-    model, summary = results[0].model, job.data.summary
-    for result, label in zip(results, summary.labels or [summary], strict=True):
-        result.target_range = label.lowest, label.highest
-    if is_new:
-        model.state.chosen, model.state.is_tuned = results[0].chosen_as_data(), not job.options.has_plain_l2
-    model.state.importances = column_importances(model.scorer(), job.data, job.encoder.n_fields, job.options.seed)
-    return results
 
 
 def _one_class(job: Job, position: int) -> Job:

@@ -16,7 +16,7 @@ from fm_keras.features.base import Encoder
 from fm_keras.features.targets import Target
 from fm_keras.features.timeline import Newest
 from fm_keras.modeling import defaults
-from fm_keras.modeling.description import Description, Settings, as_penalty, penalty_text
+from fm_keras.modeling.description import Description, Settings, as_penalty
 from fm_keras.modeling.recipes import Recipe
 from fm_keras.solvers.objective import Objective, Penalty
 from fm_keras.training.callbacks import EarlyStopping, Progress, RateSchedule
@@ -63,11 +63,17 @@ class Result:
     mix: Mapping[str, Any] = field(default_factory=dict)
     held_out: HeldOut | None = None
     update: Update | None = None
-    target_range: tuple[float, float] = (-math.inf, math.inf)
 
     @property
     def best_logs(self) -> Logs:
         return self.position.history[self.best_epoch - 1] if self.best_epoch else {}
+
+    @property
+    def valid_loss(self) -> float | None:
+        """The loss of the model on held-out or validation rows, if there were any."""
+        if self.update:
+            return self.update.valid_after if self.update.kept else self.update.valid_before
+        return self.best_logs.get("val_loss")
 
     def in_words(self, task: Task) -> list[str]:
         """What rows that it had not seen say about it."""
@@ -89,7 +95,7 @@ class Result:
         arguments = self.model.arguments
         chosen = {"factors": arguments.pop("factors")} if "factors" in arguments else {}
         chosen |= {
-            "l2": self.l2 if isinstance(self.l2, Real) else self.model.settings.penalty,
+            "l2": self.l2 if isinstance(self.l2, Real) else self.model.settings.penalty.as_data(),
             "epochs": self.best_epoch,
             "learning_rate": self.learning_rate,
             "init_stddev": self.model.settings.init_stddev,
@@ -100,10 +106,6 @@ class Result:
         }
         own = {name: value for name, value in arguments.items() if value is not None}
         return (chosen | {"model_options": own}) if own else chosen
-
-    def chosen_as_data(self) -> dict[str, Any]:
-        """The same for JSON and the command line, where a `Penalty` is text."""
-        return {name: penalty_text(one) if isinstance(one, Penalty) else one for name, one in self.chosen().items()}
 
 
 @dataclass(frozen=True)
@@ -184,12 +186,13 @@ class Job:
         epochs: int | None,
         callbacks: Sequence[Callback] = (),
         engine: CompiledEngine | None = None,
+        rate_share: float = 1.0,
     ) -> Result:
         """Train for exactly `epochs`, or else until `valid` stops improving, keeping the best weights."""
         options, callbacks, rate = self.options, list(callbacks), model.learning_rate
         self.announce(model)
-        if options.learning_rate_schedule != "constant":
-            callbacks.append(RateSchedule(options.rate_factor, model.state.epochs))
+        if options.learning_rate_schedule != "constant" or rate_share != 1:
+            callbacks.append(RateSchedule(lambda epoch: rate_share * options.rate_factor(epoch), model.state.epochs))
         stopper = EarlyStopping(options.badness, defaults.PATIENCE)
         if epochs is None and self.valid is not None:
             epochs = defaults.MOST_EPOCHS

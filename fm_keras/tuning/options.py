@@ -23,7 +23,7 @@ class Options:
 
     factors: int | None = None
     epochs: int | None = None
-    l2: float | str | Penalty | None = None
+    l2: float | str | Mapping[str, Any] | Penalty | None = None
     learning_rate: float | None = None
     members: int | None = None
     linear_share: float | None = None
@@ -46,6 +46,7 @@ class Options:
     negative_rate: float = 1.0
     model_options: Mapping[str, Any] | None = None
     callbacks: Sequence[Any] | None = None
+    force: bool = False
     seed: int = 0
     threads: int | None = None
 
@@ -95,7 +96,7 @@ class Options:
 
     @property
     def has_plain_l2(self) -> bool:
-        return self.l2 is not None and not isinstance(self.l2, Penalty | str)
+        return self.l2 is not None and not isinstance(self.l2, Penalty | Mapping | str)
 
     @property
     def settings_of_adagrad(self) -> list[str]:

@@ -17,7 +17,7 @@ from fm_keras.training.meter import LabelMeters, Logs, ScoreMeter
 from fm_keras.training.model import Model
 from fm_keras.tuning import deep
 from fm_keras.tuning.choosing import best_linear, given_linear
-from fm_keras.tuning.held_out import HeldOut, Update, constant_loss
+from fm_keras.tuning.held_out import HeldOut, constant_loss
 from fm_keras.tuning.job import Job, Result
 from fm_keras.tuning.linear import linear_settings, train_linear
 from fm_keras.tuning.trials import Trial
@@ -29,10 +29,9 @@ def train_shared(job: Job) -> list[Result]:
     The labels share one penalty and one number of epochs, which cannot suit them all: a rare one overfits first. So
     each is then mixed with a tuned linear model of its own, as far as held-out rows say that this helps.
     """
-    _check(job)
     options, names = job.options, job.target.names
     if options.asks_for_plain_fit:
-        return _by_label(job, job.fit(job.new_model(job.describe(job.first_penalty())), options.epochs))
+        return by_label(job, job.fit(job.new_model(job.describe(job.first_penalty())), options.epochs))
     searches = options.l2 is None and job.can_validate
     linears, shares = _given_mix(job)
     if not linears and (searches or options.linear_share):
@@ -60,28 +59,8 @@ def train_shared(job: Job) -> list[Result]:
         result.model.mix_with_linear(starts, shares)
         settings = [linear_settings(trial) | {"share": share} for trial, share in zip(linears, shares, strict=True)]
         result.mix = {"linear_share": None, "linear_settings": dict(zip(names, settings, strict=True))}
-    _calibrate(job, result.model, firmness=np.ones(len(names)))
-    return _by_label(job, result, held_out)
-
-
-def update_shared(job: Job, model: Model) -> list[Result]:
-    """For `epochs`, else by early stopping on `valid`, else in one pass."""
-    _check(job)
-    options, labels = job.options, job.data.summary.labels
-    before = _figures(job, model, job.data)
-    result = job.fit(model, options.epochs or (None if job.valid else 1))
-    if model.state.is_tuned and not options.has_plain_l2:
-        curvatures = [task.curvature(label.mean) for task, label in zip(model.settings.tasks, labels, strict=True)]
-        evidence = np.array([label.counted_rows for label in labels]) * curvatures
-        _calibrate(job, model, firmness=evidence / (evidence + defaults.EVIDENCE_OF_OLD_MEAN))
-    after = _figures(job, model, job.data)
-    updates = [Update(old["loss"], new["loss"]) if old else None for old, new in zip(before, after, strict=True)]
-    return [replace(one, update=update) for one, update in zip(_by_label(job, result), updates, strict=True)]
-
-
-def _check(job: Job) -> None:
-    if job.backend.chiefs:
-        raise InputError(f"With several labels, {job.recipe.name} trains on one worker only.")
+    _calibrate(job, result.model)
+    return by_label(job, result, held_out)
 
 
 def _given_mix(job: Job) -> tuple[list[Trial], list[float] | None]:
@@ -157,8 +136,8 @@ def _figures(job: Job, model: Model, data: Dataset) -> list[Logs]:
     return meters.logs_by_label()
 
 
-def _calibrate(job: Job, model: Model, firmness: np.ndarray) -> None:
-    """Move each label's mean prediction that share of the way to its mean. In a funnel, one moves the next."""
+def _calibrate(job: Job, model: Model) -> None:
+    """Move each label's mean prediction to its mean. In a funnel, one moves the next."""
     if not model.settings.use_bias:
         return
     rows = job.data.at_most(defaults.CALIBRATION_ROWS, job.rng())
@@ -168,10 +147,10 @@ def _calibrate(job: Job, model: Model, firmness: np.ndarray) -> None:
         for position, task in enumerate(model.settings.tasks):
             if weights[:, position].any():
                 shifts[position] = task.shift_to_mean(scores[:, position], weights[:, position], labels[position].mean)
-        model.shift_scores(shifts * firmness)
+        model.shift_scores(shifts)
 
 
-def _by_label(job: Job, result: Result, held_out: Sequence[HeldOut | None] | None = None) -> list[Result]:
+def by_label(job: Job, result: Result, held_out: Sequence[HeldOut | None] | None = None) -> list[Result]:
     """With each label's own losses in its history."""
     results = []
     for position, name in enumerate(job.target.names):

@@ -1,17 +1,20 @@
 """The two things that can be asked for: a new model, or more training for an old one."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
 from fm_keras.core.cores import using_threads
 from fm_keras.core.errors import InputError
 from fm_keras.core.notices import notice
-from fm_keras.modeling.description import as_penalty
-from fm_keras.training.model import Model
 from fm_keras.tuning.calibration import calibrate
 from fm_keras.tuning.deep import train_deep
 from fm_keras.tuning.job import Job, Result
 from fm_keras.tuning.sampling import takes_gibbs, train_sampled
 from fm_keras.tuning.shallow import train_shallow
-from fm_keras.tuning.shared import train_shared, update_shared
-from fm_keras.tuning.update import update
+from fm_keras.tuning.shared import by_label, train_shared
+from fm_keras.tuning.update import Updater
 
 
 def train(job: Job) -> list[Result]:
@@ -24,17 +27,32 @@ def train(job: Job) -> list[Result]:
         return train_shared(job) if job.target.names else [_train_single(job, is_sampled)]
 
 
-def resume(job: Job, model: Model) -> list[Result]:
-    """Go on from a model's weights and optimizer state."""
-    options, model = job.options, job.backend.adopt(model)
-    _check(job)
-    model.threads = options.threads
-    if options.l2 is not None:
-        model.description = model.description.with_settings(penalty=as_penalty(options.l2))
-    if options.learning_rate is not None:
-        model.learning_rate = options.learning_rate
-    with using_threads(options.threads):
-        return update_shared(job, model) if job.target.names else [update(job, model)]
+def resume(updaters: Sequence[Updater], jobs: Sequence[Job]) -> list[Result]:
+    """Train on the models of all classes or labels. If together they come out worse, the old ones are the result."""
+    for updater, job in zip(updaters, jobs, strict=True):
+        if job.data.summary.rows:
+            _check(job)
+        if not job.options.force:
+            updater.refuse_impossible_rows()
+
+    results, old_results, before, after = [], [], 0.0, 0.0
+    for updater, job in zip(updaters, jobs, strict=True):
+        trained, old = updater.train(), updater.old
+        updates = updater.compared_with(trained.model)
+        each = by_label(job, trained) if job.target.names else [trained]
+        for result, update, unit in zip(each, updates, np.broadcast_to(old.scaling.unit, len(each)), strict=True):
+            results.append(replace(result, update=update, held_out=None))
+            refused = update and replace(update, kept=False)
+            old_results.append(Result(old, result.position, 0, old.learning_rate, update=refused))
+            if update:
+                before, after = before + update.judged[0] / unit**2, after + update.judged[1] / unit**2
+    is_kept = bool(after <= before)
+    if job.backend.chiefs:  # each worker may hold other rows
+        is_kept = job.backend.chiefs(is_kept)
+    if not is_kept:
+        judges = "validation" if job.valid else "new"
+        notice(f"More training made the model worse on the {judges} rows, so the old model is kept.")
+    return results if is_kept else old_results
 
 
 def _train_single(job: Job, is_sampled: bool) -> Result:
@@ -49,6 +67,8 @@ def _train_single(job: Job, is_sampled: bool) -> Result:
 def _check(job: Job) -> None:
     if not all(data.summary.counted_rows for data in (job.data, job.valid) if data is not None):
         raise InputError("There is nothing to train or validate on: every row has weight zero.")
+    if job.target.names and job.backend.chiefs:
+        raise InputError(f"With several labels, {job.recipe.name} trains on one worker only.")
     if job.options.monitor == "auc" and not job.target.has_classes:
         raise InputError("monitor='auc' needs the task 'binary'.")
 

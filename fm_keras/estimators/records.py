@@ -1,0 +1,63 @@
+"""An estimator's arguments and reports as plain data, which its saved model carries."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fm_keras.solvers.objective import Penalty
+
+REPORTS = ("n_features_in_", "feature_names_in_", "classes_", "chosen_", "held_out_", "new_rows_", "history_")
+NOT_DATA = ("callbacks", "threads", "verbose")  # these belong to a run or to a machine, and not to a model
+
+
+def record_of(estimator: Any) -> dict[str, Any]:
+    """What `load` needs beside the model. Arguments that are objects, such as a `RandomState`, are left out."""
+    arguments = {name: _as_data(value) for name, value in estimator.get_params().items() if name not in NOT_DATA}
+    reports = {name: _as_data(vars(estimator)[name]) for name in REPORTS if name in vars(estimator)}
+    record = {"arguments": arguments, "reports": reports}
+    return json.loads(json.dumps(record, default=lambda _: None))
+
+
+def arguments_in(record: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: _from_data(value) for name, value in record["arguments"].items()}
+
+
+def reports_in(record: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: _from_data(value) for name, value in record["reports"].items() if name in REPORTS}
+
+
+def _as_data(value: Any) -> Any:
+    """JSON has no arrays with a type, no frames, and no keys but text. Those are wrapped in a dict that names them."""
+    if isinstance(value, Penalty):
+        value = value.as_data()
+    if isinstance(value, Mapping):
+        return {"items": [[_as_data(key), _as_data(item)] for key, item in value.items()]}
+    if isinstance(value, np.ndarray):
+        is_time = value.dtype.kind in "mM"
+        return {
+            "array": _as_data(value.astype(np.int64).tolist() if is_time else value.tolist()),
+            "of": value.dtype.str,
+        }
+    if isinstance(value, pd.DataFrame):
+        return {"frame": _as_data(value.to_dict("tight"))}
+    if isinstance(value, list | tuple | set | pd.Index | pd.Series):
+        return [_as_data(item) for item in value]
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _from_data(data: Any) -> Any:
+    match data:
+        case {"items": items}:
+            return {_from_data(key): _from_data(item) for key, item in items}
+        case {"array": values, "of": dtype}:
+            return np.array(values, dtype)
+        case {"frame": parts}:
+            tight = _from_data(parts)
+            index = [tuple(key) if isinstance(key, list) else key for key in tight["index"]]
+            return pd.DataFrame.from_dict(tight | {"index": index}, "tight")
+        case list():
+            return [_from_data(item) for item in data]
+    return data

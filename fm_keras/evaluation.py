@@ -1,22 +1,24 @@
-"""How good a model is on labelled rows: beside a constant, for each user, and in slices."""
+"""How good a model is on labelled rows: beside a constant or an older model, for each user, and in slices."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from os import PathLike
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from fm_keras import backend
+from fm_keras.core import metrics
 from fm_keras.core.entries import Entries
 from fm_keras.core.errors import InputError
-from fm_keras.core.metrics import group_auc
 from fm_keras.core.tasks import Task
 from fm_keras.features.batches import entries_of, with_entries
 from fm_keras.features.cells import tokens
 from fm_keras.features.fitting import named_labels
 from fm_keras.features.label_cells import LabelCells
 from fm_keras.features.table_encoder import name_list
+from fm_keras.features.targets import Target
 from fm_keras.io.files import Chunk
 from fm_keras.io.inputs import as_files, chunks_of, has_names
 from fm_keras.io.table import Table
@@ -24,6 +26,7 @@ from fm_keras.training.joined import Joined
 from fm_keras.training.model import Model
 
 WHOLE, MISSING = "all", "<missing>"
+CLEARLY_WORSE = 2.0  # standard errors; a model that is just as good is called worse once in forty times
 
 
 def evaluate(
@@ -33,6 +36,7 @@ def evaluate(
     group: str | None = None,
     by: str | Sequence[str] | None = None,
     sample_weight: Any = None,
+    baseline: Any = None,
 ) -> pd.DataFrame:
     """Measure a model. The first row, `all`, is for the whole, and each further one for a slice such as `country=US`.
 
@@ -50,79 +54,143 @@ def evaluate(
         y: Labels, or the name of their column; several as a table or a list of names. By default the
             column that the model was trained on.
         group: A column such as the user. It adds `group_auc`: the mean AUC within the groups that have both
-            classes, each counting by its rows.
+            classes, each counting by its rows. Standard errors then allow for a group's rows being alike.
         by: One or more columns. Each of their values is a slice, the largest first.
         sample_weight: Weights, or the name of their column. By default the one that the model was trained with.
+        baseline: Another model or the path of one, such as the one in production. It adds its figures on the same
+            rows, as in `baseline_auc`; the model's less the baseline's, as in `auc_difference`; the paired
+            `auc_standard_error` of that; and `clearly_worse`, if the loss is two standard errors higher.
+
+    Returns:
+        A frame with a row for each slice, and a column for each figure.
     """
-    lowest, highest = getattr(model, "target_range_", (-np.inf, np.inf))  # as a regressor's `predict` has it
-    if hasattr(model, "model_input"):
-        X = model.model_input(X)
-    model = getattr(model, "_fitted", model)
-    if not (isinstance(model, Model | Joined) and model.target.names):
-        model = backend.single_model(model)
-    tasks = [task for member in backend.members(model) for task in member.settings.tasks]
+    if has_names(X) and not isinstance(X, pd.DataFrame) and not as_files(X):  # a stream can be read only once
+        X = next(chunks_of(X))
+    rows, model = _rows_for(model, X), _model_in(model)
+    tasks, names = _tasks(model), model.target.names
     if not isinstance(group, str | None):
         raise InputError("group must be the name of a column of X.")
-    if group and not any(task.predicts_classes for task in tasks):
+    if group and baseline is None and not any(task.predicts_classes for task in tasks):
         raise InputError(f"An AUC for each {group!r} needs two classes. For the RMSE of each, use --by or by=.")
     keys = {name: _Keys(name) for name in [*name_list(group), *name_list(by)]}
+    scored = _score(model, rows, model.target, y, sample_weight, list(keys.values()))
+    old: Sequence[_Scored | None] = [None] * len(scored)
+    if baseline is not None:
+        baseline = backend.open_model(baseline) if isinstance(baseline, str | PathLike) else baseline
+        rows, baseline = _rows_for(baseline, X), _model_in(baseline)
+        _check_same_labels(model.target, baseline.target)
+        old = _score(baseline, rows, model.target, y, sample_weight, [])
 
-    score, parts = model.quick_start_scorer(), []
-    for chunk, entries in _chunks_with_entries(model, X):
-        targets, weights = model.target.read_cells(_label_cells(model, chunk, y, sample_weight))
-        parts.append((targets, score(entries).astype(np.float64).clip(lowest, highest), weights))
-        for column in keys.values():
-            column.add(chunk)
-    targets, scores, weights = map(np.concatenate, zip(*parts, strict=True))
-    del parts
-    if not weights.any():
-        raise InputError(f"Every row of {chunk.source} has weight zero, or no label.")
     groups = keys[group].numbers() if group else None
     slices = {f"{name}={value}": rows for name in name_list(by) for value, rows in keys[name].slices()}
-
-    names, each = model.target.names, zip(tasks, np.atleast_2d(targets.T), np.atleast_2d(scores.T), strict=True)
-    tables = [_table(task, its_targets, its_scores, weights, groups, slices) for task, its_targets, its_scores in each]
+    tables = [_table(*both, groups, slices) for both in zip(scored, old, strict=True)]
     table = pd.concat(tables, keys=names, names=["label"]) if names else tables[0]
     table.attrs["positive"] = {one.label: one.positive for one in model.target.each} if names else model.target.positive
     return table
 
 
-def _table(
-    task: Task,
-    targets: np.ndarray,
-    scores: np.ndarray,
-    weights: np.ndarray,
-    groups: np.ndarray | None,
-    slices: dict[str, np.ndarray],
-) -> pd.DataFrame:
+@dataclass(frozen=True)
+class _Scored:
+    """One label's targets, a model's scores for them, and the rows' weights."""
+
+    task: Task
+    targets: np.ndarray
+    scores: np.ndarray
+    weights: np.ndarray
+
+    def figures(self, rows: np.ndarray | slice, groups: np.ndarray | None) -> dict[str, float]:
+        some = self.targets[rows], self.scores[rows], self.weights[rows]
+        figures = self.task.report(*some) | self.task.beside_constant(*some)
+        if groups is not None and self.task.predicts_classes:
+            figures["group_auc"] = metrics.group_auc(groups, some[0], some[1], some[2] * (groups >= 0))
+        return figures
+
+    def influences(self, rows: np.ndarray | slice, groups: np.ndarray | None) -> dict[str, np.ndarray]:
+        """For each figure that is compared, the loss first: how far each row moves it."""
+        some = self.targets[rows], self.scores[rows], self.weights[rows]
+        influences = self.task.influences(*some)
+        if groups is not None and self.task.predicts_classes:
+            influences["group_auc"] = metrics.group_auc_influences(groups, some[0], some[1], some[2] * (groups >= 0))
+        return influences
+
+
+def _table(new: _Scored, old: _Scored | None, groups: np.ndarray | None, slices: dict[str, np.ndarray]) -> pd.DataFrame:
     """One label's figures, for the whole and for each slice that has it."""
-    table: dict[str, dict[str, float]] = {WHOLE: {"rows": 0}}
-    has_label = ~np.isnan(targets)
+    table: dict[str, dict[str, Any]] = {WHOLE: {"rows": 0}}
+    has_label = ~np.isnan(new.targets)
     labelled: dict[str, np.ndarray | slice] = {WHOLE: slice(None) if has_label.all() else has_label}  # no copy
     labelled |= {name: rows[has_label[rows]] for name, rows in slices.items()}
     for name, rows in labelled.items():
-        if not weights[rows].any():
-            continue
-        some = targets[rows], scores[rows], weights[rows]
-        table[name] = {"rows": len(some[0]), **task.report(*some), **task.beside_constant(*some)}
-        if groups is not None and task.predicts_classes:
-            in_a_group = weights[rows] * (groups[rows] >= 0)
-            table[name]["group_auc"] = group_auc(groups[rows], targets[rows], scores[rows], in_a_group)
+        if new.weights[rows].any():
+            its_groups = None if groups is None else groups[rows]
+            table[name] = {"rows": len(new.weights[rows]), **new.figures(rows, its_groups)}
+            if old:
+                table[name] |= _comparison(table[name], new, old, rows, its_groups)
     return pd.DataFrame.from_dict(table, orient="index").rename_axis("slice")
+
+
+def _comparison(
+    figures: dict[str, Any], new: _Scored, old: _Scored, rows: np.ndarray | slice, groups: np.ndarray | None
+) -> dict[str, Any]:
+    """The baseline's figures, and the differences with their standard errors."""
+    old_figures, old_influences = old.figures(rows, groups), old.influences(rows, groups)
+    result: dict[str, Any] = {f"baseline_{name}": one for name, one in old_figures.items() if "constant" not in name}
+    for name, influences in new.influences(rows, groups).items():
+        result[f"{name}_difference"] = figures[name] - old_figures[name]
+        result[f"{name}_standard_error"] = metrics.standard_error(influences - old_influences[name], groups)
+    loss = next(iter(old_influences))
+    noise = CLEARLY_WORSE * result[f"{loss}_standard_error"] + 1e-6 * old_figures[loss]  # and float32's rounding
+    return result | {"clearly_worse": not result[f"{loss}_difference"] <= noise}
+
+
+def _score(
+    model: Model | Joined, X: Any, columns: Target, y: Any, weights: Any, keys: Sequence["_Keys"]
+) -> list[_Scored]:
+    """The model's scores for each label. Labels and weights are in `columns`, unless others are given."""
+    score, parts = model.quick_start_scorer(), []
+    for chunk, entries in _chunks_with_entries(model, X):
+        targets, row_weights = model.target.read_cells(_label_cells(model, columns, chunk, y, weights))
+        parts.append((targets, model.bounded(score(entries)).astype(np.float64), row_weights))
+        for column in keys:
+            column.add(chunk)
+    targets, scores, row_weights = map(np.concatenate, zip(*parts, strict=True))
+    if not row_weights.any():
+        raise InputError(f"Every row of {chunk.source} has weight zero, or no label.")
+    each = zip(_tasks(model), np.atleast_2d(targets.T), np.atleast_2d(scores.T), strict=True)
+    return [_Scored(task, its_targets, its_scores, row_weights) for task, its_targets, its_scores in each]
+
+
+def _rows_for(model: Any, X: Any) -> Any:
+    """An estimator names the columns of an array as in its `fit`."""
+    return model.model_input(X) if hasattr(model, "model_input") else X
+
+
+def _model_in(model: Any) -> Model | Joined:
+    model = getattr(model, "_fitted", model)
+    return model if isinstance(model, Model | Joined) and model.target.names else backend.single_model(model)
+
+
+def _tasks(model: Model | Joined) -> list[Task]:
+    return [task for member in backend.members(model) for task in member.settings.tasks]
+
+
+def _check_same_labels(new: Target, old: Target) -> None:
+    def in_words(target: Target) -> str:
+        return ", ".join(f"{one.label} ({one.task})" for one in target.each) if target.names else target.task
+
+    if in_words(new) != in_words(old):
+        raise InputError(f"The baseline predicts something else: {in_words(old)}, and not {in_words(new)}.")
 
 
 def _chunks_with_entries(model: Model | Joined, X: Any) -> Iterator[tuple[Chunk, Entries]]:
     """What is in memory goes to the encoder as it is, since a chunk would not show that it is already encoded."""
     if as_files(X):
         return with_entries(chunks_of(X), model.encoder)
-    if has_names(X) and not isinstance(X, pd.DataFrame):  # a stream can be read only once
-        X = next(chunks_of(X))
     return zip(chunks_of(X), entries_of(X, model.encoder), strict=True)
 
 
-def _label_cells(model: Model | Joined, chunk: Chunk, y: Any, weights: Any) -> LabelCells:
-    """The arrays or columns that are given, and otherwise the columns that the model was trained with."""
-    columns = model.target
+def _label_cells(model: Model | Joined, columns: Target, chunk: Chunk, y: Any, weights: Any) -> LabelCells:
+    """The arrays or columns that are given, and otherwise these columns."""
     if not (columns.weight and isinstance(chunk, Table) and chunk.find(columns.weight)):
         columns = replace(columns, weight=None)
     named, y = named_labels(y, chunk)

@@ -2,9 +2,10 @@
 
 import json
 from dataclasses import asdict
+from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Exit, Option
 
 from fm_keras.cli import common as c
 from fm_keras.cli import recall
@@ -20,6 +21,9 @@ def evaluate(
     ] = None,
     group: Annotated[str | None, Option(metavar="COL", help="Adds the AUC within each user, or other group.")] = None,
     by: Annotated[str, Option(metavar="A,B", help="Adds a line for each value of these columns.")] = "",
+    baseline: Annotated[
+        Path | None, Option(metavar="MODEL", help="Compare with this model. Exit with 1 if MODEL is clearly worse.")
+    ] = None,
     k: c.ListLength = None,
     history: Annotated[str | None, Option(metavar="FILE", help="For a recommender: events after its training.")] = None,
     keep_seen: c.KeepSeen = False,
@@ -30,7 +34,7 @@ def evaluate(
     """Print log loss and AUC, or RMSE, beside a constant's. Weights count if the model was trained with them."""
     data = reading.open(files, threads)
     if recommender := recall.open_recommender(model):
-        c.refuse_options("a recommender", label=label, group=group, by=by)
+        c.refuse_options("a recommender", label=label, group=group, by=by, baseline=baseline)
         recommender.threads = threads
         report = recommender.evaluate(data, k or 10, history and reading.open([history]), keep_seen=keep_seen)
         c.print_result(report.to_dict("index"), as_json)
@@ -41,7 +45,7 @@ def evaluate(
     from fm_keras import evaluation
 
     with c.limit_threads(threads):
-        table = evaluation.evaluate(loaded, data, c.labels(label, data), group, c.split(by))
+        table = evaluation.evaluate(loaded, data, c.labels(label, data), group, c.split(by), baseline=baseline)
     c.say_positive_class(loaded)
     if not loaded.target.names:
         c.print_result(_figures(table, loaded.target.positive, bool(by)), as_json)
@@ -52,6 +56,9 @@ def evaluate(
         c.print_result({"labels": each}, as_json)
     else:
         print(table.reset_index().to_string(index=False, float_format="{:.4f}".format, na_rep=""))
+    if baseline and table[table.index.get_level_values("slice") == evaluation.WHOLE]["clearly_worse"].any():
+        c.say(f"{model} is clearly worse than {baseline}.")
+        raise Exit(1)
 
 
 def _figures(table: Any, positive: str | None, with_slices: bool) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 import json
 
+import keras
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,6 +12,8 @@ from serving_tools import request, serve, serve_in_c, signatures
 from tensorflow.core.framework.tensor_pb2 import TensorProto
 
 import fm_keras as fk
+from fm_keras.serving import table_graph
+from fm_keras.serving.checks import checked
 from fm_keras.serving.export import next_version
 
 TRAIN = pd.DataFrame(
@@ -162,7 +165,7 @@ def test_a_version_appears_whole_or_not_at_all(feats, tmp_path, monkeypatch):
     with pytest.raises(fk.InputError, match="new version"):
         model.export(tmp_path / "1")
     monkeypatch.setattr(type(model), "serve", lambda self, entries: entries["values"][:, :1])
-    with pytest.raises(ArithmeticError, match="nothing was written"):
+    with pytest.raises(fk.InputError, match="nothing was written"):
         model.export(tmp_path / "2")
     assert [path.name for path in tmp_path.iterdir()] == ["1"]
 
@@ -174,3 +177,72 @@ def test_a_vocabulary_is_saved_with_the_weights_and_not_in_the_graph(tmp_path, l
     assert rows["user"][12_345].encode() not in (tmp_path / "1/saved_model.pb").read_bytes()
     served = serve_in_c(loader, tmp_path / "1", request(tmp_path / "1", rows[-3:]))
     np.testing.assert_allclose(served, model.predict(rows[-3:])[:, 0], atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("ids", "options"), [(range(50), {"hash_buckets": 100}), (range(4 * 10**15, 4 * 10**15 + 50), {})]
+)
+def test_whole_numbers_that_need_every_digit_may_be_missing(ids, options, tmp_path, loader):
+    rows = pd.DataFrame({"id": pd.array([*ids, *ids, None], "Int64")})
+    model = randomize(fk.LR(fk.FeatureEncoder(**options).fit(rows)))
+    model.export(folder := tmp_path / "1")
+    np.testing.assert_allclose(serve_in_c(loader, folder, request(folder, rows)), model.predict(rows)[:, 0], atol=1e-6)
+    assert "000.0" not in (folder / "assets.extra/example_request.json").read_text()
+
+
+def test_the_made_up_rows_hold_every_missing_value_and_the_awkward_ids():
+    awkward = ["007", "1" * 19, "1.50", "[REC]", "a, b", "José"]
+    rows = TRAIN.assign(item=(["x", "y", "z"] * 12)[:34] + awkward, vector=[[0.5, 1.5]] * 40)
+    inputs, _ = table_graph.TableGraph(fk.FeatureEncoder(roles={"item": "category"}, buckets=999).fit(rows)).probe()
+    assert set(inputs["item"]) >= {*awkward, "7"}
+    assert all(values[1] == "" or np.isnan(values[1]).all() for values in inputs.values())
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        (lambda raw: tf.where(tf.math.is_nan(raw), tf.zeros_like(raw), raw), "where column 'price' holds nan,"),
+        (
+            lambda raw: checked(raw, ~tf.math.is_nan(raw), "Column price has a gap."),
+            "written: Column price has a gap.$",
+        ),
+    ],
+    ids=["misread", "refused"],
+)
+def test_an_export_that_fails_its_check_names_the_column(fault, message, tmp_path, monkeypatch):
+    model = randomize(fk.LR(fk.FeatureEncoder().fit({"city": ["a", "b"], "price": [0.5, 2.5]})))
+    monkeypatch.setattr(table_graph, "_checked_input", lambda column, raw: fault(raw) if column.takes_numbers else raw)
+    with pytest.raises(fk.InputError, match=message):
+        model.export(tmp_path / "1")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.fixture
+def mixed_precision():
+    keras.config.set_dtype_policy("mixed_float16")
+    yield
+    keras.config.set_dtype_policy("float32")
+
+
+def test_a_model_of_mixed_precision_is_exported_in_float32(mixed_precision, tmp_path):
+    model = randomize(fk.DeepFM(fk.FeatureEncoder().fit(TRAIN[["城市", "价格"]])), spread=0.1)
+    model.export(tmp_path / "1")
+    assert keras.config.dtype_policy().name == model.dtype_policy.name == "mixed_float16"
+    keras.config.set_dtype_policy("float32")
+    exact = fk.DeepFM(model.encoder)
+    exact.set_weights(model.get_weights())
+    np.testing.assert_allclose(serve(tmp_path / "1", ROWS), exact.predict(ROWS)[:, 0], atol=1e-5)
+
+
+def test_an_estimator_is_exported_in_float32_under_any_policy(mixed_precision, tmp_path):
+    rows, options = TRAIN[["城市", "价格"]], {"epochs": 2, "l2": 0.01, "verbose": False}
+    classifier = fk.FMClassifier("fm", **options).fit(rows, np.arange(40) % 3)
+    expected = classifier.predict_proba(rows)
+    classifier.model_.export(tmp_path / "1")
+    np.testing.assert_allclose(serve(tmp_path / "1", rows), expected, atol=1e-5)
+
+
+def test_each_weight_is_stored_once(exported):
+    model, _, folder = exported
+    stored = [shape for _, shape in tf.train.list_variables(str(folder / "variables/variables"))]
+    assert stored.count(list(model.network.tables[0].kernel.shape)) == 1

@@ -10,6 +10,7 @@ from conftest import randomize
 
 import fm_keras as fk
 from fm_keras.io.sparse_rows import ID_BITS, SparseRows
+from fm_keras.serving.sparse_graph import SparseGraph
 
 WIDTH, FIELDS = 12, 3
 
@@ -126,6 +127,25 @@ def test_examples_may_spell_numbers_either_way(export):
     ):
         with pytest.raises(tf.errors.InvalidArgumentError, match=message):
             export.regress(whole | fault)
+
+
+def test_a_context_is_merged_with_each_example():
+    def example(**lists):
+        listed = {name: tf.train.Feature(int64_list={"value": values}) for name, values in lists.items()}
+        return tf.train.Example(features={"feature": listed}).SerializeToString()
+
+    context = example(ids=[1, 2], values=[1, 1])
+    joined = [context + example(values=[3, 4]), context + example(ids=[0], values=[5]), context]
+    raw = SparseGraph(fk.MatrixEncoder(3)).parse_examples(tf.constant(joined))
+    assert raw["ids"].numpy().tolist() == [[0, 1, 2], [0, 0, 0], [0, 1, 2]]
+    assert raw["values"].numpy().tolist() == [[0, 3, 4], [0, 5, 0], [0, 1, 1]]
+
+
+def test_values_are_not_spread_over_more_ids(tmp_path):
+    fk.LR(3).export(tmp_path / "1")
+    loaded = tf.saved_model.load(str(tmp_path / "1"))
+    with pytest.raises(tf.errors.InvalidArgumentError, match="Column values takes a list that is as long"):
+        loaded.signatures["serving_default"](ids=tf.constant([[0, 1, 2]], tf.int64), values=tf.constant([[1.0]]))
 
 
 def test_the_graph_does_not_grow_with_the_features(tmp_path):

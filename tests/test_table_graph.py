@@ -13,7 +13,7 @@ import tensorflow as tf
 from conftest import randomize
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from serving_tools import request, serve_in_c
+from serving_tools import request, serve, serve_in_c
 
 import fm_keras as fk
 from fm_keras.core.entries import Entries
@@ -185,6 +185,25 @@ def test_an_export_of_every_role_takes_requests_and_examples_of_any_number_type(
     np.testing.assert_allclose(serve_in_c(loader, folder, request(folder, rows)), model.predict(rows)[:, 0], atol=1e-5)
     served = serve_in_c(loader, folder, {"inputs": [example(row) for row in JSON_ROWS]}, "regress", "outputs")
     np.testing.assert_allclose(served, model.predict(JSON_ROWS)[:, 0], atol=1e-5)
+    for name, shape in (("long", (5, 1)), ("short", (5,)), ("price", (5, 1))):  # TF Serving takes any shape
+        with pytest.raises(AssertionError, match=f"Column {name} takes"):
+            serve_in_c(loader, folder, request(folder, rows) | {name: np.full(shape, 0.7)})
+
+
+def test_ids_with_brackets_and_quotes_stay_whole_in_a_history(tmp_path):
+    films = ["[REC]", "Amelie [2001]", "'71", '"Heat"', "(500) Days, Summer"]
+    rows = pd.DataFrame({"film": films, "past": [films[:1], films[1:], [], films[::-1], films[2:3]]})
+    model = randomize(fk.FM(fk.FeatureEncoder(history={"past": "film"}).fit(rows)))
+    model.export(tmp_path / "1")
+    expected = model.predict(rows)[:, 0]
+    np.testing.assert_allclose(model.predict(rows.astype({"past": str}))[:, 0], expected, atol=1e-6)
+    np.testing.assert_allclose(serve(tmp_path / "1", rows), expected, atol=1e-5)
+    loaded, examples = tf.saved_model.load(str(tmp_path / "1")), list(map(example, rows.to_dict("records")))
+    np.testing.assert_allclose(
+        loaded.signatures["regress"](tf.constant(examples))["outputs"][:, 0], expected, atol=1e-5
+    )
+    with pytest.warns(fk.DataWarning, match="history 'past'.*such as 'This;That'"):
+        model.extended(rows.assign(film="This;That")).export(tmp_path / "2")
 
 
 @pytest.mark.parametrize(

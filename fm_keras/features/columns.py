@@ -264,11 +264,12 @@ class Tags(Category):
 
     _: KW_ONLY
     separators: list[str] | None = None
+    keeps_marks: bool = False  # brackets and quotes, as in `Amelie [2001]`
 
     role = "tags"
 
     def items(self, text: pa.Array) -> tuple[pa.Array, np.ndarray]:
-        found, owners = lists.tags(text, self.separators)
+        found, owners = lists.tags(text, self.separators, self.keeps_marks)
         is_visible = self.vocabulary.keys(found).is_valid()
         return found.filter(is_visible), owners[is_visible.to_numpy(zero_copy_only=False)]
 

@@ -51,9 +51,13 @@ class History(Tags):
         is_item = ~self.is_padding(found)
         return found.filter(is_item), owners[is_item]
 
+    def in_order(self, cells: Cells) -> tuple[Cells, np.ndarray]:
+        """The items of all rows, one after the other, and how many each row has."""
+        return lists.in_order(cells, self.separators or [], self.keeps_marks)
+
     def encode(self, cells: Cells) -> Encoded:
         """Lists of the other column's codes."""
-        items, lengths = lists.in_order(cells, self.separators or [])
+        items, lengths = self.in_order(cells)
         text = tokens(items.distinct)
         codes = np.where(self.is_padding(text), MISSING, self.vocabulary.codes(text))[items.index]
         is_given = codes != MISSING

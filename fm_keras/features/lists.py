@@ -22,21 +22,37 @@ def safe_separators(ids: Iterable[str]) -> list[str]:
     return [mark for mark in (*USUAL_SEPARATORS, "^", " ", "\t", ITEM_BREAK) if mark not in characters]
 
 
-def in_order(cells: Cells, separators: Sequence[str]) -> tuple[Cells, np.ndarray]:
+def broken_by_splitting(ids: pa.Array, separators: Sequence[str] | None, keeps_marks: bool = False) -> pa.Array:
+    """The tokens that would not come whole out of a list that is written as text."""
+    suspects = ids.filter(matches(ids, r"[^0-9A-Za-z]"))
+    found, owners = tags(suspects, separators, keeps_marks)
+    is_whole = pc.equal(found, suspects.take(owners)).to_numpy(zero_copy_only=False)
+    return suspects.filter(np.bincount(owners[is_whole], minlength=len(suspects)) == 0)
+
+
+def in_order(cells: Cells, separators: Sequence[str], keeps_marks: bool = False) -> tuple[Cells, np.ndarray]:
     """The items of all rows, one after the other, and how many each row has. Real lists are taken as they are."""
     if isinstance(cells, ListCells):
         return cells.items()
-    found, owners = tags(cells.distinct, separators)
+    found, owners = tags(cells.distinct, separators, keeps_marks)
     counts = np.bincount(owners, minlength=len(cells.distinct))
     items, lengths = Cells.of(cells.name, found), counts[cells.index]
     places = np.repeat(offsets(counts)[cells.index] - offsets(lengths)[:-1], lengths) + np.arange(lengths.sum())
     return Cells(cells.name, items.distinct, items.index[places], cells.locate), lengths
 
 
-def tag_rewrites(separators: Sequence[str] | None) -> tuple[list[tuple[str, str]], str]:
-    """Rewrites that leave one mark between a cell's tags, and that mark. Format 1 stored no separators."""
+def tag_rewrites(separators: Sequence[str] | None, keeps_marks: bool = False) -> tuple[list[tuple[str, str]], str]:
+    """Rewrites that leave one mark between a cell's tags, and that mark. Format 1 stored no separators.
+
+    With `keeps_marks`, brackets and quotes belong to the tags, unless the cell is a printed list of quoted ones.
+    """
     if separators is None:
         return [(_FORMAT_1_BREAK, TAG_SEPARATOR)], TAG_SEPARATOR
+    if keeps_marks:
+        return [
+            (r"""^\[(?:['"](.*)['"])?\]$""", r"\1"),
+            ("|".join([r"""['"](,\s*|\s+)['"]""", *map(_literal, separators)]), ITEM_BREAK),
+        ], ITEM_BREAK
     breaks = "|".join(_literal(separator) for separator in [*separators, ITEM_BREAK, "[", "]"])
     return [
         (r"""^(?:\((['"\d].*['"\d],?)\)|\{(.*)\})$""", r"[\1\2]"),  # a tuple or a set, as Python or SQL prints it
@@ -45,9 +61,9 @@ def tag_rewrites(separators: Sequence[str] | None) -> tuple[list[tuple[str, str]
     ], ITEM_BREAK
 
 
-def tags(values: pa.Array, separators: Sequence[str] | None) -> tuple[pa.Array, np.ndarray]:
+def tags(values: pa.Array, separators: Sequence[str] | None, keeps_marks: bool = False) -> tuple[pa.Array, np.ndarray]:
     """All tags of all values as tokens, and the position of the value that each came from."""
-    rewrites, mark = tag_rewrites(separators)
+    rewrites, mark = tag_rewrites(separators, keeps_marks)
     text = tokens(values).fill_null("")
     for pattern, replacement in rewrites:
         text = pc.replace_substring_regex(text, pattern, replacement)

@@ -3,18 +3,17 @@
 import numpy as np
 import pyarrow as pa
 
-from fm_keras.features import lists
-
 USUAL_PADDING = ("0", "-1")
 
 
-def possible_padding(histories: pa.Array, separators: list[str]) -> list[str]:
-    """Of 0, -1 and the value that is most often doubled at an end of these lists, those that stand only at the ends.
+def possible_padding(items: pa.Array, owners: np.ndarray) -> list[str]:
+    """Of 0, -1 and the value that is most often doubled at an end of a list, those that stand only at the ends.
 
-    >>> possible_padding(pa.array(["5|0|7|<pad>|<pad>", "7|<pad>|<pad>"]), ["|"])
+    `items` are those of all lists in their order, and `owners` says which list each is in.
+
+    >>> possible_padding(pa.array("5 0 7 <pad> <pad> 7 <pad>".split()), np.array([0, 0, 0, 0, 0, 1, 1]))
     ['<pad>', '-1']
     """
-    items, owners = lists.tags(histories, separators)
     coded = items.dictionary_encode()
     codes = coded.indices.to_numpy()
     is_run_start = (np.diff(codes, prepend=-1) != 0) | (np.diff(owners, prepend=-1) != 0)

@@ -354,7 +354,7 @@ class HistorySurvey(Survey):
         self._tally, self._sample.size = Tally(limits.max_categories), VECTOR_SAMPLE_ROWS
 
     def add(self, cells: Cells) -> None:
-        items = lists.in_order(cells, self._history.separators or [])[0]
+        items = self._history.in_order(cells)[0]
         self._tally.add(tokens(items.distinct), items.counts())
         some = cells.take(self._sample.wanted(len(cells))).flattened()
         self._sample.add(tokens(some.distinct).take(some.index))
@@ -363,7 +363,7 @@ class HistorySurvey(Survey):
         """Find the padding, and hand the items to the other column's survey, spelled as its own values are."""
         own_values, (text, counts) = self._source.own_values, self._tally.arrays()
         if self._is_new:
-            values = pa.array(possible_padding(self._sample.text, self._history.separators or []), pa.string())
+            values = pa.array(possible_padding(*self._history.items(self._sample.text)), pa.string())
             self._history = replace(self._history, padding=values.filter(~is_in(values, own_values)).to_pylist())
         is_item = ~self._history.is_padding(text)
         text, counts = text.filter(is_item), counts[is_item]

@@ -10,7 +10,7 @@ from fm_keras.features.coding import Vocabulary
 from fm_keras.features.columns import Column, Tags
 from fm_keras.features.each_column import on_each_column
 from fm_keras.features.history import History
-from fm_keras.features.lists import safe_separators
+from fm_keras.features.lists import broken_by_splitting, safe_separators
 from fm_keras.features.survey import Finding, HistorySurvey, Limits, Survey
 from fm_keras.io.cells import Cells
 from fm_keras.io.table import Table
@@ -47,9 +47,10 @@ def first_surveys(
     """For a first fit. `sources` gives each history the column whose ids it holds."""
     surveys = {name: Survey(name, role, limits, separators.get(name)) for name, role in roles.items()}
     for name, source in sources.items():
-        ids = tokens(table.cells(source).distinct).drop_null().to_pylist()
-        marks = [separators[name]] if name in separators else safe_separators(ids)
-        history = History(name, Vocabulary(), separators=marks, of=source)
+        ids = tokens(table.cells(source).distinct).drop_null()
+        marks = [separators[name]] if name in separators else safe_separators(ids.to_pylist())
+        keeps_marks = len(broken_by_splitting(ids, marks)) > 0
+        history = History(name, Vocabulary(), separators=marks, keeps_marks=keeps_marks, of=source)
         surveys[name] = HistorySurvey(history, surveys[source], limits, is_new=True)
     return list(surveys.values())
 

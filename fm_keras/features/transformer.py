@@ -27,7 +27,7 @@ class TableTransformer(TransformerMixin, BaseEstimator):
 
     def _note_columns(self, X: Any, first_chunk: Table) -> None:
         self.n_features_in_ = len(first_chunk.names)
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if has_names(X) or as_files(X):
             self.feature_names_in_ = np.array(first_chunk.names, dtype=object)
 

@@ -15,7 +15,7 @@ from google.protobuf import descriptor_pb2
 from fm_keras.features.columns import Category, Column, Date, Integer, Tags, Vector
 from fm_keras.features.lists import tag_rewrites
 from fm_keras.layers.base import Tensor
-from fm_keras.serving.checks import checked
+from fm_keras.serving.checks import checked_each
 
 EXACT_IN_FLOAT32 = 2**24
 
@@ -33,21 +33,34 @@ def parse_examples(serialized: Tensor, columns: Sequence[Column]) -> dict[str, T
     groups: list[list[Column]] = [[column] for column in columns if isinstance(column, Tags | Vector)]
     groups.append([column for column in singles if column.takes_numbers])
     groups.append([column for column in singles if not column.takes_numbers])
-    maps = tf.strings.reduce_join(_parts(serialized, 1)[0].padded, axis=-1)  # joined messages count as merged
-    keys, features = (part.padded[:, :, 0] for part in _parts(_parts(maps, 1)[0].padded, 2))
+    features = named_features(serialized)
     raw: dict[str, Tensor] = {}
     for group in filter(None, groups):
         names = [column.name for column in group]
-        text, floats, integers = (part.padded[:, :, 0] for part in _parts(_named(names, keys, features), 3))
         read = _numbers if group[0].takes_numbers else _text
-        values = read(
-            group,
-            text=_values(text, "Parts", tf.string),
-            floats=_values(floats, "Floats", tf.float32),
-            integers=_values(integers, "Integers", tf.int64),
-        )
+        values = read(group, *lists_of(names, *features))
         raw.update(zip(names, tf.unstack(values, len(group), axis=1), strict=True))
     return raw
+
+
+def named_features(serialized: Tensor) -> tuple[Tensor, Tensor]:
+    """Each example's names, and its serialized Features.
+
+    TF Serving puts a request's `context` before each example, and joined messages count as merged.
+    """
+    maps = tf.strings.reduce_join(_parts(serialized, 1)[0].padded, axis=-1)
+    keys, features = _parts(_parts(maps, 1)[0].padded, 2)
+    return keys.padded[:, :, 0], features.padded[:, :, 0]
+
+
+def lists_of(names: list[str], keys: Tensor, features: Tensor) -> tuple[Values, Values, Values]:
+    """The text, the floats and the integers of each example and name. Of two features of one name, the last counts."""
+    text, floats, integers = (part.padded[:, :, 0] for part in _parts(_named(names, keys, features), 3))
+    return (
+        _values(text, "Parts", tf.string),
+        _values(floats, "Floats", tf.float32),
+        _values(integers, "Integers", tf.int64),
+    )
 
 
 def _named(names: list[str], keys: Tensor, features: Tensor) -> Tensor:
@@ -93,8 +106,7 @@ def _text(group: list[Column], text: Values, floats: Values, integers: Values) -
 
 def _checked(value: Tensor, is_good: Tensor, group: list[Column], problem: str) -> Tensor:
     """`is_good` is by example and column. The error names the first column with a fault."""
-    messages = tf.constant([f"Column {column.name} {problem}" for column in group])
-    return checked(value, is_good, messages[tf.argmin(tf.cast(tf.reduce_all(is_good, axis=0), tf.int32))])
+    return checked_each(value, tf.reduce_all(is_good, axis=0), [f"Column {column.name} {problem}" for column in group])
 
 
 def _may_hold_booleans(column: Column) -> bool:

@@ -6,24 +6,35 @@ import logging
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 from typing import Any, Protocol
 
 import keras
 import numpy as np
+import pyarrow as pa
 import tensorflow as tf
 from tensorflow.core.protobuf import saved_model_pb2
 
 from fm_keras.core.errors import InputError
+from fm_keras.core.notices import notice
+from fm_keras.features.cells import MAX_EXACT
+from fm_keras.features.history import History
+from fm_keras.features.lists import broken_by_splitting
 from fm_keras.features.table_encoder import TableEncoder
 from fm_keras.io.atomic import PathLike, atomic, local_path
+from fm_keras.io.inputs import as_table
 from fm_keras.layers.base import Tensor
 from fm_keras.serving import warmup
+from fm_keras.serving.checks import with_checked_shapes
+from fm_keras.serving.precision import in_float32
 from fm_keras.serving.sparse_graph import SparseGraph
 from fm_keras.serving.table_graph import TableGraph
 
 TOLERANCE = 1e-5
 EMPTY_EXAMPLE = b""  # a tf.Example in which every value is missing
+
+Columns = dict[str, list[Any]]  # the values of some rows, by column
 
 
 class Graph(Protocol):
@@ -43,6 +54,7 @@ class Query:
 
 def export(model: keras.Model, path: PathLike, query: Query | None = None) -> None:
     """`model` has an `encoder`, a `target`, and a `serve` method from entries to `(rows, outputs)` predictions."""
+    model = in_float32(model)
     encoder, classes, labels = model.encoder, list(model.class_names), model.target.names
     graph = TableGraph(encoder) if isinstance(encoder, TableEncoder) else SparseGraph(encoder)
     columns, rows = graph.probe()
@@ -53,18 +65,22 @@ def export(model: keras.Model, path: PathLike, query: Query | None = None) -> No
         notes["labels"] = {one.label: {"task": one.task, "positive": one.positive} for one in model.target.each}
 
     def check(served: dict[str, Tensor]) -> None:
-        expected = model.predict(rows, verbose=0)
-        for name, wanted in zip(labels, expected.T, strict=True) if labels else [("prediction", expected)]:
-            check_scores(served[name], wanted)
+        scores = np.column_stack([served[name] for name in labels or ["prediction"]])
+        if (is_wrong := _differs(scores, model.predict(rows, verbose=0))).any():
+            where = _culprits(model, graph, columns, is_wrong) if isinstance(graph, TableGraph) else ""
+            raise InputError(f"The export's scores differ from the model's{where}, so nothing was written.")
 
     write_checked(path, lambda: _archive(model, graph, input_names(graph.inputs), query), graph, columns, check, notes)
+    for column in encoder.columns_ if isinstance(encoder, TableEncoder) else []:
+        if isinstance(column, History):
+            _name_ids_that_no_request_carries(column)
 
 
 def write_checked(
     path: PathLike,
     make_archive: Callable[[], Any],
     graph: Graph,
-    columns: dict[str, list[Any]],
+    columns: Columns,
     check: Callable[[dict[str, Tensor]], None],
     notes: dict[str, Any],
 ) -> None:
@@ -74,21 +90,28 @@ def write_checked(
         raise InputError(
             f"{target} exists, and may be in service. Export to a new version, such as {next_version(target.parent)}"
         )
-    inputs = {names[column]: tf.constant(values, graph.inputs[column].dtype) for column, values in columns.items()}
-    instance = {names[column]: values[0] for column, values in columns.items()}
+    inputs = {names[column]: tensor for column, tensor in _tensors(graph, columns).items()}
+    instance = {names[column]: _in_json(values[0]) for column, values in columns.items()}
     request = {"signature_name": "serving_default", "instances": [instance]}
 
     with atomic(target) as draft:
         extras = draft / "assets.extra"
         try:
             _write(make_archive(), draft)
-            loaded = tf.saved_model.load(str(draft))  # which owns the variables of its signatures
-            signatures = loaded.signatures
-            check(signatures["serving_default"](**inputs))
+            with tf.device("/CPU:0"):  # a GPU may multiply in TF32, which is off by a thousandth
+                loaded = tf.saved_model.load(str(draft))  # which owns the variables of its signatures
+                check(loaded.signatures["serving_default"](**inputs))
+                logs = [_warmup_log(name, call, inputs) for name, call in loaded.signatures.items()]
             extras.mkdir()
-            warmup.write(extras, [_warmup_log(name, signature, inputs) for name, signature in signatures.items()])
+            warmup.write(extras, logs)
         except tf.errors.ResourceExhaustedError as error:
             raise OSError(f"The disk is full: no room to write {target}. Existing files are unchanged") from error
+        except tf.errors.InvalidArgumentError as error:
+            refusal = re.search(r"assertion failed: \[(.*)\]", error.message)
+            reason = refusal[1] if refusal else error.message
+            raise InputError(
+                f"The export refuses rows that the model scores, so nothing was written: {reason}"
+            ) from error
         for name, content in {"example_request": request, "input_names": names, **notes}.items():
             (extras / f"{name}.json").write_text(json.dumps(content, indent=1, ensure_ascii=False), "utf-8")
 
@@ -115,8 +138,7 @@ def input_names(columns: Iterable[str]) -> dict[str, str]:
 
 def _archive(model: keras.Model, graph: TableGraph | SparseGraph, names: dict[str, str], query: Query | None) -> Any:
     """The model's weights and all its signatures."""
-    archive = keras.export.ExportArchive()
-    archive.track(model)
+    archive = keras.export.ExportArchive()  # it finds the weights; told to track them too, Keras 3.9 stores them twice
     classes, labels = list(model.class_names), model.target.names
 
     # Each is traced and saved once, however many signatures call it.
@@ -158,7 +180,11 @@ def add_signature(archive: Any, name: str, graph: Graph, names: dict[str, str], 
     specs = {names[column]: tf.TensorSpec.from_spec(spec, names[column]) for column, spec in graph.inputs.items()}
     for resource in graph.resources:
         archive.track(resource)
-    archive.add_endpoint(name, lambda raw: function({column: raw[names[column]] for column in graph.inputs}), [specs])
+
+    def endpoint(raw: dict[str, Tensor]) -> Any:
+        return function(with_checked_shapes({column: raw[names[column]] for column in graph.inputs}, graph.inputs))
+
+    archive.add_endpoint(name, endpoint, [specs])
 
 
 def _classify(probabilities: Tensor, classes: Sequence[str]) -> dict[str, Tensor]:
@@ -200,6 +226,39 @@ def _warmup_log(name: str, signature: Any, inputs: dict[str, Tensor]) -> bytes:
     row = {input_name: inputs[input_name][:1] for input_name in wanted}
     signature(**row)
     return warmup.predict_log(name, row)
+
+
+def _differs(served: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    """For each row, whether any of its scores is off."""
+    return ~(np.abs(served - expected) <= TOLERANCE * max(np.abs(expected).max(), 1)).all(axis=1)
+
+
+def _culprits(model: keras.Model, graph: TableGraph, columns: Columns, is_wrong: np.ndarray) -> str:
+    """In words, the values of the first wrong row that alone make a right row wrong. It is empty if none does."""
+    wrong, right = is_wrong.argmax(), is_wrong.argmin()
+    trials = {name: [values[wrong if name == one else right] for one in columns] for name, values in columns.items()}
+    served = tf.function(lambda: model.serve(graph.entries(_tensors(graph, trials))), autograph=False)()
+    is_culprit = _differs(served.numpy(), model.predict(as_table(trials), verbose=0)) & ~is_wrong[right]
+    found = [f"column {name!r} holds {columns[name][wrong]!r:.80}" for name in compress(columns, is_culprit)]
+    return f" where {' or '.join(found)}" if found else ""
+
+
+def _tensors(graph: Graph, columns: Columns) -> dict[str, Tensor]:
+    return {column: tf.constant(values, graph.inputs[column].dtype) for column, values in columns.items()}
+
+
+def _name_ids_that_no_request_carries(column: History) -> None:
+    broken = broken_by_splitting(pa.array(column.vocabulary.tokens, pa.string()), column.separators, column.keeps_marks)
+    if len(broken):
+        notice(
+            f"A request gives the history {column.name!r} as text, in which {len(broken):,} known ids would be cut "
+            f"apart, such as {broken[0].as_py()!r}. They count as unknown. Fit anew with `list_separators` for it."
+        )
+
+
+def _in_json(value: Any) -> Any:
+    """TF Serving's JSON parser rounds a long id that ends in `.0`."""
+    return int(value) if isinstance(value, float) and 1e15 <= abs(value) < MAX_EXACT and value.is_integer() else value
 
 
 def check_scores(served: Tensor, expected: np.ndarray) -> None:

@@ -9,9 +9,10 @@ from fm_keras.features.sparse import MatrixEncoder, SparseEncoder
 from fm_keras.io.sparse_rows import ID_BITS, SparseRows, split_keys
 from fm_keras.layers.base import Tensor
 from fm_keras.serving.batching import without_padding
+from fm_keras.serving.checks import checked, checked_each
+from fm_keras.serving.example_graph import EXACT_IN_FLOAT32, Values, lists_of, named_features
 
 FIELD_LIMIT = 1 << 15
-EXACT_IN_FLOAT32 = 1 << 24
 
 
 class SparseGraph:
@@ -43,17 +44,15 @@ class SparseGraph:
 
     def parse_examples(self, serialized: Tensor) -> dict[str, Tensor]:
         """Each list may hold whole numbers or floats, since TF Serving types a JSON number by its spelling."""
-        features = _decode(_decode(serialized, "Example", "features")[:, 0], "Features", "feature")
-        names, contents = (_decode(features, "Features.FeatureEntry", part)[..., 0] for part in ("key", "value"))
-        raw, lengths = {}, []
-        for name, spec in self.inputs.items():
-            feature = tf.strings.reduce_join(tf.where(names == name, contents, ""), axis=1)
-            numbers = _numbers(feature, name, spec.dtype)
-            lengths.append(numbers.row_lengths())
-            raw[name] = tf.pad(numbers.to_tensor(), [[0, 0], [1, 0]])  # so that no entry is taken for a batcher's
-        agree = tf.reduce_all(tf.stack(lengths) == lengths[0])
-        with tf.control_dependencies([_assert(agree, f"{' and '.join(raw)} must be lists of the same length.")]):
-            return {name: tf.identity(part) for name, part in raw.items()}
+        names = list(self.inputs)
+        text, floats, integers = lists_of(names, *named_features(serialized))
+        counts = floats.counts + integers.counts
+        counts = checked_each(
+            counts, tf.reduce_all(text.counts == 0, axis=0), [f"{one} must be numbers." for one in names]
+        )
+        counts = checked(counts, counts == counts[:, :1], f"{' and '.join(names)} must be lists of the same length.")
+        with tf.control_dependencies([counts]):
+            return {name: self._listed(name, floats, integers) for name in names}
 
     def probe(self, rows: int = 24) -> tuple[dict[str, list[Any]], Any]:
         """Made-up rows: as inputs, and as the encoder takes them."""
@@ -71,6 +70,16 @@ class SparseGraph:
         inputs = dict(zip(("fields", "ids", "values"), (*split_keys(keys), values), strict=True))
         # Each row begins with an entry of the value 0, which is the form to copy from the example request.
         return {name: np.pad(inputs[name], [(0, 0), (1, 0)]).tolist() for name in self.inputs}, parsed
+
+    def _listed(self, name: str, floats: Values, integers: Values) -> Tensor:
+        """One input from the lists of all examples. It begins with 0, so that no entry is taken for a batcher's."""
+        at, dtype = list(self.inputs).index(name), self.inputs[name].dtype
+        real, whole = (tf.RaggedTensor.from_tensor(one.padded[:, at], one.counts[:, at]) for one in (floats, integers))
+        numbers = tf.concat([tf.cast(whole, dtype), tf.cast(real, dtype)], axis=1).to_tensor()
+        if dtype == tf.int64:
+            is_exact = (real.values == tf.round(real.values)) & (tf.abs(real.values) < EXACT_IN_FLOAT32)
+            numbers = checked(numbers, is_exact, f"{name} must be whole numbers, without a decimal point.")
+        return tf.pad(numbers, [[0, 0], [1, 0]])
 
     def _learnt_entries(self, fields: Tensor, ids: Tensor, values: Tensor) -> dict[str, Tensor]:
         is_valid = (ids >= 0) & (ids < 1 << ID_BITS) & (fields >= 0) & (fields < FIELD_LIMIT)
@@ -102,29 +111,3 @@ class SparseGraph:
     def _table(self, name: str) -> Tensor:
         """As a tensor: once a variable is gathered from directly, every whole read of it makes a copy."""
         return tf.convert_to_tensor(self._tables[name])
-
-
-def _decode(messages: Tensor, kind: str, field: str) -> Tensor:
-    """A field of protobuf messages, along a new last axis that is padded with empty text."""
-    return tf.io.decode_proto(messages, f"tensorflow.{kind}", [field], [tf.string]).values[0]
-
-
-def _numbers(features: Tensor, name: str, dtype: tf.DType) -> tf.RaggedTensor:
-    """The list in each `tensorflow.Feature`."""
-
-    def listed(field: str, kind: str, own_type: tf.DType) -> tf.RaggedTensor:
-        lists = _decode(features, "Feature", field)[:, 0]
-        sizes, (padded,) = tf.io.decode_proto(lists, f"tensorflow.{kind}", ["value"], [own_type])
-        return tf.RaggedTensor.from_tensor(padded, lengths=sizes[:, 0])
-
-    whole, floats = listed("int64_list", "Int64List", tf.int64), listed("float_list", "FloatList", tf.float32)
-    checks = [_assert(tf.reduce_all(_decode(features, "Feature", "bytes_list") == ""), f"{name} must be numbers.")]
-    if dtype == tf.int64:
-        is_exact = (floats.values == tf.round(floats.values)) & (tf.abs(floats.values) < EXACT_IN_FLOAT32)
-        checks.append(_assert(tf.reduce_all(is_exact), f"{name} must be whole numbers, without a decimal point."))
-    with tf.control_dependencies(checks):
-        return tf.concat([tf.cast(whole, dtype), tf.cast(floats, dtype)], axis=1)
-
-
-def _assert(condition: Tensor, message: str) -> Any:
-    return tf.raw_ops.Assert(condition=condition, data=[message])

@@ -21,7 +21,7 @@ from fm_keras.io.table import Table
 from fm_keras.layers.base import Tensor
 from fm_keras.serving import date_graph, example_graph, text_graph
 from fm_keras.serving.checks import checked
-from fm_keras.serving.probe import known_combination, probe_values
+from fm_keras.serving.probe import made_up_rows
 
 FLOAT32 = np.finfo(np.float32)
 Block = tuple[Any, Any]  # ids within a column, one or several for each row, and their values or None for 1
@@ -35,6 +35,7 @@ class TableGraph:
         all_fields = dict(enumerate(encoder.fields))
         self._fields = all_fields if fields is None else {field: all_fields[field] for field in fields}
         self._columns = {field: one for field, one in self._fields.items() if not isinstance(one, Combination)}
+        self._combinations = [one for one in self._fields.values() if isinstance(one, Combination)]
         vocabularies = {one.name: one.vocabulary for one in self._fields.values() if isinstance(one, Category)}
         self._lookups = {name: _lookup_table(known) for name, known in vocabularies.items() if known.tokens}
         ignored = sorted({known.ignores for known in vocabularies.values()} - {"nothing"})
@@ -59,7 +60,7 @@ class TableGraph:
         for column in self._columns.values():
             if isinstance(column, Integer):
                 codes[column.name] = self._codes(column, _whole_tokens(column, raw[column.name]))
-        for combination in self._combinations():
+        for combination in self._combinations:
             digits = [tf.strings.as_string(codes[name]) for name in combination.of]
             codes[combination.name] = self._codes(combination, tf.strings.join(digits, SEPARATOR))
 
@@ -83,21 +84,8 @@ class TableGraph:
 
     def probe(self, rows: int = 24) -> tuple[dict[str, list[Any]], Any]:
         """Made-up rows that mix known, unseen and missing values: as inputs, and as the encoder takes them."""
-        inputs = {}
-        for field, column in self._columns.items():
-            choices = probe_values(column)
-            inputs[column.name] = [choices[(row * (field % 3 + 1) + row // 7) % len(choices)] for row in range(rows)]
-        for row, combination in enumerate(self._combinations(), 1):
-            for name, value in known_combination(combination, self._members(combination)).items():
-                inputs[name][row] = value
+        inputs = made_up_rows(list(self._columns.values()), self._combinations, rows)
         return inputs, Table(inputs, rows, "The made-up rows", "Row {}".format)
-
-    def _combinations(self) -> list[Combination]:
-        return [field for field in self._fields.values() if isinstance(field, Combination)]
-
-    def _members(self, combination: Combination) -> list[Category]:
-        by_name = {column.name: column for column in self._columns.values() if isinstance(column, Category)}
-        return [by_name[name] for name in combination.of]
 
     def _text_codes(self, text: dict[str, Tensor]) -> dict[str, Tensor]:
         """Each vocabulary's codes for its text. Columns that are read alike go through the string ops together."""
@@ -198,8 +186,8 @@ def _lookup_table(vocabulary: Vocabulary) -> Any:
     return table
 
 
-def split_lists(raw: Tensor, separators: Sequence[str] | None) -> tf.RaggedTensor:
-    rewrites, mark = tag_rewrites(separators)
+def split_lists(raw: Tensor, separators: Sequence[str] | None, keeps_marks: bool = False) -> tf.RaggedTensor:
+    rewrites, mark = tag_rewrites(separators, keeps_marks)
     text = text_graph.tokens(raw)
     for pattern, replacement in rewrites:
         text = tf.strings.regex_replace(text, pattern, replacement)
@@ -208,7 +196,7 @@ def split_lists(raw: Tensor, separators: Sequence[str] | None) -> tf.RaggedTenso
 
 def _items(column: Tags, raw: Tensor) -> tf.RaggedTensor:
     """The text of each item of each list. A history's padding is empty text, which means missing."""
-    items = split_lists(raw, column.separators)
+    items = split_lists(raw, column.separators, column.keeps_marks)
     if not (isinstance(column, history.History) and column.padding):
         return items
     is_padding = tf.reduce_any(text_graph.tokens(items.flat_values)[:, None] == tf.constant(column.padding), axis=1)

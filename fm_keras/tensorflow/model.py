@@ -31,6 +31,7 @@ from fm_keras.modeling.description import Description
 from fm_keras.modeling.pairwise import Pairwise
 from fm_keras.modeling.state import TrainingState
 from fm_keras.serving.export import export
+from fm_keras.serving.precision import float32_policy
 from fm_keras.solvers.objective import Scaling
 from fm_keras.solvers.weights import Weights
 from fm_keras.storage import layout
@@ -110,7 +111,8 @@ class FactorizationModel(keras.Model, Model):
     @classmethod
     def from_saved(cls, saved: layout.Saved, threads: int | None = None) -> FactorizationModel:
         """An LR, FM or FFM with a copy of these arrays."""
-        model = cls.assemble(saved.description)
+        with float32_policy():  # as the arrays were trained and scored
+            model = cls.assemble(saved.description)
         model.threads = threads
         compile_as_built(model, float(saved.learning_rate))
         model.optimizer.build(model.trainable_variables)

@@ -76,15 +76,17 @@ class Vocabulary:
             hashed = RESERVED + _hashes(keys.fill_null("")) % self.hash_buckets
             return np.where(is_null(keys), MISSING, hashed).astype(np.int32)
         codes = self._look_up(keys)
-        if self.matches_bare_forms and (is_unknown := codes == RARE).any():
-            unknown = keys if is_unknown.all() else keys.filter(is_unknown)
+        if self.matches_bare_forms and RARE in codes:
+            unknown = keys if len(keys) == 1 else keys.filter(codes == RARE)
             if (bare := bare_forms(unknown)) is not unknown:
-                codes[is_unknown] = self._look_up(bare)
+                codes[codes == RARE] = self._look_up(bare)
         return codes
 
     def is_unclear(self, values: pa.Array) -> np.ndarray:
         """Which raw values may stand for several ids, since they have lost their zeros or their last digits."""
-        is_unclear = np.full(len(values), self.hashes_twins and is_numeric(values)) & ~is_null(values)
+        if self.hashes_twins and is_numeric(values):
+            return ~is_null(values)
+        is_unclear = np.zeros(len(values), bool)
         if self.matches_bare_forms and pa.types.is_floating(values.type):
             is_unclear |= np.abs(values.to_numpy(zero_copy_only=False)) >= MAX_EXACT
         if len(self._shared_forms):

@@ -259,11 +259,3 @@ def _name_ids_that_no_request_carries(column: History) -> None:
 def _in_json(value: Any) -> Any:
     """TF Serving's JSON parser rounds a long id that ends in `.0`."""
     return int(value) if isinstance(value, float) and 1e15 <= abs(value) < MAX_EXACT and value.is_integer() else value
-
-
-def check_scores(served: Tensor, expected: np.ndarray) -> None:
-    difference = np.abs(served.numpy().reshape(expected.shape) - expected).max()
-    if not difference <= TOLERANCE * max(np.abs(expected).max(), 1):
-        raise ArithmeticError(
-            f"The export's scores differ from the model's by {difference:.2g}, so nothing was written."
-        )

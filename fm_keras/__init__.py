@@ -7,7 +7,7 @@ import lazy_loader
 
 from fm_keras.registration import register_with_keras_when_imported
 
-__version__ = "0.2.0"
+__version__ = "0.3.0.dev0"
 
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 

@@ -207,6 +207,6 @@ def test_the_exports_check_names_an_id_that_it_would_misread(tmp_path, monkeypat
         serving.text_graph, "tokens", lambda text: plain_tokens(tf.strings.regex_replace(text, "%", ""))
     )
     recommender.partial_fit([{"user": 0, "item": "50%", "ts": 9}])
-    with pytest.raises(ArithmeticError, match="50%"):
+    with pytest.raises(fk.InputError, match="50%"):
         recommender.export(tmp_path / "1")
     assert not (tmp_path / "1").exists()

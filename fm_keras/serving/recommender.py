@@ -141,7 +141,7 @@ def export(path: PathLike, towers: Towers, items: IdMap, encoder: TableEncoder |
                 scores[histories[row]] = NO_SCORE
             if not np.allclose(served["scores"][row], -np.sort(-scores)[:k], TOLERANCE, TOLERANCE):
                 request = {name: values[row] for name, values in columns.items()}
-                raise ArithmeticError(f"The export's list differs from Python's for {request}, so nothing was written.")
+                raise InputError(f"The export's list differs from Python's for {request}, so nothing was written.")
 
     write_checked(path, lambda: archive, graph, columns, check, {"separators": graph.separators})
 

@@ -10,15 +10,16 @@ import pandas as pd
 
 from fm_keras import backend
 from fm_keras.core.errors import InputError, check_number
+from fm_keras.core.tasks import CLASSES
 from fm_keras.data.chronology import encode_in_time
 from fm_keras.data.dataset import InMemory
 from fm_keras.features.fitting import LabelledRows
 from fm_keras.features.table_encoder import TableEncoder, name_list
 from fm_keras.features.targets import notice_unsure_negatives
-from fm_keras.tuning.held_out import is_clear_gain
+from fm_keras.tuning.from_rows import train_each_model
 from fm_keras.tuning.job import Job
 from fm_keras.tuning.options import Options
-from fm_keras.tuning.train import train
+from fm_keras.tuning.validation import is_clear_gain
 
 MOST_TEST_ROWS = 500_000
 
@@ -44,7 +45,7 @@ def compare(
         X: Any kind of raw table, sparse rows, or a path, a glob or a folder.
         y: Labels, or the name of their column.
         models: Model names.
-        task: `binary` or `regression`. By default the labels tell.
+        task: `binary`, `classes` for more than two, or `regression`. By default the labels tell.
         test_size: The share of rows to measure on, up to 500,000.
         encoder: An unfitted `FeatureEncoder`, to declare roles.
         verbose: Print the conclusion.
@@ -54,32 +55,37 @@ def compare(
     check_number("test_size", test_size, 1e-6, 0.9)
     recipes = {recipe.name: recipe for recipe in map(backend.find_recipe, ["lr", *name_list(models)])}
     shared, labelled = Options(**options), LabelledRows(X, y)
-    table_encoder = copy.copy(encoder) if encoder else TableEncoder(dense_transform="number", combine=True)
+    table_encoder = (
+        copy.copy(encoder) if encoder else TableEncoder(dense_transform="number", combine=True, fine_grained=True)
+    )
     if labelled.columns.names:
         raise InputError(f"Compare models on one label at a time, not on {', '.join(labelled.columns.names)}.")
     fitted, (counts,) = labelled.survey(table_encoder)
-    target = labelled.columns.inferred(counts, task, positive)
+    target = labelled.columns.each_inferred([counts], task, positive)
     if shared.negative_rate != 1 and positive is None:
         notice_unsure_negatives(target, counts)
-    data, newest = encode_in_time(labelled, fitted, target, shared.time)
+    data, time_column, newest = encode_in_time(labelled, fitted, target, shared.time)
     test_share = min(test_size, MOST_TEST_ROWS / data.summary.rows)
     data, held_out = data.split(test_share, np.random.default_rng([shared.seed, 1]), newest)
     if newest and isinstance(data, InMemory):  # which its split has turned that way
         newest = "last"
     test = held_out.whole()
 
-    rows, losses = {}, {}
+    rows, all_scores = {}, {}
     for name, recipe in recipes.items():
         started = time.perf_counter()
         trainer = backend.backend_for(recipe, needs_keras=bool(shared.callbacks))
-        model = train(Job(recipe, fitted, target, data, None, shared, trainer, newest=newest))[0].model
-        seconds, scores = time.perf_counter() - started, model.score_entries(test.entries)
-        losses[name] = model.task.row_losses(test.targets, scores)
-        rows[name] = model.task.report(test.targets, scores, test.weights) | {
-            "calibration": model.task.predictions(scores).mean() / (test.targets.mean() or np.nan),
-            "parameters": model.count_params(),
+        job = Job(recipe, fitted, target, data, None, shared, trainer, time=time_column, newest=newest)
+        members = [result.model for result in train_each_model(job)]
+        seconds, each = time.perf_counter() - started, [model.score_entries(test.entries) for model in members]
+        its_task, scores = (members[0].task, each[0]) if len(members) == 1 else (CLASSES, np.column_stack(each))
+        all_scores[name], rows[name] = scores, its_task.report(test.targets, scores, test.weights)
+        if len(members) == 1:
+            rows[name]["calibration"] = its_task.predictions(scores).mean() / (test.targets.mean() or np.nan)
+        rows[name] |= {
+            "parameters": sum(model.count_params() for model in members),
             "seconds": seconds,
-            "beats_lr": is_clear_gain(losses["lr"] - losses[name]),
+            "beats_lr": is_clear_gain(its_task, test, all_scores["lr"], scores),
         }
     table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("model")
     table = table.sort_values(table.columns[0], kind="stable")

@@ -12,7 +12,7 @@ from fm_keras import backend
 from fm_keras.core import metrics
 from fm_keras.core.entries import Entries
 from fm_keras.core.errors import InputError
-from fm_keras.core.tasks import Task
+from fm_keras.core.tasks import CLASSES, Task
 from fm_keras.features.batches import entries_of, with_entries
 from fm_keras.features.cells import tokens
 from fm_keras.features.fitting import named_labels
@@ -43,7 +43,8 @@ def evaluate(
     Clicks have `log_loss`, `auc`, the `constant_loss` of always predicting those rows' own rate,
     `normalized_entropy` (the first over the last, so below 1 is better than the constant), and
     `calibration` (the predicted rate over the actual one, so 1 is right). A regression has `rmse`,
-    `constant_rmse` and `mean_error`. The positive class is in `attrs["positive"]`.
+    `constant_rmse` and `mean_error`, after any `poisson_deviance`. Three or more classes have `accuracy` in place of
+    `auc` and `calibration`. The positive class is in `attrs["positive"]`.
 
     With several labels, the index is the label and the slice, so that `.loc["click"]` is such a table for one. Each
     is measured on the rows that have it.
@@ -70,8 +71,8 @@ def evaluate(
     tasks, names = _tasks(model), model.target.names
     if not isinstance(group, str | None):
         raise InputError("group must be the name of a column of X.")
-    if group and baseline is None and not any(task.predicts_classes for task in tasks):
-        raise InputError(f"An AUC for each {group!r} needs two classes. For the RMSE of each, use --by or by=.")
+    if group and baseline is None and not any(map(_has_auc, tasks)):
+        raise InputError(f"An AUC for each {group!r} needs two classes. For the loss of each, use --by or by=.")
     keys = {name: _Keys(name) for name in [*name_list(group), *name_list(by)]}
     scored = _score(model, rows, model.target, y, sample_weight, list(keys.values()))
     old: Sequence[_Scored | None] = [None] * len(scored)
@@ -101,7 +102,7 @@ class _Scored:
     def figures(self, rows: np.ndarray | slice, groups: np.ndarray | None) -> dict[str, float]:
         some = self.targets[rows], self.scores[rows], self.weights[rows]
         figures = self.task.report(*some) | self.task.beside_constant(*some)
-        if groups is not None and self.task.predicts_classes:
+        if groups is not None and _has_auc(self.task):
             figures["group_auc"] = metrics.group_auc(groups, some[0], some[1], some[2] * (groups >= 0))
         return figures
 
@@ -109,7 +110,7 @@ class _Scored:
         """For each figure that is compared, the loss first: how far each row moves it."""
         some = self.targets[rows], self.scores[rows], self.weights[rows]
         influences = self.task.influences(*some)
-        if groups is not None and self.task.predicts_classes:
+        if groups is not None and _has_auc(self.task):
             influences["group_auc"] = metrics.group_auc_influences(groups, some[0], some[1], some[2] * (groups >= 0))
         return influences
 
@@ -156,6 +157,8 @@ def _score(
     targets, scores, row_weights = map(np.concatenate, zip(*parts, strict=True))
     if not row_weights.any():
         raise InputError(f"Every row of {chunk.source} has weight zero, or no label.")
+    if len(model.class_names) > 2:
+        return [_Scored(CLASSES, targets, scores, row_weights)]
     each = zip(_tasks(model), np.atleast_2d(targets.T), np.atleast_2d(scores.T), strict=True)
     return [_Scored(task, its_targets, its_scores, row_weights) for task, its_targets, its_scores in each]
 
@@ -167,16 +170,28 @@ def _rows_for(model: Any, X: Any) -> Any:
 
 def _model_in(model: Any) -> Model | Joined:
     model = getattr(model, "_fitted", model)
-    return model if isinstance(model, Model | Joined) and model.target.names else backend.single_model(model)
+    return model if isinstance(model, Model | Joined) else backend.single_model(model)
+
+
+def _has_auc(task: Task) -> bool:
+    return task.predicts_classes and task is not CLASSES
 
 
 def _tasks(model: Model | Joined) -> list[Task]:
+    if len(model.class_names) > 2:
+        return [CLASSES]
     return [task for member in backend.members(model) for task in member.settings.tasks]
 
 
 def _check_same_labels(new: Target, old: Target) -> None:
     def in_words(target: Target) -> str:
-        return ", ".join(f"{one.label} ({one.task})" for one in target.each) if target.names else target.task
+        return (
+            ", ".join(f"{one.label} ({one.task})" for one in target.each)
+            if target.names
+            else target.task
+            if len(target.class_names) < 3
+            else f"the classes {', '.join(target.class_names)}"
+        )
 
     if in_words(new) != in_words(old):
         raise InputError(f"The baseline predicts something else: {in_words(old)}, and not {in_words(new)}.")

@@ -24,6 +24,8 @@ def explain(model: Any, rows: Any, pairs: bool = False) -> pd.DataFrame:
     its own effect plus half of every pair that it is in, which is its Shapley value. With
     `pairs`, it is its own effect alone, and each pair has a column named `a × b`.
 
+    A cross is shared evenly among its columns too. With `pairs`, it joins its pair, or has a column of its own.
+
     `rows` is any table or file that `predict` takes. It works for LR, Poly2, FM, FFM, BilinearFFM, FwFM and FmFM.
     """
     explainer = Explainer(model, pairs)
@@ -43,19 +45,33 @@ class Explainer:
                 "and pairs. Use lr, poly2, fm, ffm, bilinear-ffm, fwfm or fmfm."
             )
         self.encoder, self._form, self._pairs = model.encoder, form, pairs
-        self.labels = ["(bias)" if "bias" in names else "bias", *names]
+        cross_fields = (
+            [tuple(sorted(one)) for one in model.description.cross_keys.fields] if model.description.crosses else []
+        )
+        parts = [(field,) for field in range(len(names))]
         if pairs:
-            self.labels += [f"{first}{PAIR_SIGN}{second}" for first, second in combinations(names, 2)]
+            parts = list(dict.fromkeys([*parts, *combinations(range(len(names)), 2), *cross_fields]))
+        self.labels = [
+            "(bias)" if "bias" in names else "bias",
+            *(PAIR_SIGN.join(names[i] for i in one) for one in parts),
+        ]
+        self._cross_terms, self._shares = model.cross_terms, np.zeros((len(cross_fields), len(parts)))
+        for shares, fields in zip(self._shares, cross_fields, strict=True):
+            shares[parts.index(fields) if pairs else list(fields)] = 1 if pairs else 1 / len(fields)
 
     def batches(self, entries: Entries) -> Iterator[np.ndarray]:
         form = self._form
         first, second = np.triu_indices(form.n_fields, 1)
         for batch in entries.batches(max(PAIRS_PER_BATCH // max(entries.longest, form.n_fields) ** 2, 1)):
             effects, bias = _effects(form, batch.padded()) * form.unit, np.full((len(batch), 1), form.bias)
-            if self._pairs:
-                yield np.hstack([bias, np.diagonal(effects, axis1=1, axis2=2), 2 * effects[:, first, second]])
-            else:
-                yield np.hstack([bias, effects.sum(axis=2)])
+            parts = self._cross_terms(batch).T @ self._shares
+            own = (
+                [np.diagonal(effects, axis1=1, axis2=2), 2 * effects[:, first, second]]
+                if self._pairs
+                else [effects.sum(axis=2)]
+            )
+            parts[:, : sum(one.shape[1] for one in own)] += np.hstack(own)
+            yield np.hstack([bias, parts])
 
 
 def _effects(form: Pairwise, batch: Batch) -> np.ndarray:

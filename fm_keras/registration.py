@@ -16,6 +16,7 @@ MODULE_OF = {
     "HistoryEmbedding": "layers.history",
     "Scale": "layers.scale",
     "Activation": "tensorflow.output",
+    "CrossLookup": "tensorflow.cross_lookup",
     "FactorizationModel": "tensorflow.model",
     "OneVsRest": "tensorflow.joined",
     "ByLabel": "tensorflow.joined",

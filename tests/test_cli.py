@@ -97,7 +97,7 @@ def test_a_normal_run_has_no_log_noise(files, monkeypatch):
     [
         ("train nothing.csv", "No file matches nothing.csv"),
         ("train train.csv.gz --label clik", "no column 'clik'"),
-        ("train train.csv.gz --label country", "more than two classes"),
+        ("train train.csv.gz --label country --task binary", "more than two classes"),
         ("train train.csv.gz --label price --task binary", "more than two classes"),
         ("train train.csv.gz --model svm", "no model 'svm'"),
         ("train train.csv.gz --dense day", "line 2, column 'day'"),

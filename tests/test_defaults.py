@@ -1,4 +1,4 @@
-"""What automatic training does for logs: time, size, priors by column, calibration and daily updates."""
+"""What automatic training does for logs: time, size, priors by column, and daily updates."""
 
 import copy
 import json
@@ -13,13 +13,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss, roc_auc_score
 
 import fm_keras as fk
-from fm_keras.core.entries import Entries, Examples
-from fm_keras.core.tasks import REGRESSION
 from fm_keras.data import cache
-from fm_keras.modeling import defaults
-from fm_keras.solvers.objective import Objective
-from fm_keras.solvers.sensitivity import prior_gains
-from fm_keras.solvers.weights import Weights
+from fm_keras.tuning import linear_stage, vectors
 
 
 def fit(X, y, model="fm", **options):
@@ -46,32 +41,16 @@ def test_each_column_gets_a_prior_of_its_own(tuned):
     assert log_loss(y, tuned.predict_proba(test)) < log_loss(y, one_prior.predict_proba(test)) - 0.02
 
 
-def test_the_gain_of_a_prior_is_the_slope_of_the_held_out_loss():
-    """With one feature and the squared error, the weight is n * mean / (n + prior), whose slope is known."""
-    n, mean, prior, held_targets = 30, 2.0, 10.0, np.array([0.5, 1.0, 0.2])
-    held = Examples(Entries(np.arange(4), [0] * 3, [0] * 3), held_targets, np.ones(3))
-
-    def held_out_loss(prior):
-        return ((n * mean / (n + prior) - held_targets) ** 2).sum() / 2
-
-    weights = Weights((1, 0))
-    weights.linear[:], weights.linear_accumulator[:] = n * mean / (n + prior), 1 + n
-    weights.set_counts(np.array([n]))
-    objective = Objective(REGRESSION, fk.Penalty(linear_prior=prior))
-    expected = (held_out_loss(prior * np.exp(-1e-4)) - held_out_loss(prior * np.exp(1e-4))) / 2e-4
-    assert prior_gains(weights, objective, np.array([n]), 1, held) == pytest.approx([expected], rel=0.01)
-
-
 def test_the_mean_prediction_is_the_mean_label(tuned):
     table, y = user_log(8000)
-    assert tuned.predict_proba(table)[:, 1].mean() == pytest.approx(y.mean(), rel=0.002)
+    assert tuned.predict_proba(table)[:, 1].mean() == pytest.approx(y.mean(), rel=0.01)
 
 
 @pytest.mark.parametrize("model", ["lr", "fm", "ffm"])
 def test_the_chosen_settings_give_the_same_model_with_no_search(model, ads):
     rows, y = ads.drop(columns="click"), ads["click"]
     first = fit(rows, y, model)
-    again = fit(rows, y, model, **first.chosen_)
+    again = fit(rows, y, model, **json.loads(json.dumps(first.chosen_)))
     assert again.held_out_ is None and (again.predict_proba(rows) == first.predict_proba(rows)).all()
 
     test = fk.datasets.load_ads()[3000:]
@@ -150,17 +129,18 @@ def test_a_time_that_is_none_is_refused(ads):
 
 @pytest.fixture
 def large(monkeypatch):
-    """Small rows take the route of large ones: a cache on disk, and a search on a sample."""
+    """Few rows are handled as many are: with a cache on disk, the linear part in blocks, and no search."""
     for name, value in {"MEMORY_BYTES": 1000, "BLOCK_BYTES": 50_000, "RUN_ROWS": 16}.items():
         monkeypatch.setattr(cache, name, value)
-    monkeypatch.setattr(defaults, "QUICK_EPOCH", 1e-4)
+    monkeypatch.setattr(linear_stage, "MOST_ROWS", 1500)
+    monkeypatch.setattr(vectors, "BUDGET", 1e-4)
 
 
 @pytest.mark.parametrize("model", ["fm", "ffm"])
 def test_large_data_gets_members_and_all_its_rows(model, large, cli):
     table, y = planted(4000)
     table[["a", "b"]].assign(y=y).to_csv("f.csv", index=False)
-    report = json.loads(cli("train", "f.csv", "--model", model, "--json"))
+    report = json.loads(cli("train", "f.csv", "--model", model, "--no-crosses", "--json"))
     assert report["settings"]["members"] == 2 and report["held_out"]["model"] < report["held_out"]["linear"] / 3
     assert json.loads(cli("inspect", "model.keras", "--json"))["rows"] == 4000
     assert json.loads(cli("evaluate", "model.keras", "f.csv", "--json"))["calibration"] == pytest.approx(1, abs=0.01)

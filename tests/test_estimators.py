@@ -233,10 +233,10 @@ def test_callbacks_see_the_final_training_and_do_not_change_it(name):
 
     class Watch(keras.callbacks.Callback):
         def on_epoch_end(self, epoch, logs=None):
-            seen.append((logs["val_loss"], self.model.predict(TABLE)[:, 0]))
+            seen.append((logs["loss"], self.model.predict(TABLE)[:, 0]))
 
-    watched, plain = (classifier(model=name, callbacks=some).fit(TABLE, Y) for some in ([Watch()], None))
-    assert [loss for loss, _ in seen] == watched.history_["valid_loss"].tolist()
+    watched, plain = (classifier(model=name, callbacks=some, crosses=False).fit(TABLE, Y) for some in ([Watch()], None))
+    assert [loss for loss, _ in seen] == pytest.approx(watched.history_["train_loss"].tolist())
     np.testing.assert_allclose(watched.predict_proba(TABLE), plain.predict_proba(TABLE), atol=1e-6)
     assert np.corrcoef(seen[watched.chosen_["epochs"] - 1][1], plain.predict_proba(TABLE)[:, 1])[0, 1] > 0.999
 

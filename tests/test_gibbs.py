@@ -11,7 +11,6 @@ import pytest
 from conftest import planted, python
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy.special import expit
 from serving_tools import serve
 from sklearn.metrics import log_loss, root_mean_squared_error
 
@@ -265,23 +264,6 @@ def test_two_classes_can_be_sampled():
     table, y = planted(1000)
     model = fk.FMClassifier(solver="gibbs", random_state=0).fit(table[:800], y[:800])
     assert log_loss(y[800:], model.predict_proba(table[800:])) < 0.1
-
-
-@pytest.mark.parametrize("name", ["fm", "ffm"])
-def test_a_sampled_part_is_mixed_in_exactly_and_can_be_given_back(name):
-    y = np.random.default_rng(0).random(1500) < expit(2 * (Y[:1500] - 3))
-    rows, given = (
-        TABLE[:1500],
-        {"l2": fk.Penalty(l2=10, linear_l2=10), "epochs": 1, "learning_rate": 0.01, "linear_share": 0},
-    )
-
-    def fitted(model=name, **options):
-        return fk.FMClassifier(model, random_state=0, **options).fit(rows, y)
-
-    mixed, alone = fitted(sampled_share=0.5, **given), fitted("fm", solver="gibbs", factors=64, linear_share=0)
-    mixed_logits, alone_logits = (fk.explain(model, rows).sum(axis=1) for model in (mixed, alone))
-    assert (mixed_logits - alone_logits / 2).std() < 0.01 < mixed_logits.std()
-    np.testing.assert_array_equal(fitted(**mixed.chosen_).predict_proba(rows), mixed.predict_proba(rows))
 
 
 def test_the_command_samples_resumes_after_a_kill_and_gives_the_spread(cli, monkeypatch):

@@ -99,5 +99,5 @@ def test_train_ends_with_a_comparison_in_words(cli):
     last_line = cli("train", "pairs.csv").splitlines()[-1]
     assert "for a constant and" in last_line and last_line.endswith("for logistic regression.")
     table[["a", "b"]].assign(y=np.random.default_rng(0).permutation(y)).to_csv("noise.csv", index=False)
-    assert "The model beats neither" in cli("train", "noise.csv").splitlines()[-1]
+    assert "The model clearly beats neither" in cli("train", "noise.csv").splitlines()[-1]
     assert "before training on them" in cli("train", "pairs.csv", "--resume", "model.keras")

@@ -105,7 +105,7 @@ def test_what_needs_one_label_says_so(fitted):
 def test_a_labels_own_model_is_the_one_that_its_rows_alone_would_give():
     together, known = fk.FMClassifier(random_state=0).fit(X, GAPS), GAPS["buy"].notna()
     alone = fk.FMClassifier(random_state=0).fit(X[known], GAPS["buy"][known])
-    assert together.chosen_["buy"]["epochs"] == alone.chosen_["epochs"]
+    assert together.chosen_["buy"]["crosses"] == alone.chosen_["crosses"]
     np.testing.assert_allclose(together.predict_proba(X)[:, 1], alone.predict_proba(X)[:, 1], atol=0.03)
 
 

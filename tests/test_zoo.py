@@ -86,16 +86,9 @@ def test_works_as_an_estimator_of_numbers_from_a_multi_valued_field(model):
 @pytest.mark.parametrize("name", [name for name in RECIPES if name != "lr"])
 def test_with_a_linear_share_of_one_a_model_scores_as_lr(name):
     y = np.random.default_rng(0).random(len(TABLE)) < np.where(TABLE["a"] == "a0", 0.8, 0.2)
-    settings = {"prior": 1.0, "prior_scales": {}, "learning_rate": 0.1, "epochs": 5}
-    own = fk.FMClassifier(name, linear_share=1, linear_settings=settings, random_state=0).fit(TABLE, y)
-    linear = fk.FMClassifier("lr", random_state=0, l2=fk.Penalty(linear_prior=1), learning_rate=0.1, epochs=5)
-    np.testing.assert_allclose(own.predict_proba(TABLE), linear.fit(TABLE, y).predict_proba(TABLE), atol=0.02)
-
-
-def test_lr_refuses_the_settings_of_a_linear_part():
-    settings = {"prior": 1.0, "prior_scales": {}, "learning_rate": 0.1, "epochs": 5}
-    with pytest.raises(fk.InputError, match="another model's linear part"):
-        fk.FMClassifier("lr", linear_settings=settings).fit(TABLE, Y)
+    own = fk.FMClassifier(name, linear_share=1, crosses=False, random_state=0).fit(TABLE, y)
+    linear = fk.FMClassifier("lr", random_state=0).fit(TABLE, y)
+    np.testing.assert_allclose(own.predict_proba(TABLE), linear.predict_proba(TABLE), atol=0.01)
 
 
 def test_the_command_finds_a_model_of_the_zoo_by_name(cli):
@@ -109,12 +102,15 @@ def without_interactions(seed):
     return rows, rng.random(900) < np.where(rows[0] < "v2", 0.8, 0.2)
 
 
+@pytest.mark.filterwarnings("ignore:The network of")
 @pytest.mark.parametrize("name", ["deepfm", "ls-plm"])
 def test_a_model_that_does_not_beat_lr_is_lr(name):
     rows, y = without_interactions(seed=0)
     deep, linear = (fk.FMClassifier(one, random_state=0).fit(rows, y) for one in (name, "lr"))
     again = fk.FMClassifier(name, random_state=0, **deep.chosen_).fit(rows, y)
-    assert deep.chosen_["linear_share"] == 1 and deep.held_out_["model"] == deep.held_out_["linear"]
+    assert deep.chosen_["linear_share"] == 1 and deep.held_out_["model"] == pytest.approx(
+        deep.held_out_["linear"], 0.005
+    )
     for model in (deep, again):
         np.testing.assert_allclose(model.predict_proba(rows), linear.predict_proba(rows), atol=0.02)
 

@@ -20,7 +20,8 @@ DataFiles = Annotated[
 ]
 Label = Annotated[str | None, Option(metavar="COL", help="The label column.")]
 Task = Annotated[
-    str | None, Option(metavar="binary|regression", help="By default the labels tell. `train` also takes recommend.")
+    str | None,
+    Option(metavar="binary|classes|regression", help="By default the labels tell. `train` also takes recommend."),
 ]
 Positive = Annotated[
     str | None, Option(metavar="LABEL", help="The class to score. By default 1 or yes, x against not x, or the rarer.")
@@ -124,8 +125,3 @@ def _without_nan(value: Any) -> Any:
 
 def _short(value: Any) -> str:
     return f"{value:.5g}" if isinstance(value, float) else str(value)
-
-
-def check_single(model: Any) -> None:
-    if len(model.class_names) > 2:
-        raise InputError("This model has more than two classes. Train and evaluate it with fk.FMClassifier.")

@@ -9,12 +9,12 @@ import fm_keras
 
 # An option that is not named here, or would be alone in its section, stands first, under "Options".
 SECTIONS = {
-    "Labels and weights": "task positive weight impressions negative_rate",
+    "Labels and weights": "task loss positive weight impressions negative_rate",
     "Validation": "valid time no_time monitor",
     "Columns": "dense sparse multi history ignore roles list_separator min_count hash_buckets combine",
     "Hyperparameters": (
-        "solver implicit factors epochs l2 learning_rate init_stddev members linear_share linear_settings "
-        "sampled_share match_weight batch_size model_options"
+        "solver implicit factors epochs l2 learning_rate init_stddev members linear_share crosses no_crosses "
+        "blend batch_size model_options"
     ),
     "Users and items": "user item users items",
     "Reading files": "format encoding separator quoting escaped_quotes sheet names",

@@ -41,7 +41,6 @@ def evaluate(
         return
     c.refuse_options("a model that is no recommender", k=k, history=history, keep_seen=keep_seen)
     loaded = c.quiet_backend().open_model(model)
-    c.check_single(loaded)
     from fm_keras import evaluation
 
     with c.limit_threads(threads):
@@ -80,6 +79,8 @@ def inspect(model: c.ModelFile, as_json: c.Json = False) -> None:
     import numpy as np
     import pandas as pd
 
+    from fm_keras.training.cross_table import crosses_of
+
     members = c.quiet_backend().members(loaded)
     first, encoder = members[0], loaded.encoder
     target, penalty = loaded.target, asdict(first.settings.penalty)
@@ -92,13 +93,24 @@ def inspect(model: c.ModelFile, as_json: c.Json = False) -> None:
         "rows": first.state.rows,
         "features": encoder.n_features,
         "weights": sum(member.count_params() for member in members),
-        "settings": first.state.chosen or first.arguments | penalty,
+        "settings": {
+            name: one
+            for name, one in first.state.chosen.items()
+            if as_json or not (one is None or name in ("crosses", "blend"))
+        }
+        or first.arguments | penalty,
     }
     if target.names:
         by_label = {one.label: {"task": one.task, "positive": one.positive} for one in target.each}
         result |= {"task": None, "label": ",".join(target.names), "labels": by_label}
     if target.names and len(members) > 1:
         result["settings"] = {member.target.label: member.state.chosen for member in members}
+    if len(loaded.class_names) > 2:
+        result["settings"] = (
+            {name: member.state.chosen for name, member in zip(loaded.class_names, members, strict=True)}
+            if as_json
+            else None
+        )
     columns = pd.DataFrame({"column": encoder.field_names})
     if hasattr(encoder, "describe"):
         columns = encoder.describe().reset_index()
@@ -107,9 +119,13 @@ def inspect(model: c.ModelFile, as_json: c.Json = False) -> None:
         columns = columns.sort_values("importance", ascending=False, kind="stable")
     else:
         c.say("This model has no importances. `train` and the estimators record them.")
-    c.print_result(result | {"columns": _records(columns)}, as_json)
+    crosses = crosses_of(members, loaded.target.names or loaded.class_names)
+    c.print_result(result | {"columns": _records(columns), "crosses": _records(crosses)}, as_json)
     if not as_json:
         _print_table(columns)
+    if len(crosses) and not as_json:
+        crosses["columns"] = crosses.pop("levels").str.join(" × ")
+        _print_table(crosses.rename(columns={"columns": "cross"}))
 
 
 def explain(
@@ -140,4 +156,4 @@ def _records(table: Any) -> list[dict[str, Any]]:
 
 def _print_table(table: Any) -> None:
     print()
-    print(table.to_string(index=False, float_format="{:.4f}".format))
+    print(table.to_string(index=False, float_format="{:.4f}".format, na_rep=""))

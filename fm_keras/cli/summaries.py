@@ -3,20 +3,18 @@
 import json
 import shlex
 from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from fm_keras.cli.common import print_result
-from fm_keras.core.tasks import TASKS
 from fm_keras.features.targets import Target
-from fm_keras.tuning.job import Result
+from fm_keras.training.model import Model
+from fm_keras.tuning.result import Report
 
 
-def print_training(results: Sequence[Result], target: Target, out: Path, as_json: bool) -> None:
-    model = results[0].model
+def print_training(model: Model, reports: Sequence[Report], target: Target, out: Path, as_json: bool) -> None:
     whole = {"model": model.recipe.name, "features": model.encoder.n_features, "out": str(out)}
-    labels = [_of_label(result, one, as_json) for result, one in zip(results, target.each, strict=True)]
+    labels = [_of_label(report, one, as_json) for report, one in zip(reports, target.each, strict=True)]
     if not target.names:
         print_result({"model": whole["model"], **labels[0], **whole}, as_json)
     elif as_json:
@@ -25,29 +23,25 @@ def print_training(results: Sequence[Result], target: Target, out: Path, as_json
         print_result(whole, as_json)
     if as_json:
         return
-    for result, one, figures in zip(results, target.each, labels, strict=True):
+    for report, one, figures in zip(reports, target.each, labels, strict=True):
         if target.names:
             print()
             print_result({"label": one.label, **figures}, as_json)
-        for sentence in result.in_words(TASKS[one.task]):
+        for sentence in report.sentences:
             print(sentence)
 
 
-def _of_label(result: Result, target: Target, as_json: bool) -> dict[str, Any]:
-    settings = result.model.state.chosen if result.update else result.chosen()
+def _of_label(report: Report, target: Target, as_json: bool) -> dict[str, Any]:
     figures = {
-        "task": target.task,
+        "task": "classes" if len(target.class_names) > 2 else target.task,
         "positive": target.positive,
-        "settings": settings if as_json else _as_options(settings),
-        "epochs": result.epochs(),
-        "best_epoch": result.best_epoch,
-        "valid_loss": result.valid_loss,
+        "settings": report.chosen if as_json else _as_options(report.chosen),
+        "epochs": report.epochs,
+        "best_epoch": report.best_epoch,
+        "valid_loss": report.valid_loss,
     }
-    reports = {
-        "held_out": result.held_out and asdict(result.held_out),
-        "new_rows": result.update and result.update.as_data(),
-    }
-    return figures | reports if as_json else figures
+    losses = {"held_out": report.held_out, "new_rows": report.update and report.update.as_data()}
+    return figures | losses if as_json else figures
 
 
 def _as_options(settings: dict[str, Any]) -> str:
@@ -60,7 +54,7 @@ def _as_options(settings: dict[str, Any]) -> str:
 
 
 def _as_text(value: Any) -> str:
-    if isinstance(value, dict):
+    if isinstance(value, dict) or (isinstance(value, list) and not (value and isinstance(value[0], str))):
         return json.dumps(value, separators=(",", ":"), ensure_ascii=False)
     if isinstance(value, list):
         return ",".join(value)

@@ -54,10 +54,14 @@ def train(
     learning_rate: Annotated[float | None, Option(metavar="X", help="The size of the first steps.")] = None,
     init_stddev: Annotated[float | None, Option(metavar="X", help="The spread of the vectors at the start.")] = None,
     members: Annotated[int | None, Option(metavar="N", help="How many models share the factors.")] = None,
-    linear_share: Annotated[float | None, Option(metavar="X", help="How much of the result is a linear model.")] = None,
-    linear_settings: Annotated[str, Option(metavar="JSON", help="Those of that linear model, as printed.")] = "{}",
-    sampled_share: Annotated[float | None, Option(metavar="X", help="How much of it is a sampled FM.")] = None,
-    match_weight: Annotated[float | None, Option(metavar="X", help="Of finding the candidate in its history.")] = None,
+    linear_share: Annotated[float | None, Option(metavar="X", help="1 leaves the vectors out; 0 keeps them.")] = None,
+    crosses: Annotated[
+        str | None,
+        Option(metavar="auto|A*B,...", help="Columns to cross, or JSON as printed. By default they are found."),
+    ] = None,
+    no_crosses: Annotated[bool, Option("--no-crosses", help="Take no crosses.")] = False,
+    blend: Annotated[str, Option(metavar="JSON", help="How the score's parts are put together, as printed.")] = "{}",
+    loss: Annotated[str | None, Option(metavar="squared_error|poisson", help="For a regression.")] = None,
     batch_size: Annotated[int | None, Option(help="For models that train in TensorFlow.")] = None,
     monitor: Annotated[str, Option(metavar="loss|auc", help="What held-out rows judge by.")] = "loss",
     model_options: Annotated[str, Option(metavar="JSON", help='The builder\'s own, such as {"hidden": [64]}.')] = "{}",
@@ -92,9 +96,9 @@ def train(
         init_stddev=init_stddev,
         members=members,
         linear_share=linear_share,
-        linear_settings=_json_object("--linear-settings", linear_settings),
-        sampled_share=sampled_share,
-        match_weight=match_weight,
+        crosses=_crosses(crosses, no_crosses),
+        blend=_json_object("--blend", blend),
+        loss=loss,
         solver=solver,
         implicit=c.split(implicit) or None,
         time=_time(time, no_time),
@@ -118,7 +122,7 @@ def train(
         }
         others |= {"task": task != "recommend" and task, "resume": None if recommender else resume}
         settings: dict[str, Any] = {"time": options.time, "factors": factors, "epochs": epochs, "threads": threads}
-        usual = Options(**settings, seed=seed, linear_settings={}, model_options={})
+        usual = Options(**settings, seed=seed, blend={}, model_options={})
         others |= {name: value != getattr(usual, name) for name, value in vars(options).items()}
         c.refuse_options("a recommender", **others, **vars(columns) | {"ignore": None})
         check_writable(out)
@@ -128,11 +132,10 @@ def train(
         recall.print_summary(recommender, as_json, out=str(out))
         return
     c.refuse_options("this task. It is for --task recommend", **vars(interactions))
-    Target(task or "binary")  # refuses an unknown task before any work
+    Target("binary" if task in (None, "classes") else str(task))  # refuses an unknown task before any work
     old = backend.open_model(resume, for_training=True) if resume else None
     if old:
         _refuse_options_of_new_models(options)
-        c.check_single(old)
         for member in backend.members(old):
             _prepare_to_resume(member, model and backend.find_recipe(model).name, task, factors, negative_rate)
     else:
@@ -157,27 +160,29 @@ def train(
             start, target = backend.members(old), saved.with_columns(rows.columns)
         else:
             rows = LabelledRows(data, c.labels(label, data), weight, impressions)
+            table_encoder.fine_grained = not options.asks_for_plain_fit
             start, counts = rows.survey(table_encoder)
-            target = rows.columns.each_inferred(counts, task, positive)
+            target = rows.columns.each_inferred(counts, task or (loss and "regression"), positive)
             if options.negative_rate != 1 and positive is None:
                 notice_unsure_negatives(target, counts[0])
         if not data.is_sparse:
             for one in target.each:
                 scored = "" if one.positive is None else f", positive class: {one.positive}"
-                logger.info(f"Label: {one.label} ({one.task}{scored})")
+                kind = f"{len(one.class_names)} classes" if len(one.class_names) > 2 else f"{one.task}{scored}"
+                logger.info(f"Label: {one.label} ({kind})")
             if not old:
                 logger.info(start.roles_in_words())
         valid_rows = rows.for_validation(held_out) if held_out else None
-        results = train_on_rows(
+        models, reports = train_on_rows(
             rows, valid_rows, start, target, recipe=recipe, options=options, backend=trainer, folder=work
         )
 
-    backend.joined([result.model for result in results], class_names=()).save(out)
+    backend.joined(models, target.class_names).save(out)
     if trainer.chiefs:
         trainer.chiefs("saved")  # no worker leaves before the chief has written
     shutil.rmtree(work if is_chief else work / f"worker-{trainer.worker}", ignore_errors=True)
     if is_chief:
-        summaries.print_training(results, target, out, as_json)
+        summaries.print_training(models[0], reports, target, out, as_json)
 
 
 def compare(
@@ -204,6 +209,7 @@ def compare(
     """Train several models on one split, and say whether any beats logistic regression."""
     data = reading.open(files, threads)
     encoder = columns.encoder(combine)
+    encoder.fine_grained = True
     if plot:
         require("matplotlib", "plot").use("Agg")
         if plot.suffix.lower() not in (".png", ".svg", ".pdf"):
@@ -240,6 +246,21 @@ def _time(column: str | None, no_time: bool) -> str | bool | None:
     return False if no_time else column
 
 
+def _crosses(text: str | None, no_crosses: bool) -> Any:
+    if text and no_crosses:
+        raise InputError("--crosses and --no-crosses cannot both be given.")
+    if text is None or text == "auto":
+        return False if no_crosses else text
+    try:
+        return (
+            json.loads(text)
+            if text.startswith("[")
+            else [[name.strip() for name in one.split("*")] for one in c.split(text)]
+        )
+    except ValueError:
+        raise InputError(f'--crosses takes auto, A*B,C*D, or JSON such as [["A", "B"]], not {text}') from None
+
+
 def _number_or_text(text: str | None) -> float | str | None:
     try:
         return None if text is None else float(text)
@@ -255,8 +276,9 @@ def _json_object(option: str, text: str) -> dict[str, Any]:
 
 
 def _refuse_options_of_new_models(options: Any) -> None:
-    names = "time init_stddev members linear_share linear_settings sampled_share match_weight implicit".split()
+    names = "time init_stddev members linear_share crosses blend loss implicit".split()
     given = {name: getattr(options, name) for name in names} | {"solver": options.solver == "gibbs"}
+    given["no_crosses"] = options.crosses is False
     c.refuse_options("--resume, which goes on with the settings that the model has", **given)
 
 
@@ -264,6 +286,7 @@ def _prepare_to_resume(
     model: Any, name: str | None, task: str | None, factors: int | None, negative_rate: float | None
 ) -> None:
     """Refuse options that contradict the model, and give it the new rows' negative rate."""
+    task = "binary" if task == "classes" else task  # each class has a binary model
     fixed: dict[str, Any] = {"model": (name, model.recipe.name), "task": (task, model.settings.target.task)}
     fixed["factors"] = (factors, model.arguments.get("factors"))
     for option, (given, saved) in fixed.items():

@@ -121,6 +121,14 @@ class Entries:
         matrix.sum_duplicates()
         return matrix
 
+    def in_features(self, sets: Sequence[np.ndarray], n_features: int) -> list[scipy.sparse.csr_array]:
+        """For each set of feature ids, the rows as a matrix with those columns."""
+        is_wanted = np.zeros(n_features, bool)
+        for features in sets:
+            is_wanted[features] = True
+        by_column = self.where(is_wanted[self.ids]).to_matrix(n_features).tocsc()
+        return [by_column[:, features].tocsr() for features in sets]
+
     def padded(self) -> dict[str, np.ndarray]:
         """A Keras model's input: three `(rows, longest row)` arrays. Padding has the value 0."""
         lengths = self.lengths
@@ -168,14 +176,18 @@ class Examples:
     """Rows with their targets, as float64 so that large ones stay apart, and their float32 weights.
 
     With several labels, the targets have a column for each, and NaN where one is missing.
+    `offsets` are what each row's score holds beside the terms that are being trained, in the model's own unit.
     """
 
     entries: Entries
     targets: np.ndarray
     weights: np.ndarray
+    offsets: np.ndarray | None = None
 
     def __post_init__(self) -> None:
-        for name, dtype in (("targets", np.float64), ("weights", np.float32)):
+        for name, dtype in (("targets", np.float64), ("weights", np.float32), ("offsets", np.float32)):
+            if getattr(self, name) is None and name == "offsets":
+                continue
             given = np.array(getattr(self, name), dtype)
             array = _frozen(given.ravel(), dtype).reshape(given.shape)
             if len(array) != len(self.entries):
@@ -186,13 +198,13 @@ class Examples:
         return len(self.entries)
 
     def take(self, rows: np.ndarray) -> Examples:
-        return Examples(self.entries.take(rows), self.targets[rows], self.weights[rows])
+        return self._of_rows(self.entries.take(rows), rows)
 
     def between(self, start: int, stop: int) -> Examples:
-        return Examples(self.entries.between(start, stop), self.targets[start:stop], self.weights[start:stop])
+        return self._of_rows(self.entries.between(start, stop), slice(start, stop))
 
     def with_entries(self, entries: Entries) -> Examples:
-        return Examples(entries, self.targets, self.weights)
+        return Examples(entries, self.targets, self.weights, self.offsets)
 
     def relabelled(self, relabel: Relabel) -> Examples:
         """With other targets and weights, and without the rows whose new target is NaN."""
@@ -200,11 +212,9 @@ class Examples:
         is_known = ~np.isnan(np.atleast_2d(rows.targets.T)).all(axis=0)
         return rows if is_known.all() else rows.take(np.flatnonzero(is_known))
 
-    def without(self, ids: Sequence[int]) -> Examples:
-        """The same rows, less the entries of these features."""
-        if not len(ids):
-            return self
-        return self.with_entries(self.entries.where(~np.isin(self.entries.ids, ids, kind="table")))
+    def _of_rows(self, entries: Entries, rows: np.ndarray | slice) -> Examples:
+        offsets = None if self.offsets is None else self.offsets[rows]
+        return Examples(entries, self.targets[rows], self.weights[rows], offsets)
 
     @staticmethod
     def stack(parts: Sequence[Examples]) -> Examples:

@@ -8,6 +8,8 @@ import numpy as np
 
 from fm_keras.core import metrics
 
+LARGEST_EXPONENT = 80.0  # float32 ends a little beyond
+
 
 class Task(ABC):
     """A *score* is the value of a model's equation. The task's *link* turns it into a prediction."""
@@ -15,6 +17,7 @@ class Task(ABC):
     name: ClassVar[str]  # as users give it
     link: ClassVar[str]
     loss_name: ClassVar[str]  # in Keras
+    loss_in_words: ClassVar[str]
     metric_name: ClassVar[str]
     predicts_classes: ClassVar[bool]
     nats_per_loss: ClassVar[float] = 1.0  # from `row_losses` to the negative log-likelihood
@@ -48,10 +51,6 @@ class Task(ABC):
         """How the scores compare with always predicting the mean target."""
 
     @abstractmethod
-    def shift_to_mean(self, scores: np.ndarray, weights: np.ndarray, mean: float) -> float:
-        """What must be added to every score for the predictions to have this mean."""
-
-    @abstractmethod
     def curvature(self, mean_target: float) -> float:
         """How fast the solver's slope grows with the score, for a typical row."""
 
@@ -65,6 +64,7 @@ class Binary(Task):
     name = "binary"
     link = "sigmoid"
     loss_name = "binary_crossentropy"
+    loss_in_words = "log loss"
     metric_name = "auc"
     predicts_classes = True
 
@@ -81,19 +81,6 @@ class Binary(Task):
     def first_score(self, mean_target: float) -> float:
         rate = min(max(mean_target, 1e-6), 1 - 1e-6)
         return math.log(rate / (1 - rate))
-
-    def shift_to_mean(self, scores: np.ndarray, weights: np.ndarray, mean: float) -> float:
-        """By Newton's method, in steps that are kept short."""
-        if not 0 < mean < 1:
-            return 0.0
-        shares, shift = weights / weights.sum(dtype=np.float64), 0.0
-        for _ in range(50):
-            chances = (1 + np.tanh((scores + shift) / 2)) / 2
-            step = (mean - (shares * chances).sum()) / max((shares * chances * (1 - chances)).sum(), 1e-12)
-            shift += float(np.clip(step, -1, 1))
-            if not abs(step) > 1e-3:
-                break
-        return shift
 
     def curvature(self, mean_target: float) -> float:
         return mean_target * (1 - mean_target)
@@ -138,6 +125,7 @@ class Regression(Task):
     name = "regression"
     link = "linear"
     loss_name = "mse"
+    loss_in_words = "RMSE"
     metric_name = "rmse"
     predicts_classes = False
     nats_per_loss = 0.5
@@ -154,9 +142,6 @@ class Regression(Task):
 
     def first_score(self, mean_target: float) -> float:
         return mean_target
-
-    def shift_to_mean(self, scores: np.ndarray, weights: np.ndarray, mean: float) -> float:
-        return mean - float(np.average(scores.astype(np.float64), weights=weights))
 
     def curvature(self, mean_target: float) -> float:
         return 1.0
@@ -176,7 +161,76 @@ class Regression(Task):
         }
 
 
-BINARY, PROBIT, REGRESSION = Binary(), Probit(), Regression()
+class Poisson(Regression):
+    """Counts, rates and amounts from 0. The score is the logarithm of the prediction, and the loss the deviance."""
+
+    link = "exp"
+    loss_name = "poisson"
+    loss_in_words = "Poisson deviance"
+    longest_step = 1.0
+
+    def predictions(self, scores: np.ndarray) -> np.ndarray:
+        return np.exp(np.minimum(scores, LARGEST_EXPONENT))
+
+    def row_losses(self, targets: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        scores = scores.astype(np.float64)
+        return 2 * (targets * (np.log(np.where(targets > 0, targets, 1)) - scores - 1) + self.predictions(scores))
+
+    def derivatives(self, targets: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        means = self.predictions(scores)
+        return targets - means, means
+
+    def first_score(self, mean_target: float) -> float:
+        return math.log(max(mean_target, 1e-9))
+
+    def curvature(self, mean_target: float) -> float:
+        return mean_target
+
+    def report(self, targets: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> dict[str, float]:
+        by_error = REGRESSION.report(targets, self.predictions(scores), weights)
+        return {"poisson_deviance": self.mean_loss(targets, scores, weights), **by_error}
+
+    def influences(self, targets: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> dict[str, np.ndarray]:
+        by_error = REGRESSION.influences(targets, self.predictions(scores), weights)
+        return {"poisson_deviance": metrics.mean_influences(self.row_losses(targets, scores), weights), **by_error}
+
+    def beside_constant(self, targets: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> dict[str, float]:
+        constant = np.full(len(targets), self.first_score(float(np.average(targets, weights=weights))))
+        by_error = REGRESSION.beside_constant(targets, self.predictions(scores), weights)
+        return {"constant_deviance": self.mean_loss(targets, constant, weights), **by_error}
+
+
+class Classes(Binary):
+    """Three or more classes. A target is a class's position, and each class has a logit against the rest."""
+
+    def predictions(self, scores: np.ndarray) -> np.ndarray:
+        return np.exp(self._logarithms(scores))
+
+    def row_losses(self, targets: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        return -self._logarithms(scores)[np.arange(len(targets)), targets.astype(int)]
+
+    def report(self, targets: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> dict[str, float]:
+        accuracy = float(np.average(scores.argmax(axis=1) == targets, weights=weights))
+        return {"log_loss": self.mean_loss(targets, scores, weights), "accuracy": accuracy}
+
+    def influences(self, targets: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> dict[str, np.ndarray]:
+        by_row = {"log_loss": self.row_losses(targets, scores), "accuracy": scores.argmax(axis=1) == targets}
+        return {name: metrics.mean_influences(values, weights) for name, values in by_row.items()}
+
+    def beside_constant(self, targets: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> dict[str, float]:
+        shares = np.bincount(targets.astype(int), weights) / weights.sum(dtype=np.float64)
+        entropy = float(-(shares * np.log(np.where(shares > 0, shares, 1))).sum())
+        ratio = self.mean_loss(targets, scores, weights) / (entropy or math.nan)
+        return {"constant_loss": entropy, "normalized_entropy": ratio}
+
+    def _logarithms(self, scores: np.ndarray) -> np.ndarray:
+        """Of each class's probability over their sum. Any of those may round to 0, but its logarithm does not."""
+        own = -_softplus(-scores)
+        own -= own.max(axis=1, keepdims=True)
+        return own - np.log(np.exp(own).sum(axis=1, keepdims=True))
+
+
+BINARY, PROBIT, REGRESSION, POISSON, CLASSES = Binary(), Probit(), Regression(), Poisson(), Classes()
 TASKS: dict[str, Task] = {"binary": BINARY, "regression": REGRESSION}
 
 

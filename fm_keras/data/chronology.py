@@ -24,32 +24,31 @@ def encode_in_time(
     time: str | bool | None,
     class_weight: Mapping[int, float] | None = None,
     folder: Path | None = None,
-) -> tuple[Dataset, Newest | None]:
-    """The rows for a new encoder, and at which end the newest are, if they have a time.
+) -> tuple[Dataset, str | None, Newest | None]:
+    """The rows for a new encoder, and if they have a time, its column and at which end the newest are.
 
     `time` is a column, or False for none. By default it is a date column in whose order the rows are.
     """
     name = _time_column(rows, encoder, time)
     if name is None or not isinstance(encoder, TableEncoder):
-        return encode_training_rows(rows, encoder, target, class_weight, folder), None
+        return encode_training_rows(rows, encoder, target, class_weight, folder), None, None
     logger.info(f"Time: {name}. The newest rows judge the settings.")
     newest, times = None, np.zeros(0)
     if name in encoder.timelines_:
         newest = encoder.timelines_[name].newest
-        encoder.widen_last_bucket(name)
     if newest is None:
         times = rows.times(name, encoder)
     data = encode_training_rows(rows, encoder, target, class_weight, folder)
     if newest is None and isinstance(data, InMemory):
         order = np.argsort(np.nan_to_num(times, nan=-np.inf), kind="stable")
-        return InMemory(data.examples.take(order), data.n_features), "last"
+        return InMemory(data.examples.take(order), data.n_features), name, "last"
     newest = newest or Timeline.of(times).newest
     if newest is None:
         raise InputError(
             f"The rows are not in the order of {name!r}, and too many to be sorted in memory. "
             "Sort them, or give the newest as --valid or validation_data in place of the time."
         )
-    return data, newest
+    return data, name, newest
 
 
 def _time_column(rows: LabelledRows, encoder: Encoder, time: str | bool | None) -> str | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
 
@@ -59,6 +59,10 @@ class Dataset(ABC):
         """With other targets and weights, and without the rows whose new target is NaN."""
         return InMemory(self.whole().relabelled(relabel), self.n_features)
 
+    def mapped(self, change: Callable[[Examples], Examples]) -> Dataset:
+        """The same rows, and so the same summary, with each block changed as it is read."""
+        return _Mapped(self, change)
+
     def with_weight_scale(self, scale: float) -> Dataset:
         """The same rows, whose weights training is to multiply by `scale`."""
         same = copy.copy(self)
@@ -90,6 +94,11 @@ class InMemory(Dataset):
         order = np.arange(len(self.examples))
         return self.divide(order if end == "last" else order[::-1], share)
 
+    def mapped(self, change: Callable[[Examples], Examples]) -> Dataset:
+        changed = InMemory(change(self.examples), self.n_features)
+        changed.summary = self.summary
+        return changed
+
     def divide(self, order: np.ndarray, share: float) -> tuple[Dataset, Dataset]:
         """The rows in `order`, cut before its last `share`."""
         cut = int(len(order) * (1 - share))
@@ -97,6 +106,15 @@ class InMemory(Dataset):
             raise InputError(f"{len(order)} rows are too few to hold out a share of {share}.")
         first, last = self.examples.take(order[:cut]), self.examples.take(order[cut:])
         return InMemory(first, self.n_features), InMemory(last, self.n_features)
+
+
+class _Mapped(Dataset):
+    def __init__(self, data: Dataset, change: Callable[[Examples], Examples]) -> None:
+        super().__init__(data.n_features)
+        self._data, self._change, self.summary = data, change, data.summary
+
+    def blocks(self, rng: np.random.Generator | None = None) -> Iterator[Examples]:
+        return map(self._change, self._data.blocks(rng))
 
 
 class FirstRows(Dataset):

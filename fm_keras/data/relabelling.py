@@ -1,5 +1,7 @@
 """The same rows with one target, for a model that predicts one of several classes or labels."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from fm_keras.data.dataset import Dataset
@@ -25,3 +27,9 @@ def one_step(data: Dataset, position: int) -> Dataset:
         return targets[:, position] / np.where(before > 0, before, np.nan), weights * before
 
     return data.relabelled(relabel)
+
+
+def funnel_scores(steps: Sequence[np.ndarray]) -> np.ndarray:
+    """From the logit of each step, given the one before, to the logit of getting through them all."""
+    log_chance = -sum(np.logaddexp(0, -step) for step in steps)
+    return log_chance - np.log(-np.expm1(np.minimum(log_chance, -1e-12)))

@@ -3,7 +3,8 @@
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, fields, replace
+from copy import deepcopy
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -18,7 +19,6 @@ from fm_keras.compat import estimator_pickles
 from fm_keras.core.cores import using_threads
 from fm_keras.core.errors import InputError, check_number
 from fm_keras.core.progress import logger, reporting
-from fm_keras.core.tasks import TASKS
 from fm_keras.estimators import records
 from fm_keras.estimators.inputs import as_in_fit, column_names
 from fm_keras.features.base import Encoder
@@ -29,9 +29,11 @@ from fm_keras.features.table_encoder import Names, TableEncoder, name_list
 from fm_keras.features.targets import Target
 from fm_keras.io.atomic import PathLike
 from fm_keras.io.files import Chunk, Files
+from fm_keras.training.cross_table import crosses_of
+from fm_keras.training.joined import chosen_by
 from fm_keras.tuning.from_rows import train_on_rows
-from fm_keras.tuning.job import Result
 from fm_keras.tuning.options import Options
+from fm_keras.tuning.result import Report
 
 
 class FMEstimator(BaseEstimator):
@@ -55,10 +57,12 @@ class FMEstimator(BaseEstimator):
         model_options: Further arguments of the builder, such as `hidden` or `field_groups`.
         learning_rate: The rate at the start.
         members: For FM and FFM, how many models share the `factors`. The result is their mean.
-        linear_share: For FM and FFM, how much of the result is a linear model that is trained on its own.
-        linear_settings: Those of that linear model, as `chosen_` has them.
-        sampled_share: For FM and FFM, how much of the result is an FM that is sampled on its own.
-        match_weight: For FM and FFM with a history, how much it counts that the candidate is in it.
+        linear_share: How much less than in full the vectors count beside the linear part: 1 leaves them out, and 0
+            keeps them, or a deep model, whatever held-out rows say.
+        crosses: `auto` finds combinations of columns that get weights of their own, and False takes none. A list
+            such as `[("user", "item")]` names them. By default every model but `lr` finds its own.
+        blend: What `chosen_` has under this name: how the parts of the score were put together.
+        loss: Regressor only: `squared_error`, or `poisson` for counts and amounts from 0.
         learning_rate_schedule: `constant`, `invscaling` (divided by `(epoch + 1) ** power_t`) or
             `optimal` (times `t0 / (t0 + epoch)`). AdaGrad and Adam adapt the steps on top of it.
         power_t: See `learning_rate_schedule`.
@@ -88,6 +92,8 @@ class FMEstimator(BaseEstimator):
         model_: The Keras model, to save or export. For LR, FM and FFM it is made when first asked for.
         roles_: Each column's role and number of features.
         chosen_: The settings that were used, whether given or chosen. As arguments, they give the same model again.
+        crosses_: The crosses, the most important first: their `columns`, the `evidence` in nats for which each was
+            taken, and its `importance`, the standard deviation of what it adds to a score.
         feature_importances_: By column, how far the scores move when it is shuffled, as shares that sum to 1.
         held_out_: The loss of the `model`, a `constant` and a `linear` model on held-out rows, if there were any.
         new_rows_: After `partial_fit`, the loss on its rows `before` and `after`, any `valid_before` and
@@ -118,9 +124,9 @@ class FMEstimator(BaseEstimator):
         learning_rate: float | None = None,
         members: int | None = None,
         linear_share: float | None = None,
-        linear_settings: Mapping[str, Any] | None = None,
-        sampled_share: float | None = None,
-        match_weight: float | None = None,
+        crosses: str | bool | Sequence[Sequence[str]] | None = None,
+        blend: Mapping[str, Any] | None = None,
+        loss: str | None = None,
         learning_rate_schedule: str = "constant",
         power_t: float = 0.5,
         t0: float = 10.0,
@@ -156,9 +162,9 @@ class FMEstimator(BaseEstimator):
         self.learning_rate = learning_rate
         self.members = members
         self.linear_share = linear_share
-        self.linear_settings = linear_settings
-        self.sampled_share = sampled_share
-        self.match_weight = match_weight
+        self.crosses = crosses
+        self.blend = blend
+        self.loss = loss
         self.learning_rate_schedule = learning_rate_schedule
         self.power_t = power_t
         self.t0 = t0
@@ -204,6 +210,11 @@ class FMEstimator(BaseEstimator):
         for name, columns in self._fitted.encoder.combinations_.items():
             shares[columns] += shares[name] / len(columns)
         return shares.reindex(column_names(self), fill_value=0.0)  # with the columns that were left out
+
+    @property
+    def crosses_(self) -> pd.DataFrame:
+        check_is_fitted(self)
+        return crosses_of(self._members(), self._fitted.target.names or self._fitted.class_names)
 
     def model_input(self, X: Any) -> Files | Chunk:
         """`X` with its columns named as in `fit`, for `fk.evaluate`."""
@@ -282,9 +293,8 @@ class FMEstimator(BaseEstimator):
 
     def _adopt(self, model: Any) -> None:
         """Take a saved model, with the attributes that follow from it."""
-        self._fitted, encoder, labels = model, model.encoder, model.target.names
-        chosen = [member.state.chosen for member in self._members()]
-        self.chosen_ = dict(zip(labels, chosen, strict=True)) if len(chosen) == len(labels) else chosen[0]
+        self._fitted, encoder = model, model.encoder
+        self.chosen_ = self._chosen()
         self.roles_ = self.held_out_ = self.new_rows_ = None
         if isinstance(encoder, TableEncoder):
             self.roles_, self.feature_names_in_ = encoder.describe(), np.array(encoder.column_names, object)
@@ -293,11 +303,19 @@ class FMEstimator(BaseEstimator):
     def _survey(self, rows: LabelledRows, more_will_come: bool) -> tuple[Encoder, list[LabelCounts]]:
         """A column that carries nothing in the first of several batches may carry something in the next."""
         options: dict[str, Any] = {"dense_transform": "number", "drop_uninformative": not more_will_come}
-        options |= {"combine": True, "history": self.history, **(self.encoder_options or {})}
+        options |= {
+            "combine": True,
+            "fine_grained": not self._is_plain_fit(),
+            "history": self.history,
+            **(self.encoder_options or {}),
+        }
         if self.threads is not None:
             check_number("threads", self.threads, 1, whole=True)
         with using_threads(self.threads):
             return rows.survey(TableEncoder(self.dense, self.sparse, self.multi, ignore=self.ignore, **options))
+
+    def _is_plain_fit(self) -> bool:
+        return Options(l2=self.l2, epochs=self.epochs).asks_for_plain_fit
 
     def _more_rows(self, X: Any, y: Any, weights: Any, impressions: Any = None) -> LabelledRows:
         """The rows with which the model is to go on."""
@@ -338,29 +356,32 @@ class FMEstimator(BaseEstimator):
             if target.positive is not None:
                 logger.info(f"Positive class: {target.positive}")
             trainer = backend.backend_for(recipe, needs_keras=bool(self.callbacks))
-            results = train_on_rows(
+            models, reports = train_on_rows(
                 rows, valid, start, target, recipe=recipe, options=options, backend=trainer, class_weight=class_weight
             )
-            reported = results if target.names else results[-1:]  # of several classes, the last
-            for result, one in zip(reported, target.each, strict=True):
-                for sentence in result.in_words(TASKS[one.task]):
+            for report, one in zip(reports, target.each, strict=True):
+                for sentence in report.sentences:
                     logger.info(f"{one.label}: {sentence}" if target.names else sentence)
 
-        self._fitted = backend.joined([result.model for result in results], target.class_names)
+        self._fitted = backend.joined(models, target.class_names)
         self.roles_ = self._fitted.encoder.describe() if isinstance(encoder, TableEncoder) else None
-        self._keep_reports(reported, target.names, is_new=isinstance(start, Encoder))
+        self._keep_reports(reports, target.names)
 
-    def _keep_reports(self, results: Sequence[Result], labels: Sequence[str], is_new: bool) -> None:
-        def by_label(reports: list[Any]) -> Any:
-            return dict(zip(labels, reports, strict=True)) if labels else reports[0]
+    def _keep_reports(self, reports: Sequence[Report], labels: Sequence[str]) -> None:
+        def by_label(each: list[Any]) -> Any:
+            return dict(zip(labels, each, strict=True)) if labels else each[0]
 
-        if is_new:
-            chosen = [result.chosen() for result in results]
-            self.chosen_ = by_label(chosen) if len(self._members()) > 1 else chosen[0]
-        self.held_out_ = by_label([result.held_out and asdict(result.held_out) for result in results])
-        self.new_rows_ = by_label([result.update and result.update.as_data() for result in results])
-        histories = [_history(result) for result in results]
+        self.chosen_ = self._chosen()
+        self.held_out_ = by_label([report.held_out for report in reports])
+        self.new_rows_ = by_label([report.update and report.update.as_data() for report in reports])
+        histories = [_history(report) for report in reports]
         self.history_ = pd.concat(by_label(histories), names=["label"]) if labels else histories[0]
+
+    def _chosen(self) -> dict[str, Any]:
+        """A copy, so that a user who changes it does not change the model."""
+        members, labels = self._members(), self._fitted.target.names
+        is_by_label = len(members) == len(labels)
+        return deepcopy({one.target.label: one.state.chosen for one in members} if is_by_label else chosen_by(members))
 
     def _predict(self, X: Any) -> np.ndarray:
         rows = self.model_input(X)
@@ -391,6 +412,6 @@ class FMEstimator(BaseEstimator):
         return tags
 
 
-def _history(result: Result) -> pd.DataFrame:
-    epochs = result.epochs()
-    return pd.DataFrame(epochs, index=pd.RangeIndex(1, len(epochs) + 1, name="epoch"))
+def _history(report: Report) -> pd.DataFrame:
+    epochs = pd.RangeIndex(1, len(report.epochs) + 1, name="epoch")
+    return pd.DataFrame(report.epochs, epochs, ["seconds", "train_loss", "valid_loss"])

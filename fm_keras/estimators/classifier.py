@@ -151,8 +151,8 @@ class FMClassifier(ClassifierMixin, FMEstimator):
         return self
 
     def _train_classes(self, rows: LabelledRows, start: Any, target: Target, valid: Any, force: bool = False) -> None:
-        if len(target.class_names) > 2 and self.negative_rate != 1:
-            raise InputError("negative_rate needs two classes.")
+        if self.loss is not None:
+            raise InputError("loss is for FMRegressor. Classes are learnt by the log loss.")
         if target.names and self.class_weight:
             raise InputError("class_weight needs a single label. With several, use sample_weight.")
         self._train(rows, start, target, valid, self._class_weights(rows, target), force)

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from fm_keras.core.entries import Entries
+from fm_keras.features.groups import FeatureGroup
 from fm_keras.features.parts import VALUES, Parts
 
 
@@ -79,13 +80,11 @@ class Encoder(ABC):
         """Unless a subclass knows better, each field is one."""
         return Parts(self.field_names, [VALUES] * self.n_fields, self.fields_of(np.arange(self.n_features)))
 
-    def optional_parts(self, counts: np.ndarray) -> list[list[str]]:
-        """Sets of parts that others may make redundant, given how often each feature occurs. Held-out rows can tell."""
-        return []
-
-    def exact_amounts(self) -> list[str]:
-        """The parts that hold the exact values of what may be counts, beside their buckets."""
-        return []
+    def groups(self) -> list[FeatureGroup]:
+        """Its feature groups, in the order of their ids. Unless a subclass knows better, each field is one."""
+        fields = self.fields_of(np.arange(self.n_features))
+        each = [(name, field, np.flatnonzero(fields == field)) for field, name in enumerate(self.field_names)]
+        return [FeatureGroup(*group) for group in each if len(group[2])]
 
     def histories(self) -> dict[int, int]:
         """For each field that is a history, the field whose features it shares."""

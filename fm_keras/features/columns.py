@@ -69,6 +69,10 @@ class Column:
         """How many features of each kind it has, in their order."""
         return {VALUES: self.size}
 
+    def groups(self) -> dict[str, int]:
+        """The sizes of its feature groups, in their order. The name of an ordered one ends in `buckets`."""
+        return self.parts()
+
     def reserved(self) -> list[int]:
         """The features that training may never see."""
         return [MISSING]
@@ -137,6 +141,9 @@ class Quantile(Numeric):
 
     def labels(self) -> list[str]:
         return self.buckets.labels()
+
+    def groups(self) -> dict[str, int]:
+        return {"buckets": self.size}
 
 
 @dataclass(frozen=True)
@@ -341,6 +348,9 @@ class Vector(Column):
     def parts(self) -> dict[str, int]:
         return {"slope": 1 + self.width, "buckets": self.size - 1 - self.width}
 
+    def groups(self) -> dict[str, int]:
+        return {"slope": 1 + self.width} | {f"{i}:buckets": buckets.size for i, buckets in enumerate(self.buckets)}
+
     def reserved(self) -> list[int]:
         return [MISSING, *self.first_buckets[:-1].tolist()]
 
@@ -425,6 +435,9 @@ class Date(Column):
 
     def parts(self) -> dict[str, int]:
         return {"trend": self.buckets.size, VALUES: self.size - self.buckets.size}
+
+    def groups(self) -> dict[str, int]:
+        return {"buckets": self.buckets.size} | {name: count + 1 for name, count in self._cycles.items()}
 
     def reserved(self) -> list[int]:
         return list(range(self.size))  # any weekday or hour may be absent from the training rows

@@ -34,6 +34,8 @@ class FeatureEncoder(TableEncoder, TableTransformer):
         combine: Add a field for each group of columns that together act as an id. The estimators do so by default.
         dense_transform: `log`, `quantile` (buckets) or `number` (buckets and the standard score).
         buckets: The most quantile buckets for a column. By default 16, and from 74,000 rows more, up to 64.
+        fine_grained: Give numbers 64 buckets, integers too from four values on, and below 300,000 rows every value a
+            feature. The estimators do so by default, since they learn how much each of those may count.
         min_count: Values seen less often are folded into the rare code. By default 2, and 1 below 500 rows.
         max_categories: The most values that a column keeps, commonest first.
         hash_buckets: Hash each column's values into this many features, and keep no vocabulary.

@@ -26,7 +26,9 @@ SAMPLE_ROWS = 50_000
 VECTOR_SAMPLE_ROWS = 2_000
 FEW_TOKENS = 10_000  # the tally of a column that keeps no vocabulary
 FEWEST_BUCKETS, MOST_BUCKETS = 16, 64  # between these, a sixteenth of the root of the number of rows
+FEW_NUMBERS = 3  # so few say nothing by their order that their own weights do not
 SMALL_TABLE = 500  # below this, a value seen once is a real share of the data
+LARGE_TABLE = 300_000  # from here, values seen once cost much memory for what they tell
 MOST_GROWTH_BY_RARE = 1.25
 TINY_TABLE = 100  # below this, the rows cannot show that a column carries nothing
 FEW_ITEMS = 10  # among so few, a real one may fill most of the histories
@@ -41,6 +43,7 @@ class Limits:
     min_count: int | None
     max_categories: int
     hash_buckets: int | None
+    fine_grained: bool = False
 
 
 @dataclass(frozen=True)
@@ -192,11 +195,16 @@ class Survey:
 
     @property
     def _buckets(self) -> int:
-        return self._limits.buckets or int(np.clip(self._rows**0.5 / 16, FEWEST_BUCKETS, MOST_BUCKETS))
+        return self._limits.buckets or int(np.clip(self._rows**0.5 / 16, self._fewest_buckets, MOST_BUCKETS))
+
+    @property
+    def _fewest_buckets(self) -> int:
+        return MOST_BUCKETS if self._limits.fine_grained else FEWEST_BUCKETS
 
     @property
     def _min_count(self) -> int:
-        return self._limits.min_count or (1 if self._rows < SMALL_TABLE else 2)
+        most_rows = LARGE_TABLE if self._limits.fine_grained else SMALL_TABLE
+        return self._limits.min_count or (1 if self._rows < most_rows else 2)
 
     @cached_property
     def _seen(self) -> roles.Seen:
@@ -232,7 +240,9 @@ class Survey:
             return Quantile(self.name, buckets, skips_words=True)
         if role == "number":
             return Number(self.name, buckets, *_center_and_spread(values), skips_words=True)
-        has_many = len(np.unique(values[~np.isnan(values)])) > self._buckets
+        has_many = len(np.unique(values[~np.isnan(values)])) > (
+            FEW_NUMBERS if self._limits.fine_grained else self._buckets
+        )
         digits = replace(empty, ignores="nothing")
         return self.with_new_values(Integer(self.name, digits, buckets if has_many else None, skips_words=True))
 
@@ -322,7 +332,7 @@ class Survey:
             )
         return Date(
             self.name,
-            Buckets.of_quantiles(days, self._limits.buckets or FEWEST_BUCKETS),
+            Buckets.of_quantiles(days, self._limits.buckets or self._fewest_buckets),
             has_hour=bool((seconds % DAY).any()),
             has_month=bool(len(days) and np.ptp(days) > 400),
             day_first=day_first,

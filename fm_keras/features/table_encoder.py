@@ -6,7 +6,7 @@ import copy
 import hashlib
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any, Self, TypeGuard
 
 import numpy as np
@@ -19,20 +19,19 @@ from fm_keras.core.errors import InputError, check_number
 from fm_keras.core.notices import notice
 from fm_keras.features.base import Encoder
 from fm_keras.features.codes import Stamp, as_frame_column, assemble, holds_codes, read_codes
-from fm_keras.features.coding import RARE, Buckets
-from fm_keras.features.columns import Category, Column, Date, Encoded, Integer, Number, Tags, Vector
+from fm_keras.features.coding import RARE
+from fm_keras.features.columns import Category, Column, Encoded, Tags
 from fm_keras.features.combinations import Combination, OwnCodes, find_combinations
 from fm_keras.features.declared_roles import checked_roles
 from fm_keras.features.drift import Watch
 from fm_keras.features.each_column import on_each_column
+from fm_keras.features.groups import FeatureGroup
 from fm_keras.features.history import History
-from fm_keras.features.names import suggests_id
-from fm_keras.features.parts import VALUES, Parts, part_name
+from fm_keras.features.parts import Parts, part_name
 from fm_keras.features.profile import Profile
 from fm_keras.features.saved_columns import as_data, column_as_data, column_from_data, from_data
 from fm_keras.features.survey import TINY_TABLE, Limits, Survey
 from fm_keras.features.table_survey import first_surveys, further_surveys, name_the_uninformative, survey_chunks
-from fm_keras.features.time_numbers import DAY
 from fm_keras.io.cells import Cells
 from fm_keras.io.inputs import as_frame, as_table, chunks_of, has_names
 from fm_keras.io.sparse_rows import SparseRows
@@ -63,13 +62,14 @@ class TableEncoder(Encoder):
         combine: bool = False,
         dense_transform: str = "log",
         buckets: int | None = None,
+        fine_grained: bool = False,
         min_count: int | None = None,
         max_categories: int = 1_000_000,
         hash_buckets: int | None = None,
         verbose: bool = True,
     ) -> None:
         self.dense, self.sparse, self.multi, self.ignore, self.roles = dense, sparse, multi, ignore, roles
-        self.history, self.combine = history, combine
+        self.history, self.combine, self.fine_grained = history, combine, fine_grained
         self.remainder, self.dense_transform, self.buckets = remainder, dense_transform, buckets
         self.min_count, self.max_categories, self.hash_buckets = min_count, max_categories, hash_buckets
         self.list_separators, self.drop_uninformative, self.verbose = list_separators, drop_uninformative, verbose
@@ -214,33 +214,18 @@ class TableEncoder(Encoder):
         names, kinds = [part_name(name, kind) for name, kind, _ in parts], [kind for _, kind, _ in parts]
         return Parts(names, kinds, np.repeat(np.arange(len(parts)), [size for _, _, size in parts]))
 
-    def optional_parts(self, counts: np.ndarray) -> list[list[str]]:
-        """The order of integers that nearly all have a feature of their own; and the buckets of real numbers."""
-        names: list[str] = []
-        for first, column in zip(self.offsets_.tolist(), self.columns_, strict=False):
-            if isinstance(column, Integer):
-                own = counts[first + column.first_own : first + column.size]
-                if own[RARE] < 0.02 * own.sum():
-                    names += [part_name(column.name, kind) for kind in column.parts() if kind != VALUES]
-        numbers = [column for column in self.columns_ if isinstance(column, Number | Vector)]
-        return [names, [part_name(column.name, "buckets") for column in numbers]]
-
-    def exact_amounts(self) -> list[str]:
-        bucketed = [column.name for column in self.columns_ if isinstance(column, Integer) and column.buckets]
-        return [name for name in bucketed if not suggests_id(name)]
+    def groups(self) -> list[FeatureGroup]:
+        groups, first = [], 0
+        for field, column in enumerate(self.fields):
+            for kind, size in column.groups().items():
+                is_ordered = kind.endswith("buckets")
+                groups.append(FeatureGroup(part_name(column.name, kind), field, first + np.arange(size), is_ordered))
+                first += size
+        return groups
 
     def histories(self) -> dict[int, int]:
         names = self.field_names
         return {field: names.index(one.of) for field, one in enumerate(self.columns_) if isinstance(one, History)}
-
-    def widen_last_bucket(self, name: str) -> None:
-        """Later rows all fall in a date's last bucket. Let it span enough time not to hold one day's accidents."""
-        columns, day = list(self.columns_), self.timelines_[name].latest_from // DAY
-        position = self.field_names.index(name)
-        column = columns[position]
-        assert isinstance(column, Date)
-        columns[position] = replace(column, buckets=Buckets([edge for edge in column.buckets.edges if edge < day]))
-        self._set_columns(columns)
 
     def extended(self, chunks: Iterable[Any]) -> tuple[Self, np.ndarray]:
         def start(table: Table) -> list[Survey]:
@@ -347,7 +332,7 @@ class TableEncoder(Encoder):
         for name in ("min_count", "max_categories", "hash_buckets"):
             if getattr(self, name) is not None:
                 check_number(name, getattr(self, name), 1, 2**30, whole=True)
-        return Limits(self.buckets, self.min_count, self.max_categories, self.hash_buckets)
+        return Limits(self.buckets, self.min_count, self.max_categories, self.hash_buckets, self.fine_grained)
 
     def _roles(self, table: Table, with_separator: Sequence[str], sources: Mapping[str, str]) -> dict[str, str | None]:
         """The declared role of each column to be encoded, or None where it is to be inferred."""
@@ -361,7 +346,7 @@ class TableEncoder(Encoder):
 
     def _coding(self) -> dict[str, Any]:
         """All that decides a row's entries."""
-        limits = {field.name: getattr(self, field.name) for field in fields(Limits)}
+        limits = {name: getattr(self, name) for name in ("buckets", "min_count", "max_categories", "hash_buckets")}
         coding: dict[str, Any] = {"limits": limits, "columns": [column_as_data(column) for column in self.columns_]}
         coding |= {} if self._reads_stored_types else {"reads_stored_types": False}
         return coding | ({"combinations": list(map(as_data, self._combinations))} if self._combinations else {})

@@ -124,13 +124,15 @@ class Target:
         else:
             raise InputError(
                 f"{self._subject} has more than two classes ({', '.join(texts[:6])}). "
-                "For numbers use the task 'regression'; for several classes use fk.FMClassifier on this label alone."
+                "For numbers use the task 'regression'; for several classes the task 'classes', on this label alone."
             )
         return replace(self, task=task or "binary", classes=texts).with_positive(positive)
 
     def each_inferred(self, counts: Sequence[LabelCounts], task: str | None, positive: Any = None) -> Target:
-        """`inferred`, for one label or for several."""
-        return self.inferred(counts[0], task, positive)
+        """`inferred`, for one label or for several. Words may be any number of classes, and with `classes` numbers."""
+        are_words = not np.isfinite(read_numbers(names.texts_of(counts[0].labels()))[0]).any()
+        allows_several = task == "classes" or (task is None and are_words)
+        return self.inferred(counts[0], "binary" if task == "classes" else task, positive, allows_several)
 
     def spelled_as(self, cells: LabelCells) -> Target:
         """Without classes, and for labels such as No and Yes or -1 and 1: with those as its classes."""

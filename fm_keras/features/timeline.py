@@ -15,7 +15,6 @@ Newest = Literal["first", "last"]
 
 FEWEST_ROWS = 100  # fewer cannot spare their newest for judging
 LEAST_CORRELATION = 0.98  # of time and position: a log is seldom in perfect order
-LATEST_SHARE = 1 / 3  # of the rows, whose level is taken to hold for later ones
 
 
 @dataclass(frozen=True)
@@ -24,26 +23,23 @@ class Timeline:
 
     Attributes:
         newest: Where the newest rows are, if the rows are in order.
-        latest_from: The time from which the latest third of the rows runs.
     """
 
     newest: Newest | None
-    latest_from: float
 
     @staticmethod
     def of(times: np.ndarray) -> "Timeline":
         """From times in the order of the rows, with NaN for the missing."""
         known = times[~np.isnan(times)]
         if not len(known):
-            return Timeline(None, np.inf)
-        latest_from = float(np.quantile(known, 1 - LATEST_SHARE, method="lower"))
+            return Timeline(None)
         commonest = np.unique(known, return_counts=True)[1].max()
         if len(known) >= max(FEWEST_ROWS, 0.9 * len(times)) and commonest <= 0.6 * len(known):
             if _rises(known):
-                return Timeline("last", latest_from)
+                return Timeline("last")
             if _rises(known[::-1]):
-                return Timeline("first", latest_from)
-        return Timeline(None, latest_from)
+                return Timeline("first")
+        return Timeline(None)
 
 
 def row_times(tables: Iterable[Table], column: Column) -> np.ndarray:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -13,17 +13,19 @@ import numpy as np
 
 from fm_keras.core.errors import InputError, check_number
 from fm_keras.core.memory import machine_memory
-from fm_keras.core.tasks import PROBIT, TASKS, Task
+from fm_keras.core.tasks import POISSON, PROBIT, TASKS, Task
 from fm_keras.data.summary import Summary
 from fm_keras.features.base import Encoder
 from fm_keras.features.several_labels import target_from_data
 from fm_keras.features.sparse import MatrixEncoder
 from fm_keras.features.targets import Target
 from fm_keras.modeling import defaults
+from fm_keras.modeling.crosses import Cross, CrossKeys
 from fm_keras.modeling.recipes import Recipe, find_recipe
 from fm_keras.solvers.objective import Objective, Penalty, Scaling
 
 FORMAT_VERSION = 3
+OTHER_LINKS: dict[str | None, Task] = {PROBIT.link: PROBIT, POISSON.link: POISSON}
 # Builders' arguments that older files do not name, with the values that their models had.
 IMPLIED_ARGUMENTS: dict[str, dict[str, Any]] = {
     "fibinet": {"gate": "relu"},
@@ -50,6 +52,8 @@ class Settings:
         check_number("init_stddev", self.init_stddev, 1e-9)
         check_number("negative_rate", self.negative_rate, 1e-9, 1)
         check_number("seed", self.seed, 0, whole=True)
+        if self.link == POISSON.link and (self.target.has_classes or self.target.names):
+            raise InputError("The loss 'poisson' is for a regression, with a model for each label.")
         if self.negative_rate != 1 and self.target.names:
             raise InputError("negative_rate needs a single label. With several, weigh the rows that were kept.")
         if self.negative_rate != 1 and not self.task.predicts_classes:
@@ -64,12 +68,16 @@ class Settings:
     @property
     def tasks(self) -> list[Task]:
         """That of each label."""
-        return [PROBIT if self.link == PROBIT.link else TASKS[one.task] for one in self.target.each]
+        return [OTHER_LINKS.get(self.link) or TASKS[one.task] for one in self.target.each]
 
     @property
     def offset(self) -> float:
         """What down-sampled negatives add to the logit. Training adds it too, so the weights stay true to life."""
         return -math.log(self.negative_rate)
+
+    def check_labels(self, summary: Summary) -> None:
+        if self.link == POISSON.link and summary.target_range.lowest < 0:
+            raise InputError(f"The loss 'poisson' needs labels of 0 or more, unlike {summary.target_range.lowest:g}.")
 
     def objective(self, summary: Summary, scaling: Scaling) -> Objective:
         """What training on these rows minimises."""
@@ -88,7 +96,7 @@ class Settings:
         if summary.labels:
             each = [one.first_scaling(label) for one, label in zip(self._by_label(), summary.labels, strict=True)]
             return Scaling(tuple(one.unit for one in each), tuple(one.center for one in each))
-        if self.task.predicts_classes:
+        if self.task.link != "linear":
             return Scaling()
         is_far = self.use_bias and abs(summary.mean) > defaults.FAR_FROM_ZERO * summary.spread > 0
         varies = summary.spread > 1e-14 * abs(summary.mean)  # by more than rounding
@@ -117,11 +125,20 @@ class Description:
     encoder: Encoder
     arguments: Mapping[str, Any]  # all of the recipe's own
     settings: Settings
+    crosses: tuple[Cross, ...] = ()
 
     @staticmethod
-    def of(recipe: Recipe, encoder: Encoder, arguments: Mapping[str, Any], settings: Settings) -> Description:
+    def of(
+        recipe: Recipe,
+        encoder: Encoder,
+        arguments: Mapping[str, Any],
+        settings: Settings,
+        crosses: Sequence[Cross] = (),
+    ) -> Description:
         """With the recipe's defaults, and with the arguments as plain data, as a saved model has them."""
-        return Description(recipe, encoder, json.loads(_to_json(recipe.with_defaults(arguments))), settings)
+        return Description(
+            recipe, encoder, json.loads(_to_json(recipe.with_defaults(arguments))), settings, tuple(crosses)
+        )
 
     @property
     def task(self) -> Task:
@@ -140,6 +157,10 @@ class Description:
         return self.recipe.kernel.groups(self.encoder, self.arguments) if self.recipe.kernel else None
 
     @cached_property
+    def cross_keys(self) -> CrossKeys:
+        return CrossKeys(self.crosses, self.encoder)
+
+    @cached_property
     def table_shape(self) -> tuple[int, ...]:
         """The shape of the vectors of a model that has a kernel."""
         assert self.recipe.kernel is not None
@@ -156,6 +177,7 @@ class Description:
             "arguments": _to_json(self.arguments),
             "settings": _to_json(asdict(self.settings)),
             "encoder": self.encoder.to_json(),
+            **({"crosses": _to_json(self.crosses)} if self.crosses else {}),
         }
 
     @staticmethod
@@ -165,7 +187,10 @@ class Description:
         target, penalty = target_from_data(saved["target"]), Penalty(**saved["penalty"])
         settings = Settings(**saved | {"target": target, "penalty": penalty})
         arguments = IMPLIED_ARGUMENTS.get(config["model"], {}) | json.loads(config["arguments"])
-        return Description(find_recipe(config["model"]), Encoder.from_json(config["encoder"]), arguments, settings)
+        crosses = tuple(map(Cross.from_data, json.loads(config.get("crosses", "[]"))))
+        return Description(
+            find_recipe(config["model"]), Encoder.from_json(config["encoder"]), arguments, settings, crosses
+        )
 
 
 def check_version(config: Mapping[str, Any]) -> None:

@@ -5,7 +5,6 @@ from typing import Any
 
 from fm_keras.core.errors import InputError
 from fm_keras.features.base import Encoder
-from fm_keras.modeling import defaults
 
 FieldGroups = Mapping[str, Sequence[str]] | None
 
@@ -15,6 +14,7 @@ class Kernel:
 
     layer_in_file: str | None = None  # what Keras calls the layer of the vectors in a `.keras` file
     prior_per_field = 1.0
+    averaged_rate_factor = 5.0  # weights that are averaged bear longer steps than a builder's
     can_be_sampled = True
 
     def groups(self, encoder: Encoder, arguments: Mapping[str, Any]) -> list[int] | None:
@@ -25,9 +25,9 @@ class Kernel:
         """The shape of one feature's vectors."""
         return (0,)
 
-    def usual_factors(self, encoder: Encoder, arguments: Mapping[str, Any]) -> Sequence[int]:
-        """The lengths that the search chooses from, longest first."""
-        return ()
+    def usual_factors(self, encoder: Encoder, arguments: Mapping[str, Any]) -> int:
+        """The length of each member's vectors in automatic training."""
+        return 0
 
 
 class FMKernel(Kernel):
@@ -36,13 +36,14 @@ class FMKernel(Kernel):
     def vector_shape(self, encoder: Encoder, arguments: Mapping[str, Any]) -> tuple[int, ...]:
         return (arguments["factors"],)
 
-    def usual_factors(self, encoder: Encoder, arguments: Mapping[str, Any]) -> Sequence[int]:
-        return defaults.FM_FACTORS
+    def usual_factors(self, encoder: Encoder, arguments: Mapping[str, Any]) -> int:
+        return 64
 
 
 class FFMKernel(Kernel):
     layer_in_file = "field_aware_cross_layer"
     prior_per_field = 0.25  # each of its vectors meets only one field
+    averaged_rate_factor = 2.0
     can_be_sampled = False
 
     def groups(self, encoder: Encoder, arguments: Mapping[str, Any]) -> list[int]:
@@ -51,10 +52,10 @@ class FFMKernel(Kernel):
     def vector_shape(self, encoder: Encoder, arguments: Mapping[str, Any]) -> tuple[int, ...]:
         return (max(self.groups(encoder, arguments)) + 1, arguments["factors"])
 
-    def usual_factors(self, encoder: Encoder, arguments: Mapping[str, Any]) -> Sequence[int]:
+    def usual_factors(self, encoder: Encoder, arguments: Mapping[str, Any]) -> int:
+        """With few fields, it can afford longer vectors than libffm's 4."""
         n_groups, _ = self.vector_shape(encoder, arguments)
-        affordable = [k for k in defaults.FFM_FACTORS if k * n_groups <= defaults.MOST_FFM_FLOATS]
-        return affordable or defaults.FFM_FACTORS[-1:]
+        return next((k for k in (16, 8) if k * n_groups <= 256), 4)
 
 
 def group_numbers(fields: list[str], field_groups: FieldGroups) -> list[int]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,11 +11,13 @@ import numpy as np
 
 from fm_keras.data.extremes import Extremes
 from fm_keras.data.summary import Summary
+from fm_keras.modeling.crosses import Cells
 from fm_keras.modeling.spread import Spread
 from fm_keras.modeling.weighting import Weighting
 
 MOST_DIGESTS = 10_000
-IN_REPORT = ("chosen", "is_tuned", "importances", "label_ranges", "weighting", "estimator")
+IN_REPORT = ("chosen", "is_tuned", "importances", "cross_importances", "label_ranges", "weighting", "estimator")
+OPTIONAL_ARRAYS = ("precisions", "priors")
 
 
 @dataclass
@@ -33,7 +35,9 @@ class TrainingState:
         spread: How unsure it is, if its latest training was by sampling.
         label_ranges: Those of each label, if its training was automatic. A regression stays within their limits.
         weighting: The row weights of its first automatic training.
-        evidence: The precision that its training rows gave each linear weight, if that is known.
+        precisions: For each label, that of each linear weight given its prior and all its rows, if that is known.
+        priors: For each label and field, the precision of the weight of a value that is new.
+        cells: The weights of its crosses, and `cross_importances` how far each cross moves the scores.
         estimator: The arguments and reports of the estimator that trained it, as plain data.
     """
 
@@ -47,7 +51,10 @@ class TrainingState:
     spread: Spread | None = None
     label_ranges: tuple[Extremes, ...] = ()
     weighting: Weighting = Weighting()
-    evidence: np.ndarray | None = None
+    precisions: np.ndarray | None = None
+    priors: np.ndarray | None = None
+    cells: Cells | None = None
+    cross_importances: Sequence[float] = ()
     estimator: dict[str, Any] | None = None
 
     @staticmethod
@@ -69,11 +76,11 @@ class TrainingState:
         """A copy for a larger encoder, in which feature i has the id `new_ids[i]`."""
         counts = np.zeros(n_features, np.int64)
         counts[new_ids] = self.counts
-        evidence = None
-        if self.evidence is not None:
-            evidence = np.zeros(n_features, np.float32)
-            evidence[new_ids] = self.evidence
-        return replace(self, counts=counts, evidence=evidence, spread=None)
+        precisions = None
+        if self.precisions is not None:
+            precisions = np.zeros((len(self.precisions), n_features), np.float32)
+            precisions[:, new_ids] = self.precisions
+        return replace(self, counts=counts, precisions=precisions, spread=None)
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         report = {name: getattr(self, name) for name in IN_REPORT}
@@ -84,7 +91,8 @@ class TrainingState:
             "rows": np.array(self.rows),
             "digests": np.frombuffer(" ".join(self.digests).encode(), np.uint8),
             "epochs": np.array(self.epochs),
-            **({} if self.evidence is None else {"evidence": self.evidence}),
+            **{name: getattr(self, name) for name in OPTIONAL_ARRAYS if getattr(self, name) is not None},
+            **(self.cells.to_arrays() if self.cells else {}),
             **(self.spread.to_arrays() if self.spread else {}),
         }
 
@@ -108,6 +116,8 @@ class TrainingState:
             spread=Spread.from_arrays(saved, n_features),
             label_ranges=tuple(Extremes(*one) for one in report.get("label_ranges", ())),
             weighting=Weighting(*report.get("weighting", ())),
-            evidence=np.array(saved["evidence"]).reshape(n_features) if "evidence" in list(saved.keys()) else None,
+            **{name: np.array(saved[name]) for name in OPTIONAL_ARRAYS if name in list(saved.keys())},
+            cells=Cells.from_arrays(saved),
+            cross_importances=report.get("cross_importances", []),
             estimator=report.get("estimator"),
         )

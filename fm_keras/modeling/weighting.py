@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fm_keras.core.tasks import POISSON, Task
 from fm_keras.data.summary import Summary
 
 
@@ -23,11 +24,10 @@ class Weighting(NamedTuple):
     rows_per_unit: float = 1.0
 
     @staticmethod
-    def of(rows: Summary, has_classes: bool) -> Weighting:
-        """The weight of a rate counts its trials. Other weights only say how much a row matters beside the others."""
-        has_rates = has_classes and not rows.labels and rows.variance < rows.mean * (1 - rows.mean) * (1 - 1e-9)
-        rows_per_unit = 1.0 if has_rates else rows.total_weight / rows.squared_weight / rows.weight_scale
-        return Weighting(rows.weight_scale, rows.weight_range.lowest, rows.weight_range.highest, rows_per_unit)
+    def of(rows: Summary, task: Task, scale: float | None) -> Weighting:
+        """For a training on these rows that multiplied their weights by `scale`, or else by their own."""
+        scale = scale or rows.weight_scale
+        return Weighting(scale, rows.weight_range.lowest, rows.weight_range.highest, evidence_scale(rows, task) / scale)
 
     def scale_for(self, rows: Summary) -> float:
         """What to multiply the weights of later rows by.
@@ -37,3 +37,15 @@ class Weighting(NamedTuple):
         """
         typical = rows.squared_weight / rows.total_weight
         return self.scale * float(np.clip(typical, self.lightest, self.heaviest)) / typical
+
+
+def evidence_scale(rows: Summary, task: Task) -> float:
+    """What to multiply the weights by, for them to count in independent rows.
+
+    The weight of a rate counts its trials. Other weights only say how much a row matters beside the others, and
+    together are worth Kish's effective number of rows. Amounts that vary more than counts do are worth less.
+    """
+    if task.predicts_classes and not rows.labels and rows.variance < rows.mean * (1 - rows.mean) * (1 - 1e-9):
+        return rows.weight_scale
+    overdispersion = rows.variance / rows.mean if task is POISSON and rows.variance and not rows.labels else 1.0
+    return rows.total_weight / rows.squared_weight / overdispersion

@@ -34,6 +34,14 @@ class Index:
     def from_bytes(data: np.ndarray, depth: int | None) -> "Index":
         return Index(require("faiss", "recall").deserialize_index(data), depth)
 
+    def __len__(self) -> int:
+        return self._index.ntotal
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether it scores every item, as an IVF of few items does too."""
+        return not (hasattr(self._index, "nlist") or hasattr(self._index, "hnsw"))
+
     def to_bytes(self) -> np.ndarray:
         return self._faiss.serialize_index(self._index)
 

@@ -60,7 +60,7 @@ def learn(layout: Layout, events: Interactions, factors: int, epochs: int | None
     queries = candidates[int(np.argmax(in_parallel(race, candidates)))]
 
     engine, judge = _engine(layout, train, weights, queries, seed), _Judge(layout, train, held, queries)
-    stopper = EarlyStopping(lambda logs: 1 - logs["val_ndcg"], defaults.PATIENCE)
+    stopper = EarlyStopping(lambda logs: 1 - logs["val_ndcg"], defaults.RECALL_PATIENCE)
     engine.fit(epochs or limit, [judge, *([] if epochs else [stopper]), Progress()])
     bonus, ndcg = judge.best_bonus(engine.weights())
     weights = learn_more(layout, events, engine.weights(), queries, is_held, seed)

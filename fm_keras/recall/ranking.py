@@ -1,5 +1,6 @@
 """The best items for each query, by scoring them all, a few queries at a time."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -26,15 +27,19 @@ def best_items(
     k: int,
     banned: scipy.sparse.csr_array | None,
     allowed: scipy.sparse.csr_array | None = None,
+    add_terms: Callable[[np.ndarray, slice], None] | None = None,
 ) -> Ranking:
     """Each query's top k by dot product, where equal scores keep the order of the items.
 
     `banned` and `allowed` mark pairs of a query and an item. By default every pair is allowed.
+    `add_terms` is given the products of a slice of the queries, and adds to them in place.
     """
     k, step = min(k, len(items)), max(SCORES_PER_BATCH // max(len(items), 1), 1)
 
     def search(start: int) -> tuple[np.ndarray, np.ndarray]:
         scores = queries[start : start + step] @ items.T
+        if add_terms is not None:
+            add_terms(scores, slice(start, start + step))
         if allowed is not None:
             scores[~allowed[start : start + step].toarray()] = -np.inf
         if banned is not None:

@@ -11,21 +11,26 @@ import numpy as np
 import pandas as pd
 
 from fm_keras import backend
+from fm_keras.core.cores import using_threads
 from fm_keras.core.entries import Entries
 from fm_keras.core.errors import InputError, check_number
+from fm_keras.features.coding import Vocabulary
 from fm_keras.features.columns import Category
 from fm_keras.io.atomic import PathLike, atomic, local_path
 from fm_keras.io.inputs import as_table
 from fm_keras.io.table import Table, folded
+from fm_keras.recall.crosses import SpanningCrosses
 from fm_keras.recall.ids import IdMap, first_unknown, refuse_repeats
 from fm_keras.recall.index import Index
+from fm_keras.recall.ranking import Ranking
+from fm_keras.recall.search import SearchWithCrosses, best_by_vectors
 from fm_keras.recall.user_items import UserItems, as_list, id_cells
-from fm_keras.recall.vectors import Sides, table_encoder
+from fm_keras.recall.vectors import Sides, table_encoder, warn_of_dropped_vectors
 from fm_keras.storage import keras_file
 from fm_keras.training.model import Model
 
 FORMAT_VERSION = 2
-CANDIDATES_PER_BATCH = 1 << 22
+LEAST_SHARE_FOUND = 0.9
 
 
 class Retriever:
@@ -36,13 +41,15 @@ class Retriever:
         items: A raw table or file with one row an item. Its columns that the model has are the item's;
             the model's other columns come from the users.
         item_id: The column that names an item. The model need not use it.
-        index: `exact`, or `ivf` or `hnsw`, which are faster and may miss a few.
+        index: `exact`, or `ivf` or `hnsw`, which are faster and may miss a few. They find by the vectors
+            alone, so they miss more where crosses join the user's columns to the item's.
         depth: How hard an approximate index looks: lists for IVF, candidates for HNSW.
         pooling: `exact`, or `average` for the common recipe that averages each side's vectors. That
-            leaves out the item's own terms, so it ranks differently, and its score is no prediction.
+            leaves out the item's own terms and all crosses, so it ranks differently, and its score is no prediction.
     """
 
     _model: Model
+    _vocabularies: dict[str, Vocabulary]
 
     def __init__(
         self,
@@ -63,7 +70,7 @@ class Retriever:
             folded(name) == folded(item_id) and known.ignores != "case" for name, known in self._vocabularies.items()
         ):
             empty = replace(empty, vocabulary=replace(empty.vocabulary, ignores="form"))  # the model tells a from A
-        self._items, self.item_vectors = self._encode_items(table, empty)
+        self._items, self.item_vectors, self._spanning = self._encode_items(table, empty)
         self._index = Index.build(self.item_vectors, index, depth)
 
     @property
@@ -96,14 +103,19 @@ class Retriever:
             pairs = queries.pairs(exclude)
             rows, positions = pairs.each_with(self._items.numbers(pairs.items), len(vectors))
             banned = np.unique(rows * len(self._items) + positions)
-        found = self._search(vectors, k, banned)
+        if self._spanning is None:
+            found = self._frame(best_by_vectors(self._index, vectors, k, banned))
+        else:
+            with using_threads(self._model.threads):
+                found = self._frame(self._best_with_crosses(self._spanning, entries, vectors, k, banned))
         if self._sides.pooling == "exact":
-            scores = found["score"].to_numpy() + self._model.score_entries(entries)[found["query"]]
+            scores = found["score"].to_numpy() + self._sides.scores_alone(entries, is_item=False)[found["query"]]
             found["score"] = self._model.predictions(scores)[:, 0]
         return found
 
     def query_vectors(self, users: Any) -> np.ndarray:
-        """What to search `item_vectors` with, by inner product."""
+        """What to search `item_vectors` with, by inner product. It warns if that leaves out some crosses."""
+        self._sides.warn_of_spanning_crosses("their products with item_vectors do not rank as `recommend` does")
         return self._sides.queries(self._query_entries(as_table(users, with_empty_rows=True)))
 
     def similar(self, items: Any, k: int = 10) -> pd.DataFrame:
@@ -116,13 +128,16 @@ class Retriever:
         directions = self.item_vectors[:, :-1]
         if not directions.shape[1]:
             raise InputError("lr has no vectors by which items could be similar.")
+        warn_of_dropped_vectors(self._model)
+        self._sides.warn_of_spanning_crosses("items that suit the same users may not come out as similar")
         directions = directions / np.maximum(np.linalg.norm(directions, axis=1, keepdims=True), 1e-30)
         themselves = np.arange(len(positions)) * len(directions) + positions
-        return self._search(directions[positions], k, themselves, Index.build(directions, "exact", None))
+        index = Index.build(directions, "exact", None)
+        return self._frame(best_by_vectors(index, directions[positions], k, themselves))
 
     def add(self, items: Any) -> None:
         """Index new items. One whose id the model has never seen is placed by its other columns."""
-        grown, vectors = self._encode_items(as_table(items), self._items)
+        grown, vectors, self._spanning = self._encode_items(as_table(items), self._items)
         self._index.add(vectors)
         self._items, self.item_vectors = grown, np.concatenate([self.item_vectors, vectors])
 
@@ -133,6 +148,8 @@ class Retriever:
         about = {"format_version": FORMAT_VERSION, "model": _fingerprint(self._model), "item_id": self.item_id}
         about |= {"fields": self._sides.item_fields, "pooling": self._sides.pooling, "depth": self._index.depth}
         arrays = {"vectors": self.item_vectors, "index": self._index.to_bytes(), **self._items.to_arrays()}
+        if self._spanning is not None:
+            arrays["cross_codes"] = self._spanning.item_codes
         with atomic(path) as draft, draft.open("wb") as file:
             np.savez(file, about=json.dumps(about), allow_pickle=False, **arrays)
 
@@ -145,10 +162,10 @@ class Retriever:
             about, self.item_vectors, index = json.loads(saved["about"].item()), saved["vectors"], saved["index"]
             if about["format_version"] > FORMAT_VERSION:
                 raise InputError("it is from a newer fm_keras. Upgrade to open it.")
-            self._items = IdMap.from_arrays(saved)
+            self._items, cross_codes = IdMap.from_arrays(saved), saved.get("cross_codes")
         if about["model"] != _fingerprint(model):
             raise InputError(f"{path} was built from a different model. Build a new Retriever for this one.")
-        self._attach(model, about["item_id"], about["fields"], about["pooling"])
+        self._attach(model, about["item_id"], about["fields"], about["pooling"], cross_codes)
         self._index = Index.from_bytes(index, about["depth"])
         return self
 
@@ -157,8 +174,11 @@ class Retriever:
         self._check_model_unchanged()
         self._sides.export(path)
 
-    def _attach(self, model: Model, item_id: str, fields: list[int], pooling: str) -> None:
+    def _attach(
+        self, model: Model, item_id: str, fields: list[int], pooling: str, cross_codes: np.ndarray | None = None
+    ) -> None:
         self._model, self.item_id, self._sides = model, item_id, Sides(model, fields, pooling)
+        self._spanning, self._has_checked_finds = self._sides.spanning_crosses(cross_codes), False
         self._steps = model.steps_taken()
         columns = [column for column in table_encoder(model).columns_ if type(column) is Category]
         self._vocabularies = {one.name: one.vocabulary for one in columns if not one.vocabulary.hash_buckets}
@@ -167,38 +187,38 @@ class Retriever:
         if self._model.steps_taken() != self._steps:
             raise InputError("The model was trained after this index was built. Build a new Retriever.")
 
-    def _encode_items(self, table: Table, known: IdMap) -> tuple[IdMap, np.ndarray]:
-        """The known items with those of the table, all of which must be new, and the new ones' vectors."""
+    def _encode_items(self, table: Table, known: IdMap) -> tuple[IdMap, np.ndarray, SpanningCrosses | None]:
+        """The known items with the table's, which must be new; the new ones' vectors; and the crosses for them all."""
         self._check_model_unchanged()
-        vectors = self._sides.items(self._model.encoder.some_entries(table, self._sides.item_fields))
+        entries = self._model.encoder.some_entries(table, self._sides.item_fields)
         grown, numbers = known.extended(table, self.item_id)
         if (numbers < len(known)).any():
             raise InputError(f"The item {known.ids.tolist()[numbers.min()]!r} is already in the index.")
         refuse_repeats(table.cells(self.item_id), numbers)
-        return grown, vectors
+        return grown, self._sides.items(entries), self._spanning and self._spanning.with_items(entries)
 
     def _query_entries(self, table: Table) -> Entries:
         self._check_model_unchanged()
         return self._model.encoder.some_entries(table, self._sides.query_fields)
 
-    def _search(self, vectors: np.ndarray, k: int, banned: np.ndarray, index: Index | None = None) -> pd.DataFrame:
-        """`banned` holds `query * items + position`. A query asks for as many more as it may have to drop."""
-        count = len(self._items)
-        needs = np.minimum(k + np.bincount(banned // count, minlength=len(vectors)), count)
-        widths = np.minimum(k * 2 ** np.ceil(np.log2(needs / k).clip(min=0)), count).astype(int)
-        parts = [(np.zeros(0, int), np.zeros(0, int), np.zeros(0, int), np.zeros(0, np.float32))]
-        for width in np.unique(widths).tolist():
-            group = np.flatnonzero(widths == width)
-            for queries in np.array_split(group, -(-len(group) * width // CANDIDATES_PER_BATCH)):
-                products, positions = (index or self._index).search(vectors[queries], width)
-                is_allowed = (positions >= 0) & ~np.isin(queries[:, None] * count + positions, banned)
-                ranks = is_allowed.cumsum(axis=1)
-                kept = is_allowed & (ranks <= k)
-                parts.append((queries[kept.nonzero()[0]], positions[kept], ranks[kept], products[kept]))
-        queries, positions, ranks, products = map(np.concatenate, zip(*parts, strict=True))
-        order = np.argsort(queries, kind="stable")
-        items = self.item_ids.take(positions[order]).array
-        return pd.DataFrame({"query": queries[order], "item": items, "rank": ranks[order], "score": products[order]})
+    def _best_with_crosses(
+        self, crosses: SpanningCrosses, entries: Entries, vectors: np.ndarray, k: int, banned: np.ndarray
+    ) -> Ranking:
+        search = SearchWithCrosses(vectors, crosses.query_parts(entries), crosses, self.item_vectors, k, banned)
+        if self._index.is_exact:
+            return search.among_all(len(vectors))
+        found = search.among_finds(self._index)
+        if len(vectors) and not self._has_checked_finds:
+            self._has_checked_finds = True
+            if (share := search.share_found(found)) < LEAST_SHARE_FOUND:
+                self._sides.warn_of_spanning_crosses(
+                    f"this index found only {share:.0%} of the first queries' best items. index='exact' finds all"
+                )
+        return found
+
+    def _frame(self, found: Ranking) -> pd.DataFrame:
+        items = self.item_ids.take(found.items).array
+        return pd.DataFrame({"query": found.queries, "item": items, "rank": found.ranks, "score": found.scores})
 
 
 def _fingerprint(model: Model) -> str:
@@ -206,4 +226,7 @@ def _fingerprint(model: Model) -> str:
     for weight in model.get_weights():
         if weight.dtype != np.float64 or weight.any():  # a regression's center of 0, which format 1 does not have
             digest.update(weight.tobytes())
+    if (cells := model.state.cells) is not None:
+        digest.update(json.dumps([cross.levels for cross in model.description.crosses], default=int).encode())
+        digest.update(cells.keys.tobytes() + cells.weights.tobytes())
     return digest.hexdigest()

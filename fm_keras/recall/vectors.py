@@ -4,6 +4,7 @@
 
 For FM, u and z are the sums of the two sides' vectors. For the field-aware models they list, for
 every pair of a user field and an item field, the vectors that the two show each other.
+A side's own crosses are in its score alone. Those that span both sides are left out here: see `crosses.py`.
 """
 
 from collections.abc import Sequence
@@ -13,10 +14,13 @@ import numpy as np
 import pandas as pd
 
 from fm_keras import backend
+from fm_keras.core.cores import using_threads
 from fm_keras.core.entries import Entries
 from fm_keras.core.errors import InputError
+from fm_keras.core.notices import notice
 from fm_keras.features.table_encoder import TableEncoder
 from fm_keras.modeling.pairwise import Array
+from fm_keras.recall.crosses import SpanningCrosses, SplitCrosses, warn_of_crosses
 from fm_keras.training.model import Model
 
 ENTRIES_PER_BATCH = 1 << 14
@@ -42,6 +46,24 @@ class Sides:
             raise InputError(
                 f"The items must have some of the model's columns, but not all: {', '.join(model.encoder.column_names)}"
             )
+        self._crosses = None if model.state.cells is None else SplitCrosses(model, self.item_fields)
+
+    def spanning_crosses(self, item_codes: np.ndarray | None = None) -> SpanningCrosses | None:
+        """What the scores need besides the dot product, if anything: for items with these codes, or for none yet."""
+        if self._crosses is None or not len(self._crosses.spanning) or self.pooling != "exact":
+            return None
+        no_items = np.zeros((len(self._crosses.item_levels), 0), np.int32)
+        return SpanningCrosses(self._crosses, no_items if item_codes is None else item_codes)
+
+    def warn_of_spanning_crosses(self, consequence: str) -> None:
+        if self._crosses is not None and self.pooling == "exact":
+            warn_of_crosses([self._model.description.crosses[one] for one in self._crosses.spanning], consequence)
+
+    def scores_alone(self, entries: Entries, is_item: bool) -> np.ndarray:
+        """The bias, and every term whose columns are all on this side."""
+        with using_threads(self._model.threads):
+            scores = self._model.scorer_without_crosses()(entries)
+        return scores if self._crosses is None else scores + self._crosses.own_scores(entries, is_item)
 
     def queries(self, entries: Entries) -> np.ndarray:
         unit = self._form.unit if self.pooling == "exact" else 1
@@ -51,11 +73,12 @@ class Sides:
     def items(self, entries: Entries) -> np.ndarray:
         alone = np.zeros(len(entries))
         if self.pooling == "exact":
-            alone = self._model.score_entries(entries) - self._form.bias
+            alone = self.scores_alone(entries, is_item=True) - self._form.bias
         return np.column_stack([self._vectors(entries, is_item=True), alone]).astype(np.float32)
 
     def export(self, path: Any) -> None:
         """Export the model with one more signature, `query`, which gives what `queries` does."""
+        self.warn_of_spanning_crosses("score the finds of the signature 'query' again with 'serving_default'")
         model, serving = backend.as_keras(self._model), backend.with_keras("serving.export")
         ops = serving.keras.ops
 
@@ -92,6 +115,7 @@ def embeddings(model: Any, column: str | None = None) -> pd.DataFrame:
     """The learnt vectors, indexed by column and value; or those of one column, indexed by value.
 
     FFM has a vector for each field, so its frame's columns are pairs of a field and a factor.
+    A column in a cross has effects that no vector holds, which a `DataWarning` points out.
     """
     model = backend.single_model(model)
     encoder = model.encoder
@@ -100,6 +124,11 @@ def embeddings(model: Any, column: str | None = None) -> pd.DataFrame:
     vectors, labels = model.vector_rows(np.arange(encoder.n_features)), None
     if vectors is None:
         raise InputError(f"{model.recipe.name} has no vectors.")
+    warn_of_dropped_vectors(model)
+    if crosses := model.description.crosses:
+        columns = [{encoder.field_names[field] for field in one} for one in model.description.cross_keys.fields]
+        left_out = [cross for cross, its in zip(crosses, columns, strict=True) if column is None or column in its]
+        warn_of_crosses(left_out, "they show only part of how those columns interact")
     if vectors.ndim == 3:
         names = np.array(encoder.field_names)
         groups = np.array(model.description.groups or range(len(names)))
@@ -107,6 +136,13 @@ def embeddings(model: Any, column: str | None = None) -> pd.DataFrame:
         labels = pd.MultiIndex.from_product([fields, range(vectors.shape[2])], names=["field", "factor"])
     frame = pd.DataFrame(vectors.reshape(len(vectors), -1), pd.MultiIndex.from_frame(encoder.features()), labels)
     return frame if column is None else frame.xs(column)
+
+
+def warn_of_dropped_vectors(model: Model) -> None:
+    """Dropped vectors are tiny random ones, from which more training could start. Their directions mean nothing."""
+    if model.state.chosen.get("linear_share") == 1:
+        advice = " With crosses=False they may have something to learn." if model.description.crosses else ""
+        notice(f"The first fit dropped this model's vectors as useless, so they may be mere noise.{advice}")
 
 
 def fields_named(model: Model, columns: Sequence[str]) -> list[int]:

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from fm_keras.solvers.solver import Solver
 
 MOST_PLAIN_WORK = 80_000_000  # entries times floats: about what NumPy scores in the time that Numba takes to load
+WORK_OF_A_CROSS = 50  # a binary search, in those units
 
 
 class ArrayModel(Model):
@@ -85,16 +86,18 @@ class ArrayModel(Model):
                 if is_blank:
                     self.weights.start(self.settings.init_stddev, [self.settings.seed], self.state.counts)
                 groups, threads = self.description.groups, self.threads or 1
+                objective = objective if schedule.trains_linear else objective.with_fixed_linear_part()
                 engine = CompiledEngine(self.weights, objective, self.learning_rate, groups, threads, self.steps)
                 engine.set_counts(self.state.counts)
             if checkpoint:
                 callbacks = [*callbacks, Checkpoint(checkpoint, self.identity())]
-            position = Run(engine, data, schedule, LossMeter(self.task), valid, ScoreMeter(self.task), callbacks).fit()
+            measured = LossMeter(self.task), valid, ScoreMeter(self.task)
+            position = Run(engine, data, schedule, *measured, callbacks, self.cross_scorer(), self.scaling.unit).fit()
             self.weights, self.steps, self._solver = engine.result(), engine.steps, None
         self.state.epochs += len(position.history)
         return position
 
-    def scorer(self) -> Scorer:
+    def scorer_without_crosses(self) -> Scorer:
         from fm_keras.solvers.solver import Solver
 
         solver = self._solver = self._solver or Solver(self.weights)
@@ -102,19 +105,33 @@ class ArrayModel(Model):
 
     def quick_start_scorer(self) -> Scorer:
         """It starts in NumPy, and loads the kernel only once that pays."""
-        work = 0
+        work, crosses = 0, self.description.crosses
 
         def score(entries: Entries) -> np.ndarray:
             nonlocal work
-            work += len(entries.ids) * max(self.weights.floats, 16)
+            work += len(entries.ids) * max(self.weights.floats, 16) + len(entries) * len(crosses) * WORK_OF_A_CROSS
             if work > MOST_PLAIN_WORK:
                 return self.scorer()(entries)
-            return self.scaling.scores(plain.scores(self.weights, entries.in_groups(self.description.groups)))
+            sums = plain.scores(self.weights, entries.in_groups(self.description.groups))
+            if self.state.cells is not None:
+                sums += self.description.cross_keys.plain_scores(self.state.cells, entries)
+            return self.scaling.scores(sums)
 
         return score
 
-    def shift_scores(self, amount: Any) -> None:
-        self.weights.bias[:] += np.float32(np.divide(amount, self.scaling.unit))
+    def linear_weights(self) -> np.ndarray:
+        return self.weights.linear[None]
+
+    def add_to_linear(self, biases: np.ndarray, weights: np.ndarray) -> None:
+        self.weights.bias[:] += biases
+        self.weights.linear[:] += weights[0]
+
+    def add_to_vectors(self, ids: np.ndarray, changes: np.ndarray) -> None:
+        self.weights.vectors[ids] += changes
+        self._solver = None
+
+    def set_arrays(self, weights: Weights) -> None:
+        self.weights, self._solver = weights, None
 
     def pairwise(self) -> Pairwise:
         weights, scaling, groups = self.weights, self.scaling, self.description.groups

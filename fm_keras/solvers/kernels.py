@@ -34,6 +34,7 @@ FLOOR = f32(1e-12)  # added to vectors, so that L2 never shrinks them to denorma
 OPTIONS: dict[str, Any] = {"fastmath": set(FLAGS), "error_model": "numpy", "_nrt": False}
 inlined = njit(forceinline=True, **OPTIONS)
 
+LINKS = ("linear", "sigmoid", "exp")
 Kernel = Callable[..., None]
 
 
@@ -45,6 +46,8 @@ class Rows(NamedTuple):
     value_step: int  # 0 when `values` is the single 1 that all entries share
     targets: np.ndarray
     weights: np.ndarray
+    offsets: np.ndarray
+    offset_step: int  # 0 when no row has one
 
 
 class Tables(NamedTuple):
@@ -73,7 +76,7 @@ class Scratch(NamedTuple):
 
 class Rule(NamedTuple):
     learns: bool
-    logistic: bool
+    link: int  # a position in LINKS
     rate: f32
     linear_rate: f32
     bias_rate: f32
@@ -96,6 +99,7 @@ def look_ahead(rows: Rows, order: np.ndarray, position: int, tables: Tables, slo
     prefetch(rows.indptr, far)
     prefetch(rows.targets, far)
     prefetch(rows.weights, far)
+    prefetch(rows.offsets, far * rows.offset_step)
     for entry in range(rows.indptr[near], rows.indptr[near + 1] + LINE - 1, LINE):
         prefetch(rows.ids, entry)
         prefetch(rows.values, entry * rows.value_step)
@@ -120,7 +124,11 @@ def note_entry(rows: Rows, start: int, entry: int, tables: Tables, slot: int, sc
 @inlined
 def learn_bias(tables: Tables, rule: Rule, score: f32, target: float, weight: f32) -> f32:
     """Step the bias, and return the slope."""
-    prediction = f32(1) / (f32(1) + np.exp(-score)) if rule.logistic else score
+    prediction = score
+    if rule.link == 1:
+        prediction = f32(1) / (f32(1) + np.exp(-score))
+    elif rule.link == 2:
+        prediction = np.exp(min(score, f32(40)))  # whose square is still finite
     slope = weight * (prediction - f32((target - rule.center) * rule.per_unit))
     at = tables.slots[-1] * 4
     tables.scalars[at + LINEAR_G] += slope * slope
@@ -186,7 +194,7 @@ def fm_kernel(k: int) -> Kernel:
             start, weight = rows.indptr[row], rows.weights[row] * rule.weight_scale
             count = rows.indptr[row + 1] - start
 
-            score = rule.offset + scalars[tables.slots[-1] * 4 + LINEAR]
+            score = rule.offset + rows.offsets[row * rows.offset_step] + scalars[tables.slots[-1] * 4 + LINEAR]
             summed, squared = zeros(k), zeros(k)
             for entry in range(count):
                 slot = slots[u64(entry)]
@@ -244,7 +252,7 @@ def ffm_kernel(n_fields: int, k: int) -> Kernel:
             start, weight = rows.indptr[row], rows.weights[row] * rule.weight_scale
             count = rows.indptr[row + 1] - start
 
-            score = rule.offset + scalars[tables.slots[-1] * 4 + LINEAR]
+            score = rule.offset + rows.offsets[row * rows.offset_step] + scalars[tables.slots[-1] * 4 + LINEAR]
             for field in range(all_fields):
                 sums[field], keeps[field], steps[field] = zero, 0, 0
             for entry in range(count):

@@ -7,8 +7,6 @@ import numpy as np
 
 from fm_keras.core.tasks import BINARY, Task
 
-MUTED = 1e9  # a scale of the prior that holds weights at zero
-
 
 @dataclass(frozen=True)
 class Penalty:
@@ -33,17 +31,9 @@ class Penalty:
         arguments = vars(self) | {"prior_scales": dict(self.prior_scales)}
         return {name: value for name, value in arguments.items() if value}
 
-    @property
-    def muted_parts(self) -> tuple[str, ...]:
-        return tuple(name for name, scale in self.prior_scales if scale >= MUTED)
-
-    @property
-    def regularises_vectors(self) -> bool:
-        return bool(self.l2 or self.prior)
-
     def scaled(self, factor: float) -> "Penalty":
         """With the vectors' penalty multiplied, or the linear one for a model that has no other."""
-        if self.regularises_vectors:
+        if self.l2 or self.prior:
             return replace(self, l2=self.l2 * factor, prior=self.prior * factor)
         return replace(self, linear_l2=self.linear_l2 * factor, linear_prior=self.linear_prior * factor)
 
@@ -79,6 +69,10 @@ class Scaling:
     def changes_nothing(self) -> bool:
         return bool(np.all(np.equal(self.unit, 1)) and not np.any(self.center))
 
+    def of_label(self, position: int) -> "Scaling":
+        """That of one of several labels."""
+        return Scaling(self.unit[position], self.center[position])
+
     def sums(self, scores: np.ndarray) -> np.ndarray:
         """Scores or targets in the model's own unit, which undoes `scores`."""
         return (scores - np.asarray(self.center)) / np.asarray(self.unit)
@@ -107,3 +101,6 @@ class Objective:
     weight_scale: float = 1.0
     scaling: Scaling = Scaling()
     prior_scales: np.ndarray | float = field(default=1.0, compare=False, repr=False)
+
+    def with_fixed_linear_part(self) -> "Objective":
+        return replace(self, use_bias=False, use_linear=False)

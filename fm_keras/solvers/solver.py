@@ -14,6 +14,8 @@ from fm_keras.solvers.weights import LINE, Weights, hot_rows, spare_rows
 
 ROWS_BETWEEN_MERGES = 16384
 FEWEST_FOR_THREADS = 8192
+NO_OFFSETS = np.zeros(1, np.float32)
+NO_OFFSETS.flags.writeable = False  # as real ones are, so that one compiled kernel serves both
 
 
 class Solver:
@@ -134,13 +136,15 @@ class Solver:
             value_step=value_step,
             targets=examples.targets,
             weights=examples.weights,
+            offsets=NO_OFFSETS if examples.offsets is None else examples.offsets,
+            offset_step=int(examples.offsets is not None),
         )
 
     def _rule(self, objective: Objective, rate: float, learns: bool) -> kernels.Rule:
         penalty = objective.penalty
         return kernels.Rule(
             learns=learns,
-            logistic=objective.task.link == "sigmoid",
+            link=kernels.LINKS.index(objective.task.link),
             rate=np.float32(rate if self.weights.floats else 0),
             linear_rate=np.float32(rate if objective.use_linear else 0),
             bias_rate=np.float32(rate if objective.use_bias else 0),

@@ -151,7 +151,7 @@ def is_as_built(config: Mapping[str, Any]) -> bool:
         return False
     options = {name: value for name, value in optimizer["config"].items() if name not in ("name", "ema_momentum")}
     has_plain_rate = isinstance(options.pop("learning_rate"), float)
-    usual = {"binary_crossentropy": "auc", "mse": "rmse"}.get(str(compiled.pop("loss", None)))
+    usual = {"binary_crossentropy": "auc", "mse": "rmse", "poisson": "rmse"}.get(str(compiled.pop("loss", None)))
     if usual is None or not isinstance(metrics, list) or len(metrics) != 1 or not isinstance(metrics[0], dict):
         return False
     has_usual_metric = KERAS_METRICS[usual][1].items() <= metrics[0]["config"].items()

@@ -16,6 +16,7 @@ from fm_keras.layers.scale import Scale
 from fm_keras.layers.tables import FeatureTable, FieldEmbedding, Linear, lookup
 from fm_keras.modeling.description import Description, check_memory
 from fm_keras.solvers.weights import MAX_FACTORS
+from fm_keras.tensorflow.cross_lookup import CrossLookup
 from fm_keras.tensorflow.output import Activation
 from fm_keras.tensorflow.tracing import BATCH
 
@@ -133,10 +134,12 @@ class Graph:
     def finish(self, terms: list[Tensor]) -> Tensor:
         """The model's output."""
         score = keras.layers.Add(name="score")(terms) if len(terms) > 1 else terms[0]
-        if self.settings.target.has_classes:
-            output = Activation(self._description, name="probability")(score)
-        else:
-            output = Activation(self._description, name="prediction")(Scale(name="scale")(score))
+        has_classes, parts = self.settings.target.has_classes, [score]
+        if self._description.crosses:
+            parts.append(CrossLookup(self._description, name="crosses")(self.inputs))
+        parts = parts if has_classes else list(map(Scale(name="scale"), parts))
+        whole = keras.layers.Add(name="with_crosses")(parts) if len(parts) > 1 else parts[0]
+        output = Activation(self._description, name="probability" if has_classes else "prediction")(whole)
         if reserved := self.encoder.reserved_ids():
             for layer in keras.Model(self.inputs, score).layers:
                 if isinstance(layer, FeatureTable) and layer is not self._linear:

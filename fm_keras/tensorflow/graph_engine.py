@@ -23,7 +23,7 @@ from fm_keras.tensorflow.row_gradients import (
 )
 from fm_keras.tensorflow.tracing import BATCH, COLUMN, trace
 
-StepInput = tuple[dict[str, np.ndarray], np.ndarray, np.ndarray, BatchFeatures]  # entries, targets, weights
+StepInput = tuple[dict[str, np.ndarray], np.ndarray, np.ndarray, np.ndarray, BatchFeatures]  # as `gradients` takes them
 
 
 class GraphEngine:
@@ -36,13 +36,19 @@ class GraphEngine:
         self.variables = model.trainable_variables
         self._updater = RowUpdater(model.optimizer, self.variables)
         self._finder = FeatureFinder(model.encoder.n_features)
-        self.specs = (BATCH, network.by_row, COLUMN, BATCH_FEATURES)  # of a `StepInput`
+        self.specs = (BATCH, network.by_row, COLUMN, COLUMN, BATCH_FEATURES)  # of a `StepInput`
         self._traced_step: Any = None
 
     @staticmethod
     def of(model: keras.Model, network: Network, objective: Objective) -> "GraphEngine":
         """The model's engine, which is traced again only when something in its graph has changed."""
-        key = (objective.penalty, objective.offset, model.run_eagerly, *map(id, model.trainable_variables))
+        key = (
+            objective.penalty,
+            objective.offset,
+            objective.use_linear,
+            model.run_eagerly,
+            *map(id, model.trainable_variables),
+        )
         engine = network.cached(key, lambda: GraphEngine(model, network, objective))
         engine._objective = objective
         return engine
@@ -98,18 +104,20 @@ class GraphEngine:
             padded = part.entries.padded()
             targets = (part.targets - objective.scaling.center).astype(np.float32)
             weights = part.weights * np.float32(objective.weight_scale)
+            offsets = np.zeros(len(part), np.float32) if part.offsets is None else part.offsets * objective.scaling.unit
             for start in range(0, len(part), size):
                 cut = slice(start, start + size)
                 batch = {name: array[cut] for name, array in padded.items()}
-                yield batch, targets[cut], weights[cut], self._finder.features_of(batch, weights[cut])
+                yield batch, targets[cut], weights[cut], offsets[cut], self._finder.features_of(batch, weights[cut])
 
     def gradients(
-        self, batch: dict[str, Tensor], targets: Tensor, weights: Tensor, features: BatchFeatures
+        self, batch: dict[str, Tensor], targets: Tensor, weights: Tensor, offsets: Tensor, features: BatchFeatures
     ) -> tuple[Tensor, list[Any]]:
         """Scores, and the gradients of the batch's summed loss. A table's is a `RowGradient`."""
         network = self._network
         with tf.GradientTape() as tape:
-            scores = network.scorer(network.feed(batch), training=True) + self._objective.offset
+            scores = network.scorer(network.feed(batch), training=True)
+            scores += self._objective.offset + tf.cast(offsets[:, None], scores.dtype)
             y, predictions = network.for_loss(network.as_output(targets)), network.for_loss(network.output.link(scores))
             loss = self._model.compute_loss(y=y, y_pred=predictions, sample_weight=weights)
             loss *= tf.cast(tf.size(weights), tf.float32)
@@ -117,7 +125,9 @@ class GraphEngine:
                 loss /= network.scale.factor**2
         gradients = tape.gradient(loss, self.variables)
         for position, (gradient, variable) in enumerate(zip(gradients, self.variables, strict=True)):
-            if isinstance(gradient, tf.IndexedSlices):
+            if self._is_fixed(variable):
+                gradients[position] = None
+            elif isinstance(gradient, tf.IndexedSlices):
                 gradients[position] = self._by_row(gradient, variable, batch["ids"], weights, features)
         return network.as_rows(scores), gradients
 
@@ -138,8 +148,14 @@ class GraphEngine:
             finished.append(gradient)
         self._updater.apply(finished)
 
-    def _step(self, batch: dict[str, Tensor], targets: Tensor, weights: Tensor, features: BatchFeatures) -> Tensor:
-        scores, gradients = self.gradients(batch, targets, weights, features)
+    def _is_fixed(self, variable: keras.Variable) -> bool:
+        """Whether it is of a linear part that is not to change. In LS-PLM that is all there is, so it does."""
+        own = [] if self._objective.use_linear or self._network.linear is None else self._network.linear.weights
+        is_linear = [any(one is weight for weight in own) for one in (variable, *self.variables)]
+        return self._model.settings.use_linear and is_linear[0] and not all(is_linear)
+
+    def _step(self, batch: dict[str, Tensor], targets: Tensor, weights: Tensor, *others: Any) -> Tensor:
+        scores, gradients = self.gradients(batch, targets, weights, *others)
         self.apply(gradients, tf.cast(tf.size(weights), tf.float32))
         return scores
 

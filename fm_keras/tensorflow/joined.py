@@ -61,7 +61,7 @@ class OneVsRest(JoinedModel, ForEachClass):
     """The probabilities of its `members`, divided by their sum. It predicts, saves and exports; the members train."""
 
     def call(self, entries: dict[str, Tensor]) -> Tensor:
-        scores = [member.network.scorer(member.network.feed(entries)) for member in self.members]
+        scores = [member.network.with_crosses(member.network.feed(entries)) for member in self.members]
         return ops.softmax(ops.log_sigmoid(ops.concatenate(scores, axis=1)))
 
 

@@ -1,36 +1,31 @@
-"""Puts tuned linear models, one for each label, into the linear term of a Keras model."""
+"""Reads and changes the linear term of a Keras model."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from fm_keras.modeling.defaults import NEGLIGIBLE_STDDEV
-from fm_keras.solvers.weights import Weights
 from fm_keras.tensorflow.network import Network
 
 
-def start_from(network: Network, linears: Sequence[Weights], silences_others: bool) -> None:
+def read(network: Network, labels: int) -> np.ndarray:
+    """The linear weights, of shape `(labels, features)`. LS-PLM has some for each region, and gives their mean."""
+    kernel = network.linear.kernel.numpy()
+    return kernel.reshape(len(kernel), labels, -1).mean(axis=2).T
+
+
+def add(network: Network, biases: np.ndarray, weights: np.ndarray) -> None:
+    """Add to each label's bias and linear weights. In LS-PLM, that is for every region."""
     own = network.linear
-    if own is None:
+    own.kernel.assign_add(np.broadcast_to(np.float32(weights).T, own.kernel.shape))
+    own.bias.assign_add(np.broadcast_to(np.float32(biases), own.bias.shape))
+
+
+def silence_the_rest(network: Network, labels: Sequence[bool]) -> None:
+    """Let these labels score by their linear terms alone. Without a tower for each, the model must be untrained."""
+    if network.tower_shares is not None:
+        network.tower_shares.factor.assign(network.tower_shares.factor.numpy() * ~np.array(labels))
         return
-    if silences_others:
-        for table in (own, *network.tables):
-            table.kernel.assign(table.kernel * NEGLIGIBLE_STDDEV / network.output.description.settings.init_stddev)
-    kernel, bias = _side_by_side(linears)
-    own.kernel.assign_add(np.broadcast_to(kernel, own.kernel.shape))  # in LS-PLM, for every region
-    own.bias.assign(np.broadcast_to(bias, own.bias.shape))
-
-
-def mix_in(network: Network, linears: Sequence[Weights], shares: Sequence[float]) -> None:
-    """A model that lacks a linear term or towers stays as it is."""
-    own, towers = network.linear, network.tower_shares
-    if own is None or towers is None:
-        return
-    theirs = np.array(shares, np.float32)
-    for variable, linear in zip((own.kernel, own.bias), _side_by_side(linears), strict=True):
-        variable.assign((1 - theirs) * variable.numpy() + theirs * linear)
-    towers.factor.assign((1 - theirs) * towers.factor.numpy())
-
-
-def _side_by_side(linears: Sequence[Weights]) -> tuple[np.ndarray, np.ndarray]:
-    return np.column_stack([one.linear for one in linears]), np.concatenate([one.bias for one in linears])
+    shrink = NEGLIGIBLE_STDDEV / network.output.description.settings.init_stddev
+    for table in (network.linear, *network.tables):
+        table.kernel.assign(table.kernel * shrink)

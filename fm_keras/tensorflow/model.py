@@ -26,6 +26,7 @@ from fm_keras.io.atomic import PathLike
 from fm_keras.io.inputs import has_names
 from fm_keras.layers.base import serializable
 from fm_keras.layers.tables import lookup
+from fm_keras.modeling.crosses import Cells
 from fm_keras.modeling.defaults import BATCH_SIZE
 from fm_keras.modeling.description import Description
 from fm_keras.modeling.pairwise import Pairwise
@@ -118,6 +119,7 @@ class FactorizationModel(keras.Model, Model):
         model.optimizer.build(model.trainable_variables)
         model.optimizer.iterations.assign(saved.steps)
         model.scaling, model.state = saved.scaling, replace(saved.state)
+        model.set_cells(saved.state.cells)
         arrays.write_weights(saved.weights, model.network, model.optimizer)
         return model
 
@@ -167,15 +169,23 @@ class FactorizationModel(keras.Model, Model):
     def identity(self) -> list[Any]:
         return [*super().identity(), without_names(self.get_compile_config()), frozen.describe(self)]
 
-    def shift_scores(self, amount: Any) -> None:
-        if self.network.linear is not None:
-            self.network.linear.bias.assign_add(np.atleast_1d(np.float32(np.divide(amount, self.scaling.unit))))
+    def linear_weights(self) -> np.ndarray:
+        return linear_part.read(self.network, len(self.settings.tasks))
 
-    def start_from_linear(self, linears: Sequence[Weights], silences_others: bool) -> None:
-        linear_part.start_from(self.network, linears, silences_others)
+    def add_to_linear(self, biases: np.ndarray, weights: np.ndarray) -> None:
+        linear_part.add(self.network, biases, weights)
 
-    def mix_with_linear(self, linears: Sequence[Weights], shares: Sequence[float]) -> None:
-        linear_part.mix_in(self.network, linears, shares)
+    def set_cells(self, cells: Cells | None) -> None:
+        super().set_cells(cells)
+        if cells is not None:
+            self.network.cross_lookup.set_cells(cells)
+
+    def set_arrays(self, weights: Weights) -> None:
+        self.optimizer.build(self.trainable_variables)
+        arrays.write_weights(weights, self.network, self.optimizer)
+
+    def silence_all_but_linear(self, labels: Sequence[bool]) -> None:
+        linear_part.silence_the_rest(self.network, labels)
 
     def pairwise(self) -> Pairwise | None:
         if self.architecture.pairwise is None:
@@ -299,6 +309,7 @@ class FactorizationModel(keras.Model, Model):
         grown = self.assemble(description, self.architecture, for_training=True)
         grown.threads, grown.workers, grown.has_diverged = self.threads, self.workers, self.has_diverged
         grown.state = self.state.renumbered(new_ids, encoder.n_features)
+        grown.set_cells(self.state.cells)
         copy_into_larger(self, grown, new_ids)
         return grown
 
@@ -363,13 +374,12 @@ class FactorizationModel(keras.Model, Model):
         """Predictions a chunk at a time, for files whose predictions should not be held in memory."""
         return self._predictions(feeds.entries_of(x, self.encoder, steps, BATCH_SIZE))
 
-    def scorer(self) -> Scorer:
-        """A function from entries to the model's equation, before any sigmoid. It serves until the weights change."""
+    def scorer_without_crosses(self) -> Scorer:
         return outside_scope(arrays.kernel_scorer(self.network) if self.recipe.kernel else self.network.scores)
 
     def serve(self, entries: dict[str, Any]) -> Any:
         """Predictions for padded entries, as graph ops."""
-        predictions = self.network.output.link(self.network.scorer(self.network.feed(entries)))
+        predictions = self.network.output.link(self.network.with_crosses(self.network.feed(entries)))
         with tf.init_scope():
             center = self.scaling.center
         if np.any(center):
@@ -406,6 +416,7 @@ class FactorizationModel(keras.Model, Model):
 
     def load_own_variables(self, store: Any) -> None:
         self.state, self.has_diverged = TrainingState.from_arrays(store, self.encoder.n_features), False
+        self.set_cells(self.state.cells)
 
     def get_config(self) -> dict[str, Any]:
         return self.description.to_config() | frozen.describe(self)

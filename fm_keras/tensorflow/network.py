@@ -19,9 +19,10 @@ ENTRIES_PER_BATCH = 1 << 16
 
 
 class Network:
-    """A model is `output(scorer(entries))`. Keras does not track this object, so it adds nothing to a saved file.
+    """A model is `output(with_crosses(entries))`. Keras does not track this object, so no file holds it.
 
     Attributes:
+        scorer: The score without any crosses, which is what trains. `cross_lookup` is their layer.
         linear: The layer with the bias and the linear weights, if there is one.
         tables: The layers that hold a vector for each feature.
         cross: The last layer with weights before the terms are summed. In a pairwise model it makes the pairs.
@@ -34,8 +35,12 @@ class Network:
 
     def __init__(self, model: keras.Model) -> None:
         self.output: Activation = model.layers[-1]
-        self.scorer = keras.Model(model.input, self.output.input)
-        self.linear: Any = next((layer for layer in model.layers if layer.name == "linear"), None)
+        named = {layer.name: layer for layer in model.layers}
+        self.cross_lookup: Any = named.get("crosses")
+        self.scorer = self.with_crosses = keras.Model(model.input, self.output.input)
+        if self.cross_lookup is not None:
+            self.scorer = keras.Model(model.input, named["with_crosses"].input[0])
+        self.linear: Any = named.get("linear")
         self.tables = [layer for layer in model.layers if isinstance(layer, FeatureTable) and layer is not self.linear]
         scales = {layer.name: layer for layer in model.layers if isinstance(layer, Scale)}
         self.scale, self.tower_shares = scales.get("scale"), scales.get("tower_shares")

@@ -7,6 +7,7 @@ import keras
 import numpy as np
 from keras import ops
 
+from fm_keras.core.tasks import LARGEST_EXPONENT
 from fm_keras.layers.base import Tensor, serializable
 from fm_keras.modeling.description import Description
 
@@ -41,6 +42,8 @@ class Activation(keras.layers.Layer):
         match self.description.task.link:
             case "sigmoid":
                 return keras.activations.sigmoid(scores)
+            case "exp":
+                return ops.exp(ops.minimum(scores, LARGEST_EXPONENT))
             case "probit":
                 return (1 + ops.erf(scores / math.sqrt(2))) / 2
         return scores

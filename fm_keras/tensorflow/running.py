@@ -37,6 +37,7 @@ OPTIMIZER_EXTRAS = (
     "gradient_accumulation_steps",
 )
 
+USUAL_LOSSES = {"mse": keras.losses.MeanSquaredError, "poisson": keras.losses.Poisson}
 KerasModel = Any  # a `FactorizationModel`, which imports this file
 
 
@@ -75,7 +76,7 @@ class Training:
             model.optimizer.build(model.trainable_variables)
         rows_before = model.state.rows
         objective = model.begin_training(data.summary, self.counts_rows)
-        engine = self._engine(objective)
+        engine = self._engine(objective if self.schedule.trains_linear else objective.with_fixed_linear_part())
         adapter = self._adapter(data)
         schedule = self.schedule
         if adapter.acts_on_test_batches and not schedule.validation_batch_size:
@@ -83,7 +84,8 @@ class Training:
         callbacks = self._all_callbacks(adapter, counts_stream=model.state.rows > rows_before)
         meter, valid_meter = self._meters()
         try:
-            position = Run(engine, data, schedule, meter, self.valid, valid_meter, callbacks).fit()
+            crosses = model.cross_scorer(), model.scaling.unit
+            position = Run(engine, data, schedule, meter, self.valid, valid_meter, callbacks, *crosses).fit()
         except DivergenceError:
             model.has_diverged = True
             raise
@@ -182,7 +184,7 @@ def _check_loss_of_missing_labels(model: KerasModel, summary: Summary) -> None:
 
 
 def _has_usual_loss(model: KerasModel) -> bool:
-    usual = keras.losses.BinaryCrossentropy() if model.task.predicts_classes else keras.losses.MeanSquaredError()
+    usual = USUAL_LOSSES.get(model.task.loss_name, keras.losses.BinaryCrossentropy)()
     loss = model.loss if isinstance(model.loss, list | tuple | dict) else keras.losses.get(model.loss)
     if isinstance(loss, keras.losses.Loss):
         return type(loss) is type(usual) and loss.get_config() == usual.get_config()

@@ -1,7 +1,7 @@
 """What automatic training adds to the loop."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,12 +9,15 @@ import numpy as np
 from fm_keras.core.cores import in_parallel
 from fm_keras.core.memory import aligned_copy
 from fm_keras.core.progress import logger, progress_bar
+from fm_keras.data.summary import Summary
 from fm_keras.modeling import defaults
 from fm_keras.solvers.kernels import blend
 from fm_keras.training.loop import Callback, Run
 from fm_keras.training.meter import Logs
 
 FEWEST_FLOATS_FOR_THREADS = 1 << 20
+ENTRIES_BETWEEN_AVERAGES, FEWEST_ROWS_FOR_MORE = 20, 1000  # for each feature, since an average passes over them all
+LEAST_GAIN = 1e-4  # as a share of the loss; an epoch that gains less counts as no better
 
 
 class WeightAverage(Callback):
@@ -31,6 +34,13 @@ class WeightAverage(Callback):
         self._average: list[np.ndarray] = []
         self._latest: list[np.ndarray] = []  # held here while the engine has the average
         self._updates = self._rows_at_update = 0
+
+    @staticmethod
+    def for_rows(summary: Summary) -> "WeightAverage":
+        """One that is updated a few times in an epoch, if the rows are many beside the features."""
+        affordable = summary.entries // (ENTRIES_BETWEEN_AVERAGES * len(summary.counts))
+        in_epoch = np.clip(affordable, 1, defaults.AVERAGES_IN_EPOCH) if summary.rows > FEWEST_ROWS_FOR_MORE else 1
+        return WeightAverage(math.ceil(summary.rows / in_epoch))
 
     def on_epoch_begin(self, run: Run) -> None:
         if self._latest:
@@ -78,21 +88,21 @@ class EarlyStopping(Callback):
     """Stops when the held-out rows have not improved for `patience` epochs.
 
     Args:
-        badness: From an epoch's logs to a positive number that is lower for a better model.
+        loss_of: From an epoch's logs to a positive number that is lower for a better model.
         keeps_best: End with the weights of the best epoch.
 
     Attributes:
         best_epoch: Counted from 1.
     """
 
-    def __init__(self, badness: Callable[[Logs], float], patience: int, keeps_best: bool = True) -> None:
-        self._badness, self._patience, self._keeps_best = badness, patience, keeps_best
+    def __init__(self, loss_of: Callable[[Logs], float], patience: int, keeps_best: bool = True) -> None:
+        self._loss_of, self._patience, self._keeps_best = loss_of, patience, keeps_best
         self.best_epoch, self.best_value = 0, math.inf
         self._best_weights: list[np.ndarray] = []
 
     def on_epoch_end(self, run: Run, logs: Logs) -> None:
-        epoch, value = run.position.epoch + 1, self._badness(logs)
-        if value < self.best_value * (1 - defaults.LEAST_GAIN):
+        epoch, value = run.position.epoch + 1, self._loss_of(logs)
+        if value < self.best_value * (1 - LEAST_GAIN):
             self.best_epoch, self.best_value = epoch, value
             if self._keeps_best:
                 self._best_weights = []  # so that the former ones are not held beside the new
@@ -125,18 +135,6 @@ class RateSchedule(Callback):
 
     def on_train_end(self, run: Run) -> None:
         run.engine.learning_rate = self._rate
-
-
-class RecordedLosses(Callback):
-    """For a training on all rows: logs what the held-out rows said of each epoch, when they were still held out."""
-
-    def __init__(self, history: Sequence[Logs]) -> None:
-        self._history = history
-
-    def on_epoch_end(self, run: Run, logs: Logs) -> None:
-        if run.valid is None and run.position.epoch < len(self._history):
-            recorded = self._history[run.position.epoch]
-            logs.update({name: value for name, value in recorded.items() if name.startswith("val_")})
 
 
 class Progress(Callback):

@@ -46,6 +46,7 @@ class GibbsEngine:
     """Runs a few chains side by side, each on a core. It takes all of its design's rows in each call of `train`.
 
     Args:
+        rows: Those of the design.
         groups: Which prior each of the design's features has.
         counts: How often each of the encoder's features occurs.
         bias: To start from.
@@ -60,6 +61,7 @@ class GibbsEngine:
         objective: Objective,
         sampling: Sampling,
         *,
+        rows: Examples,
         groups: np.ndarray,
         counts: np.ndarray,
         bias: float,
@@ -67,6 +69,7 @@ class GibbsEngine:
     ) -> None:
         self.rows_per_call, self.steps = len(design.places), 0
         self._objective, self._sampling, self._counts = objective, sampling, counts
+        self._rows = rows
         self._strangers = np.union1d(np.flatnonzero(counts == 0), strangers).astype(int)
         rngs = [np.random.default_rng([sampling.seed, number]) for number in range(defaults.CHAINS)]
         self._chains = [
@@ -144,6 +147,8 @@ class GibbsEngine:
             weights.randomize(defaults.NEGLIGIBLE_STDDEV, [sampling.seed])
         weights.bias[:], weights.linear[:] = bias - self._objective.offset, linear
         weights.vectors[:, : vectors.shape[1]] = vectors
+        if sampling.k:
+            weights.bias[:] += self._lost_mean(weights, self._rows)
 
         squared_slope = defaults.SQUARED_SLOPES_PER_ROW
         mean_square = counts @ np.square(vectors).sum(axis=1) / (self.rows_per_call * max(sampling.factors, 1))
@@ -157,6 +162,12 @@ class GibbsEngine:
         if not self._kept_sweeps:
             return None
         return Spread(np.concatenate(self._samples), self._biases.ravel(), float(self._noise_variances.mean()))
+
+    def _lost_mean(self, weights: Weights, rows: Examples) -> float:
+        """Cutting the mean of the samples to fewer factors shifts the scores, most where rows hold many tags."""
+        objective, scores = self._objective, Solver(weights).scores(rows.entries).astype(np.float64)
+        g, h = objective.task.derivatives(objective.scaling.sums(rows.targets), scores + objective.offset)
+        return float(np.sum(rows.weights * g) / np.sum(rows.weights * h))
 
     def linear_prior(self) -> float:
         """The `Penalty.linear_prior` that is nearest to the priors that were drawn."""

@@ -6,9 +6,17 @@ import numpy as np
 
 from fm_keras.core.entries import Entries
 from fm_keras.data.dataset import Dataset
+from fm_keras.training.model import Model
 
 ENTRIES_TO_SCORE = 1_000_000  # for all columns together, so that this adds little to a training
 FEWEST_ROWS, MOST_ROWS = 8, 2000
+
+
+def note_importances(model: Model, data: Dataset, seed: int) -> None:
+    """Let the model keep how much each of its fields and crosses matters on these rows."""
+    model.state.importances = column_importances(model.scorer(), data, model.encoder.n_fields, seed)
+    terms = model.cross_terms(data.sample(MOST_ROWS, np.random.default_rng(seed)).entries)
+    model.state.cross_importances = terms.std(axis=1, dtype=np.float64).tolist()
 
 
 def column_importances(score: Callable[[Entries], np.ndarray], data: Dataset, n_fields: int, seed: int) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 
 from fm_keras.core.cores import using_threads
 from fm_keras.core.entries import Entries
-from fm_keras.core.tasks import BINARY
+from fm_keras.core.tasks import CLASSES
 from fm_keras.features.batches import entries_of
 from fm_keras.features.several_labels import SeveralTargets
 from fm_keras.features.targets import Target
@@ -66,10 +66,7 @@ class ForEachClass(Joined):
         return replace(self.members[0].target, classes=self.class_names)
 
     def predictions(self, scores: np.ndarray) -> np.ndarray:
-        """It works in logarithms, since every member's probability may round to 0."""
-        logarithms = -BINARY.row_losses(np.ones(scores.shape), scores)
-        shares = np.exp(logarithms - logarithms.max(axis=1, keepdims=True))
-        return shares / shares.sum(axis=1, keepdims=True)
+        return CLASSES.predictions(scores)
 
 
 class ForEachLabel(Joined):
@@ -80,6 +77,12 @@ class ForEachLabel(Joined):
 
     def predictions(self, scores: np.ndarray) -> np.ndarray:
         return np.hstack([member.predictions(column) for member, column in zip(self.members, scores.T, strict=True)])
+
+
+def chosen_by(members: Sequence[Any]) -> dict[str, Any]:
+    """The options that give one model again, or the models of several classes."""
+    each = [member.state.chosen for member in members]
+    return {"blend": {"classes": each}} if len(each) > 1 and all(each) else each[0]
 
 
 def _side_by_side(scorers: Sequence[Scorer]) -> Scorer:

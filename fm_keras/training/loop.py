@@ -6,7 +6,7 @@ import itertools
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,7 @@ from fm_keras.training.meter import Logs, Meter
 
 @dataclass(frozen=True)
 class Schedule:
-    """How much to train, and in which order. The names are those of Keras's `fit`."""
+    """How much to train, and in which order. Most names are those of Keras's `fit`."""
 
     epochs: int
     batch_size: int
@@ -31,6 +31,7 @@ class Schedule:
     steps_per_epoch: int | None = None
     validation_freq: int | Sequence[int] = 1
     validation_batch_size: int | None = None
+    trains_linear: bool = True
 
     def validates(self, epoch: int) -> bool:
         frequency = self.validation_freq
@@ -110,6 +111,8 @@ class Run:
     Attributes:
         meter: Measures the training rows, as they are learnt. None saves that time.
         valid_meter: Measures `valid` after each epoch.
+        cross_scores: What a model's crosses add to its scores, in its own `unit`. No engine trains them, so they
+            are the offsets of rows that have none.
         should_stop: A callback sets this to end the run.
     """
 
@@ -120,11 +123,14 @@ class Run:
     valid: Dataset | None = None
     valid_meter: Meter | None = None
     callbacks: Sequence[Callback] = ()
+    cross_scores: Callable[[Entries], np.ndarray] | None = None
+    unit: float = 1.0
     should_stop: bool = False
 
     def __post_init__(self) -> None:
         self.position = Position(self.schedule.initial_epoch)
         self._endless_batches: Iterator[Batch] | None = None
+        self._last_block: tuple[Examples, Examples] | None = None  # as it came, and with its offsets
 
     def fit(self) -> Position:
         if not self.data.summary.counted_rows:
@@ -183,7 +189,7 @@ class Run:
                 continue
             for callback in self.callbacks:
                 callback.on_batch_begin(self)
-            scores = self.engine.train(block, rows, self.schedule.batch_size)
+            scores = self.engine.train(self._with_offsets(block), rows, self.schedule.batch_size)
             seconds = (seconds or 0.0) + time.perf_counter() - started
             position.rows += len(rows)
             if self.meter:
@@ -194,6 +200,17 @@ class Run:
                 break
             started = time.perf_counter()
         return seconds
+
+    def _with_offsets(self, block: Examples) -> Examples:
+        if self.cross_scores is None or block.offsets is not None:
+            return block
+        if self._last_block is None or self._last_block[0] is not block:
+            self._last_block = block, replace(block, offsets=self.cross_scores(block.entries))
+        return self._last_block[1]
+
+    def _scores(self, entries: Entries) -> np.ndarray:
+        scores = self.engine.scores(entries)
+        return scores if self.cross_scores is None else scores + self.unit * self.cross_scores(entries)
 
     def _batches(self) -> Iterator[Batch]:
         """One epoch's rows, as many batches at a time as nobody would notice."""
@@ -224,7 +241,7 @@ class Run:
         if self.valid is None or self.valid_meter is None or not self.schedule.validates(self.position.epoch):
             return {}
         batch_size = self.schedule.validation_batch_size
-        logs = measure(self.engine.scores, self.valid, self.valid_meter, self.callbacks, batch_size)
+        logs = measure(self._scores, self.valid, self.valid_meter, self.callbacks, batch_size)
         return {f"val_{name}": value for name, value in logs.items()}
 
 

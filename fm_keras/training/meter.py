@@ -42,13 +42,10 @@ class LossMeter:
 
 
 class ScoreMeter:
-    """Keeps the scores, for the loss and, with `reports_metric`, the task's exact AUC or RMSE.
+    """Keeps the scores, for the loss and, with `reports_metric`, the task's exact AUC or RMSE."""
 
-    With `calibrates`, they are judged after a shift to the targets' mean, such as the final model will get.
-    """
-
-    def __init__(self, task: Task, reports_metric: bool = True, calibrates: bool = False) -> None:
-        self._task, self._reports_metric, self._calibrates = task, reports_metric, calibrates
+    def __init__(self, task: Task, reports_metric: bool = True) -> None:
+        self._task, self._reports_metric = task, reports_metric
         self.reset()
 
     def reset(self) -> None:
@@ -65,8 +62,6 @@ class ScoreMeter:
     def logs(self) -> Logs:
         task, (targets, scores, weights) = self._task, self.rows()
         with np.errstate(over="ignore", invalid="ignore"):
-            if self._calibrates and weights.any():
-                scores = scores + task.shift_to_mean(scores, weights, float(np.average(targets, weights=weights)))
             rows = targets, scores, weights
             logs = {"loss": task.mean_loss(*rows)}
             if self._reports_metric:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from fm_keras.features.batches import entries_of
 from fm_keras.features.targets import Target
 from fm_keras.io.atomic import PathLike
 from fm_keras.io.inputs import chunks_of
+from fm_keras.modeling.crosses import Cells
 from fm_keras.modeling.description import Description, Settings
 from fm_keras.modeling.pairwise import Pairwise
 from fm_keras.modeling.recipes import Recipe
@@ -28,6 +30,9 @@ from fm_keras.solvers.objective import Objective, Scaling
 from fm_keras.solvers.weights import Weights
 from fm_keras.training.engine import ArrayEngine
 from fm_keras.training.loop import Position, Schedule
+
+if TYPE_CHECKING:
+    from fm_keras.linear.part import LinearPart
 
 Scorer = Callable[[Entries], np.ndarray]
 
@@ -89,6 +94,7 @@ class Model:
             )
         if not summary.counted_rows:
             raise InputError("There is nothing to train on: no rows, or all of weight zero.")
+        self.settings.check_labels(summary)
         if self._is_blank():
             self.scaling = self.settings.first_scaling(summary)
             self._start_at(self.settings.first_bias(summary, self.scaling))
@@ -113,7 +119,28 @@ class Model:
 
     def scorer(self) -> Scorer:
         """A function from entries to the model's equation, before any sigmoid. It serves until the weights change."""
+        score, cross_score = self.scorer_without_crosses(), self.cross_scorer()
+        if cross_score is None:
+            return score
+        unit = np.float32(self.scaling.unit)
+        return lambda entries: score(entries) + unit * cross_score(entries)
+
+    def scorer_without_crosses(self) -> Scorer:
         raise NotImplementedError
+
+    def cross_scorer(self) -> Scorer | None:
+        """A function from entries to what its crosses add, in its own unit, if it has any."""
+        if self.state.cells is None:
+            return None
+        from fm_keras.linear.part import cross_scores  # which loads Numba
+
+        return partial(cross_scores, self.description.cross_keys, self.state.cells)
+
+    def cross_terms(self, entries: Entries) -> np.ndarray:
+        """What each cross adds to each row's score, of shape `(crosses, rows)`."""
+        if self.state.cells is None:
+            return np.zeros((0, len(entries)))
+        return self.state.cells.plain_weights(self.description.cross_keys.keys(entries)) * self.scaling.unit
 
     def quick_start_scorer(self) -> Scorer:
         """The same, for a process that scores only once."""
@@ -146,7 +173,7 @@ class Model:
         """The lowest and the highest score that it gives for each label, of shape `(2, labels)`."""
         tasks, limits = self.settings.tasks, np.tile([-np.inf, np.inf], (len(self.settings.tasks), 1))
         for position, seen in enumerate(self.state.label_ranges):
-            if not tasks[position].predicts_classes:
+            if tasks[position].link == "linear":
                 limits[position] = seen.limits
         return limits.T
 
@@ -158,16 +185,36 @@ class Model:
         """Predictions a chunk at a time, for files whose predictions should not be held in memory."""
         return self._predictions(entries_of(x, self.encoder))
 
-    def shift_scores(self, amount: Any) -> None:
-        """Add this to every score, if the model has a bias. With several labels, each has its own amount."""
+    def linear_weights(self) -> np.ndarray:
+        """Each label's linear weights, of shape `(labels, features)`."""
         raise NotImplementedError
 
-    def start_from_linear(self, linears: Sequence[Weights], silences_others: bool) -> None:
-        """Give a new model a trained linear part for each label. With `silences_others`, it scores as those alone."""
+    def add_to_linear(self, biases: np.ndarray, weights: np.ndarray) -> None:
+        """Add to each label's bias and linear weights, in the model's own unit."""
         raise NotImplementedError
 
-    def mix_with_linear(self, linears: Sequence[Weights], shares: Sequence[float]) -> None:
-        """Make each of several labels' scores that share of its linear model's, and for the rest its own."""
+    def add_to_vectors(self, ids: np.ndarray, changes: np.ndarray) -> None:
+        """Add to some features' vectors in an FM on plain arrays."""
+        raise NotImplementedError
+
+    def set_cells(self, cells: Cells | None) -> None:
+        """Give its crosses these weights."""
+        self.state.cells = cells
+
+    def set_linear_parts(self, parts: Sequence[LinearPart]) -> None:
+        """Give a new model a fitted linear part for each label."""
+        self._start_at(0.0)
+        self.add_to_linear(np.array([part.bias for part in parts]), np.array([part.weights for part in parts]))
+        self.set_cells(parts[0].cells)
+        self.state.precisions = np.array([part.precisions for part in parts])
+        self.state.priors = np.array([part.priors for part in parts])
+
+    def set_arrays(self, weights: Weights) -> None:
+        """Give an LR, FM or FFM these weights, with AdaGrad's state."""
+        raise NotImplementedError
+
+    def silence_all_but_linear(self, labels: Sequence[bool]) -> None:
+        """Let these labels of a deep model score by their linear parts alone."""
         raise NotImplementedError
 
     def pairwise(self) -> Pairwise | None:

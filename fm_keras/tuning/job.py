@@ -1,31 +1,45 @@
 """One automatic training: its inputs, and the one way in which it trains a model."""
 
+from __future__ import annotations
+
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from numbers import Real
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from fm_keras.core.entries import Examples
+from fm_keras.core.errors import InputError
 from fm_keras.core.progress import logger
-from fm_keras.core.tasks import TASKS, Task
-from fm_keras.data.dataset import Dataset
+from fm_keras.core.tasks import POISSON, Task
+from fm_keras.data.copies import originals
+from fm_keras.data.dataset import Dataset, InMemory
+from fm_keras.data.relabelling import one_label, one_step
 from fm_keras.features.base import Encoder
+from fm_keras.features.table_encoder import TableEncoder
 from fm_keras.features.targets import Target
 from fm_keras.features.timeline import Newest
 from fm_keras.modeling import defaults
+from fm_keras.modeling.crosses import Cross
 from fm_keras.modeling.description import Description, Settings, as_penalty
 from fm_keras.modeling.recipes import Recipe
-from fm_keras.solvers.objective import Objective, Penalty
+from fm_keras.modeling.weighting import evidence_scale
+from fm_keras.solvers.objective import Objective, Penalty, Scaling
 from fm_keras.training.callbacks import EarlyStopping, Progress, RateSchedule
 from fm_keras.training.compiled_engine import CompiledEngine
 from fm_keras.training.loop import Callback, Position, Schedule
-from fm_keras.training.meter import Logs
 from fm_keras.training.model import Model
-from fm_keras.tuning.held_out import HeldOut, Update, constant_loss
 from fm_keras.tuning.options import Options
+from fm_keras.tuning.result import Result
+
+FEWEST_TO_HOLD_OUT = 30  # fewer rows cannot judge anything
+EPOCHS_WITHOUT_HOLD_OUT = 100  # so few rows take that many to get anywhere
+HELD_OUT_SHARE = 0.2
+MOST_HELD_OUT_ROWS = 100_000  # which measure a difference in log loss to about 0.0002
+MOST_EPOCHS, PATIENCE = 40, 2
+SMALLEST_BATCH, LARGEST_BATCH = 16, 2048
 
 
 @dataclass(frozen=True)
@@ -45,76 +59,15 @@ class Backend:
     worker: int = 0
 
 
-@dataclass
-class Result:
-    """A trained model, and how it came about.
-
-    Attributes:
-        best_epoch: Counted from 1. The model has its weights.
-        mix: The options that say how an LR, FM or FFM was made, and of which members.
-        l2: As the user gave it.
-    """
-
-    model: Model
-    position: Position
-    best_epoch: int
-    learning_rate: float
-    l2: Any = None
-    mix: Mapping[str, Any] = field(default_factory=dict)
-    held_out: HeldOut | None = None
-    update: Update | None = None
-
-    @property
-    def best_logs(self) -> Logs:
-        return self.position.history[self.best_epoch - 1] if self.best_epoch else {}
-
-    @property
-    def valid_loss(self) -> float | None:
-        """The loss of the model on held-out or validation rows, if there were any."""
-        if self.update:
-            return self.update.valid_after if self.update.kept else self.update.valid_before
-        return self.best_logs.get("val_loss")
-
-    def in_words(self, task: Task) -> list[str]:
-        """What rows that it had not seen say about it."""
-        return [report.in_words(task) for report in (self.held_out, self.update) if report]
-
-    def epochs(self) -> list[dict[str, float | None]]:
-        """The `seconds`, `train_loss` and `valid_loss` of each. What was not measured is None."""
-        return [
-            {
-                "seconds": None if math.isnan(seconds) else seconds,
-                "train_loss": logs.get("loss"),
-                "valid_loss": logs.get("val_loss"),
-            }
-            for seconds, logs in zip(self.position.seconds, self.position.history, strict=True)
-        ]
-
-    def chosen(self) -> dict[str, Any]:
-        """The options with which an estimator trains the same model again, with no search."""
-        arguments = self.model.arguments
-        chosen = {"factors": arguments.pop("factors")} if "factors" in arguments else {}
-        chosen |= {
-            "l2": self.l2 if isinstance(self.l2, Real) else self.model.settings.penalty.as_data(),
-            "epochs": self.best_epoch,
-            "learning_rate": self.learning_rate,
-            "init_stddev": self.model.settings.init_stddev,
-            "members": 1,
-            "linear_share": 0.0,
-            **({"solver": "adagrad"} if self.model.recipe.kernel else {}),
-            **self.mix,
-        }
-        own = {name: value for name, value in arguments.items() if value is not None}
-        return (chosen | {"model_options": own}) if own else chosen
-
-
 @dataclass(frozen=True)
 class Job:
     """All that one automatic training is given.
 
     Attributes:
-        newest: At which end of `data` the newest rows are, if it has a time.
-        effort: The share of the usual budget that the search gets.
+        time: The column of each row's time, if there is one, and `newest` at which end of `data` the newest are.
+        weight_scale: What the weights are multiplied by, and `scaling` the targets' unit, once those are settled.
+            They then hold for any part of the rows.
+        originals: For each row, a number that it shares with its copies, if there are any.
     """
 
     recipe: Recipe
@@ -125,38 +78,108 @@ class Job:
     options: Options
     backend: Backend
     checkpoint: Path | None = None
+    time: str | None = None
     newest: Newest | None = None
-    effort: float = 1.0
-
-    @property
-    def can_validate(self) -> bool:
-        return self.valid is not None or self.data.summary.rows >= defaults.FEWEST_TO_HOLD_OUT
+    weight_scale: float | None = None
+    scaling: Scaling | None = None
+    originals: np.ndarray | None = None
 
     @property
     def task(self) -> Task:
-        return TASKS[self.target.task]
+        return self.describe(Penalty()).settings.tasks[0]
+
+    @property
+    def can_validate(self) -> bool:
+        return self.valid is not None or self.data.summary.rows >= FEWEST_TO_HOLD_OUT
+
+    @property
+    def has_vectors(self) -> bool:
+        """Whether the model is more than linear."""
+        return self.recipe.kernel is None or "factors" in self.recipe.arguments
+
+    @property
+    def has_linear_stage(self) -> bool:
+        """Whether the linear part is learnt first, with its own priors. Any wish about its training rules that out."""
+        options, penalty = self.options, self.first_penalty(Penalty())
+        has_given_prior = (options.has_plain_l2 or penalty.linear_l2 or penalty.linear_prior) and not options.blend
+        has_given_steps = not self.has_vectors and options.sets_steps
+        return bool(options.use_linear and (options.linear_share or not (has_given_prior or has_given_steps)))
+
+    @property
+    def given_crosses(self) -> Sequence[Sequence[str]] | None:
+        """The crosses to fit, or None if they are to be found."""
+        crosses, is_possible = self.options.crosses, isinstance(self.encoder, TableEncoder) and not self.target.names
+        if crosses and not (is_possible and self.has_linear_stage):
+            raise InputError(
+                "crosses need a table, a model with one label, and a linear part with its own priors. So leave out "
+                "any one number for l2, and with the model lr any setting of its steps, such as epochs."
+            )
+        if crosses is None:
+            return None if is_possible and self.has_linear_stage and self.has_vectors else []
+        return None if isinstance(crosses, str) or crosses is True else crosses or []
 
     def rng(self) -> np.random.Generator:
         return np.random.default_rng(self.options.seed)
 
+    def weighed(self) -> Job:
+        """The job with its weights as evidence: as many rows as they are worth, and all copies of a row as one."""
+        if self.weight_scale is not None:
+            return self
+        job = replace(self, weight_scale=evidence_scale(self.data.summary, self.task))
+        if isinstance(self.data, InMemory) and (numbers := originals(rows := self.data.examples)) is not None:
+            once = Examples(rows.entries, rows.targets, rows.weights / np.bincount(numbers)[numbers])
+            job = replace(job, data=InMemory(once, self.data.n_features), originals=numbers)
+        return replace(job, scaling=job.first_objective()[0].scaling)
+
     def split(self) -> tuple[Dataset, Dataset]:
-        """Rows to train on, and rows to judge by."""
+        """Rows to train on, and rows to judge by: the user's, or the newest, or random ones with all their copies."""
         if self.valid is not None:
             return self.data, self.valid
-        return self.data.split(self.options.held_out_share(self.data.summary.rows), self.rng(), self.newest)
+        share = self.options.validation_fraction or min(HELD_OUT_SHARE, MOST_HELD_OUT_ROWS / self.data.summary.rows)
+        if self.originals is None or self.newest or not isinstance(self.data, InMemory):
+            return self.data.split(share, self.rng(), self.newest)
+        places = self.rng().permutation(len(self.originals))[self.originals]
+        return self.data.divide(np.argsort(places, kind="stable"), share)
+
+    def label_jobs(self, by_step: bool = False) -> list[Job]:
+        """A job for each label, on the rows that have it. `by_step` takes a funnel's rows that got that far."""
+        if not self.target.names:
+            return [self]
+        rows_of, jobs = one_step if by_step and self.target.is_funnel else one_label, []
+        for position, target in enumerate(self.target.each):
+            data, valid = rows_of(self.data, position), self.valid and rows_of(self.valid, position)
+            if not data.summary.counted_rows:
+                raise InputError(f"{target.label!r} is missing in every training row that could have it.")
+            scaling = self.scaling and self.scaling.of_label(position)
+            jobs.append(replace(self, target=target, data=data, valid=valid, scaling=scaling, originals=None))
+        return jobs
+
+    def fixed_weights(self) -> dict[str, float]:
+        """The weights of the blend that held-out rows may not choose."""
+        options, fixed = self.options, dict[str, float]()
+        if not options.use_bias or self.target.names or not self.has_linear_stage:
+            fixed |= {"intercept": 0.0, "linear": 1.0}
+        if options.linear_share is not None or not self.has_linear_stage:
+            fixed |= {"linear": 1.0, "vectors": 1 - (options.linear_share or 0.0)}
+        return fixed
 
     def given_arguments(self) -> dict[str, Any]:
         """The builder's own arguments that the user has fixed. A model without vectors ignores `factors`."""
         has_factors = self.options.factors and "factors" in self.recipe.arguments
         return ({"factors": self.options.factors} if has_factors else {}) | dict(self.options.model_options or {})
 
-    def first_penalty(self) -> Penalty:
-        return self.usual_penalty() if self.options.l2 is None else as_penalty(self.options.l2)
+    def first_penalty(self, usual: Penalty | None = None) -> Penalty:
+        """The user's, or else `usual`, or else the builder's."""
+        if self.options.l2 is not None:
+            return as_penalty(self.options.l2)
+        return usual or self.recipe.default_penalty(self.encoder, self.target.task)
 
-    def usual_penalty(self) -> Penalty:
-        return self.recipe.default_penalty(self.encoder, self.target.task)
-
-    def describe(self, penalty: Penalty, init_stddev: float | None = None, **arguments: Any) -> Description:
+    def describe(
+        self,
+        penalty: Penalty,
+        crosses: Sequence[Cross] | None = None,
+        **arguments: Any,
+    ) -> Description:
         """A model with these settings, except where the user has given others."""
         options = self.options
         settings = Settings(
@@ -164,21 +187,28 @@ class Job:
             penalty=penalty,
             use_bias=options.use_bias,
             use_linear=options.use_linear,
-            init_stddev=options.init_stddev or init_stddev or defaults.INIT_STDDEV,
+            init_stddev=options.init_stddev or defaults.INIT_STDDEV,
             negative_rate=options.negative_rate,
             seed=options.seed,
+            link=POISSON.link if options.loss == "poisson" else None,
         )
-        return Description.of(self.recipe, self.encoder, arguments | self.given_arguments(), settings)
+        return Description.of(self.recipe, self.encoder, arguments | self.given_arguments(), settings, crosses or ())
 
     def first_objective(self) -> tuple[Objective, float]:
         """What a new model minimises on these rows, and the bias that it starts with."""
-        settings, summary = self.describe(self.first_penalty()).settings, self.data.summary
-        scaling = settings.first_scaling(summary)
+        settings, summary = self.describe(self.first_penalty()).settings, self._scaled_data.summary
+        scaling = self.scaling or settings.first_scaling(summary)
         return settings.objective(summary, scaling), settings.first_bias(summary, scaling)
 
     def new_model(self, description: Description, learning_rate: float | None = None) -> Model:
         rate = self.options.learning_rate or learning_rate or self.recipe.default_rate(self.encoder)
         return self.backend.new_model(description, rate, self.options.threads)
+
+    def begin(self, model: Model) -> Model:
+        """Let a new model count the rows and take the job's unit, so that its weights can be set."""
+        model.begin_training(self._scaled_data.summary)
+        model.scaling = self.scaling or model.scaling
+        return model
 
     def fit(
         self,
@@ -187,30 +217,39 @@ class Job:
         callbacks: Sequence[Callback] = (),
         engine: CompiledEngine | None = None,
         rate_share: float = 1.0,
+        trains_linear: bool = True,
     ) -> Result:
         """Train for exactly `epochs`, or else until `valid` stops improving, keeping the best weights."""
         options, callbacks, rate = self.options, list(callbacks), model.learning_rate
         self.announce(model)
         if options.learning_rate_schedule != "constant" or rate_share != 1:
             callbacks.append(RateSchedule(lambda epoch: rate_share * options.rate_factor(epoch), model.state.epochs))
-        stopper = EarlyStopping(options.badness, defaults.PATIENCE)
+        stopper = EarlyStopping(options.validation_loss, PATIENCE)
         if epochs is None and self.valid is not None:
-            epochs = defaults.MOST_EPOCHS
+            epochs = MOST_EPOCHS
             callbacks.append(stopper)
         schedule = Schedule(
-            epochs=epochs or defaults.EPOCHS_WITHOUT_HOLD_OUT,
+            epochs=epochs or EPOCHS_WITHOUT_HOLD_OUT,
             batch_size=options.batch_size or self._batch_size(),
             seed=model.settings.seed,
             shuffle=options.shuffle,
+            trains_linear=trains_linear,
         )
         callbacks += [Progress(), *(options.callbacks or ())]
         position = model.learn(
-            self.data, schedule, valid=self.valid, callbacks=callbacks, checkpoint=self.checkpoint, engine=engine
+            self._scaled_data,
+            schedule,
+            valid=self.valid,
+            callbacks=callbacks,
+            checkpoint=self.checkpoint,
+            engine=engine,
         )
-        result = Result(model, position, stopper.best_epoch or len(position.history), rate, options.l2)
-        if self.valid is not None and not self.target.names:
-            result.held_out = HeldOut(result.best_logs["val_loss"], constant_loss(model.task, self.valid.summary))
-        return result
+        return Result(model, position, stopper.best_epoch or len(position.history), rate)
+
+    def without_training(self, model: Model) -> Result:
+        """The result of a model whose weights were set."""
+        self.announce(model)
+        return Result(model, Position(0), 0, model.learning_rate)
 
     def announce(self, model: Model) -> None:
         weights = model.count_params()
@@ -220,8 +259,11 @@ class Job:
             f"Training needs up to {1 + 4 * weights * defaults.COPIES_IN_TRAINING / 1e9:.1f} GB of memory."
         )
 
+    @property
+    def _scaled_data(self) -> Dataset:
+        return self.data if self.weight_scale is None else self.data.with_weight_scale(self.weight_scale)
+
     def _batch_size(self) -> int:
         """A power of two. The compiled solver takes its steps row by row, whatever this is."""
         size = 2 ** math.floor(math.log2(self.data.summary.rows / defaults.FEWEST_STEPS_IN_EPOCH))
-        largest = defaults.BATCH_SIZE if self.recipe.kernel else defaults.LARGEST_BATCH
-        return int(np.clip(size, defaults.SMALLEST_BATCH, largest))
+        return int(np.clip(size, SMALLEST_BATCH, defaults.BATCH_SIZE if self.recipe.kernel else LARGEST_BATCH))

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from fm_keras.core.errors import InputError, check_number
-from fm_keras.modeling import defaults
 from fm_keras.solvers.objective import Penalty
 from fm_keras.solvers.weights import MAX_FACTORS
 from fm_keras.training.meter import Logs
@@ -14,7 +13,7 @@ from fm_keras.training.meter import Logs
 SOLVERS = ("auto", "adagrad", "gibbs")
 SCHEDULES = ("constant", "invscaling", "optimal")
 MOST_THREADS, MOST_MEMBERS = 1024, 32
-LINEAR_SETTINGS = {"prior", "prior_scales", "learning_rate", "epochs"}
+LOSSES = (None, "squared_error", "poisson")
 
 
 @dataclass(frozen=True)
@@ -27,9 +26,9 @@ class Options:
     learning_rate: float | None = None
     members: int | None = None
     linear_share: float | None = None
-    linear_settings: Mapping[str, Any] | None = None
-    sampled_share: float | None = None
-    match_weight: float | None = None
+    crosses: str | bool | Sequence[Sequence[str]] | None = None
+    blend: Mapping[str, Any] | None = None
+    loss: str | None = None
     solver: str = "auto"
     implicit: Sequence[str] | None = None
     time: str | bool | None = None
@@ -63,15 +62,11 @@ class Options:
                 check_number(name, getattr(self, name), 1e-9)
         if self.linear_share is not None:
             check_number("linear_share", self.linear_share, 0, 1)
-        if self.sampled_share is not None:
-            check_number("sampled_share", self.sampled_share, 0, 0.99)
-        if self.match_weight is not None:
-            check_number("match_weight", self.match_weight, 0)
         if self.solver not in SOLVERS:
             raise InputError(f"solver must be one of {SOLVERS}, not {self.solver!r}.")
-        if self.solver == "adagrad" and self.sampled_share:
-            raise InputError("sampled_share needs solver='auto'.")
-        self._check_linear_settings()
+        if self.loss not in LOSSES:
+            raise InputError(f"loss must be one of {LOSSES[1:]}, not {self.loss!r}.")
+        self._check_crosses()
         check_number("negative_rate", self.negative_rate, 1e-9, 1)
         check_number("seed", self.seed, 0, whole=True)
         check_number("t0", self.t0, 1e-9)
@@ -80,19 +75,21 @@ class Options:
         if self.monitor not in ("loss", "auc"):
             raise InputError(f"monitor must be 'loss' or 'auc', not {self.monitor!r}.")
 
-    def _check_linear_settings(self) -> None:
-        if not self.linear_settings:
-            return
-        for one in self.linear_settings.values() if self.has_settings_by_label else [self.linear_settings]:
-            wanted = LINEAR_SETTINGS | ({"share"} if self.has_settings_by_label else set())
-            if set(one) != wanted:
-                raise InputError(f"linear_settings must have the keys {', '.join(sorted(wanted))}.")
-            check_number("share", one.get("share", 0), 0, 1)
+    def _check_crosses(self) -> None:
+        def is_cross(names: Any) -> bool:
+            return isinstance(names, list | tuple) and len(set(map(str, names))) == len(names) > 1
+
+        is_list = isinstance(self.crosses, list | tuple) and all(map(is_cross, self.crosses))
+        if not (is_list or self.crosses is None or self.crosses is False or self.crosses == "auto"):
+            raise InputError(
+                f"crosses must be 'auto', False, or a list such as [('user', 'item')], with two or more different "
+                f"columns in each, not {self.crosses!r}."
+            )
 
     @property
-    def has_settings_by_label(self) -> bool:
-        """Whether `linear_settings` holds those of each label, as a model that shares several has them."""
-        return bool(self.linear_settings and all(isinstance(one, Mapping) for one in self.linear_settings.values()))
+    def sets_steps(self) -> bool:
+        """Whether the user has said anything about the optimizer's steps, or wants to watch them."""
+        return bool(self.epochs or self.learning_rate or self.callbacks or self.learning_rate_schedule != "constant")
 
     @property
     def has_plain_l2(self) -> bool:
@@ -108,8 +105,9 @@ class Options:
             "init_stddev": self.init_stddev,
             "members": (self.members or 1) > 1,
             "linear_share": self.linear_share not in (None, 0, 1),
-            "linear_settings": self.linear_settings,
-            "sampled_share": self.sampled_share,
+            "crosses": self.crosses,
+            "blend": self.blend,
+            "loss": self.loss == "poisson",
             "monitor": self.monitor != "loss",
             "batch_size": self.batch_size,
             "shuffle": not self.shuffle,
@@ -121,8 +119,8 @@ class Options:
 
     @property
     def asks_for_plain_fit(self) -> bool:
-        """One number for `l2`, and the epochs: what libffm takes. Nothing is then averaged, mixed or calibrated."""
-        is_mixed = (self.members or 1) > 1 or self.linear_share or self.sampled_share or self.match_weight
+        """One number for `l2`, and the epochs: what libffm takes. Nothing is then averaged or blended."""
+        is_mixed = (self.members or 1) > 1 or self.linear_share or self.blend or self.crosses
         return self.has_plain_l2 and self.epochs is not None and not is_mixed
 
     def rate_factor(self, epoch: int) -> float:
@@ -133,12 +131,8 @@ class Options:
             return self.t0 / (self.t0 + epoch)
         return 1.0
 
-    def badness(self, logs: Logs) -> float:
+    def validation_loss(self, logs: Logs) -> float:
         """How the held-out rows judge an epoch: a positive number that is lower for a better model."""
         if self.monitor == "loss":
             return logs["val_loss"]
         return 0.5 if math.isnan(logs.get("val_auc", math.nan)) else 1 - logs["val_auc"]
-
-    def held_out_share(self, rows: int) -> float:
-        usual = defaults.HELD_OUT_SHARE if rows < defaults.MANY_ROWS else defaults.HELD_OUT_SHARE_OF_MANY
-        return self.validation_fraction or min(usual, defaults.MOST_HELD_OUT_ROWS / rows)

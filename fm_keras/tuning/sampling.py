@@ -6,24 +6,25 @@ import numpy as np
 
 from fm_keras.core.entries import Examples
 from fm_keras.core.errors import InputError
-from fm_keras.core.progress import logger, progress_bar
-from fm_keras.data.dataset import Dataset, InMemory
+from fm_keras.core.progress import logger
+from fm_keras.data.dataset import InMemory
 from fm_keras.data.implicit import companions, implicit_fields
 from fm_keras.modeling import defaults
 from fm_keras.modeling.description import check_memory
 from fm_keras.solvers.gibbs.design import Design, is_table_of_ids
 from fm_keras.solvers.gibbs.kernels import lanes
-from fm_keras.solvers.weights import Weights
-from fm_keras.training.callbacks import Progress, RecordedLosses
+from fm_keras.training.callbacks import Progress
 from fm_keras.training.gibbs_engine import GibbsEngine, Sampling
-from fm_keras.training.loop import Callback, Run, Schedule
+from fm_keras.training.loop import Run, Schedule
 from fm_keras.training.meter import Logs, ScoreMeter
-from fm_keras.tuning.held_out import HeldOut, constant_loss
-from fm_keras.tuning.job import Job, Result
+from fm_keras.tuning.job import Job
+from fm_keras.tuning.reports import HeldOut
+from fm_keras.tuning.result import Result
+from fm_keras.tuning.validation import is_clear_gain
 
 
 def takes_gibbs(job: Job) -> bool:
-    """Whether the whole model is sampled. docs/estimators.md states this rule."""
+    """Whether the whole model is sampled. docs/ratings.md states this rule."""
     options, obstacle = job.options, _obstacle(job)
     if options.solver == "gibbs" or options.implicit:
         if obstacle or options.solver == "adagrad":
@@ -32,18 +33,21 @@ def takes_gibbs(job: Job) -> bool:
         return True
     if options.solver != "auto" or obstacle or options.epochs or job.target.has_classes:
         return False
-    if not job.can_validate or not suits_sampling(job, defaults.MOST_SAMPLED_ENTRIES):
+    if not job.can_validate or not _suits_sampling(job):
         return False
     return is_table_of_ids(job.data.whole().entries, defaults.MOST_SAMPLED_IDS)
 
 
-def suits_sampling(job: Job, most_entries: int) -> bool:
+def _suits_sampling(job: Job) -> bool:
     """The sampler trusts that all rows are alike: that neither time nor weights tell them apart."""
     if not isinstance(job.data, InMemory) or job.newest or job.backend.chiefs or job.encoder.histories():
         return False
     weights = job.data.examples.weights.astype(np.float64)
     has_even_weights = weights.sum() ** 2 >= defaults.LEAST_EVEN_SHARE * len(weights) * (weights**2).sum()
-    is_small = job.data.summary.entries <= most_entries and job.encoder.n_features <= defaults.MOST_SAMPLED_FEATURES
+    is_small = (
+        job.data.summary.entries <= defaults.MOST_SAMPLED_ENTRIES
+        and job.encoder.n_features <= defaults.MOST_SAMPLED_FEATURES
+    )
     return bool(has_even_weights and is_small)
 
 
@@ -58,45 +62,34 @@ def train_sampled(job: Job) -> Result:
     held_out, is_linear = None, bool(options.linear_share)
     if job.can_validate and options.linear_share is None:
         history, held_out = _try_on_held_out_rows(job, k, factors)
-        if held_out.linear is not None and held_out.linear < held_out.model:
-            held_out, is_linear = replace(held_out, model=held_out.linear), True
+        scores = held_out.scores
+        if "linear" in scores and not is_clear_gain(job.task, held_out.rows, scores["linear"], scores["model"]):
+            held_out, is_linear, history = replace(held_out, scores=scores | {"model": scores["linear"]}), True, []
 
     rows = job.data.whole()
     design = _design(job, rows)
     sampling = Sampling(0 if is_linear else k, factors, options.epochs or _epochs(design, k), options.seed)
     engine = _engine(job, design, sampling, rows)
-    model = job.new_model(job.describe(job.usual_penalty(), **({"factors": factors} if has_vectors else {})))
+    model = job.new_model(job.describe(job.first_penalty(), (), **({"factors": factors} if has_vectors else {})))
     job.announce(model)
     position = model.learn(
         InMemory(rows, job.data.n_features),
         _schedule(rows, sampling),
         valid=job.valid,
-        callbacks=[RecordedLosses([] if is_linear else history), Progress()],
+        callbacks=[Progress()],
         checkpoint=job.checkpoint,
         engine=engine,
     )
-    if held_out:
-        held_out = replace(held_out, model=position.history[-1].setdefault("val_loss", held_out.model))
 
     # What more training goes on with.
     model.description = model.description.with_settings(
-        penalty=replace(job.usual_penalty(), linear_prior=engine.linear_prior())
+        penalty=replace(job.first_penalty(), linear_prior=engine.linear_prior())
     )
-    model.learning_rate *= defaults.LATER_RATE_FACTOR
+    model.learning_rate *= defaults.LATER_RATE_SHARE
     model.state.spread = engine.spread()
     mix = dict.fromkeys(("l2", "learning_rate", "init_stddev")) | {"epochs": options.epochs, "solver": "gibbs"}
     mix |= {"linear_share": float(is_linear)} | ({"implicit": list(options.implicit)} if options.implicit else {})
-    return Result(model, position, len(position.history), model.learning_rate, mix=mix, held_out=held_out)
-
-
-def sampled_part(job: Job, rows: Examples, features: np.ndarray, is_trial: bool = False) -> Weights:
-    """An FM to mix into another model. Feature i of the rows is the encoder's `features[i]`."""
-    design = Design(rows.entries, len(features))
-    epochs = defaults.TRIAL_SAMPLING_EPOCHS if is_trial else _epochs(design, defaults.SAMPLED_K, defaults.PART_SECONDS)
-    sampling = Sampling(defaults.SAMPLED_K, defaults.SAMPLED_PART_FACTORS, epochs, job.options.seed)
-    engine = _engine(job, design, sampling, rows, features)
-    _run(job, engine, rows, sampling)
-    return engine.result()
+    return Result(model, position, len(position.history), model.learning_rate, mix, history, held_out)
 
 
 def _obstacle(job: Job) -> str | None:
@@ -115,30 +108,20 @@ def _obstacle(job: Job) -> str | None:
 def _try_on_held_out_rows(job: Job, k: int, factors: int) -> tuple[list[Logs], HeldOut]:
     logger.info("Sampling without the held-out rows...")
     train, valid = job.split()
-    rows = train.whole()
+    rows, held = train.whole(), valid.whole()
     design = _design(job, rows)
-
-    def history(k: int, factors: int, epochs: int) -> list[Logs]:
-        sampling = Sampling(k, factors, epochs, job.options.seed)
-        return _run(job, _engine(job, design, sampling, rows), rows, sampling, valid)
-
     epochs = min(_epochs(design, k) // 3, defaults.TRIAL_SAMPLING_EPOCHS)
-    main = history(k, factors, epochs)
-    linear = history(0, 0, epochs)[-1]["val_loss"] if k else None
-    return main, HeldOut(main[-1]["val_loss"], constant_loss(job.task, valid.summary), linear)
 
+    def sample(k: int, factors: int) -> tuple[list[Logs], np.ndarray]:
+        """The logs of each epoch, and the held-out rows' scores."""
+        sampling, meter = Sampling(k, factors, epochs, job.options.seed), ScoreMeter(job.task, reports_metric=False)
+        run = Run(_engine(job, design, sampling, rows), InMemory(rows, train.n_features), _schedule(rows, sampling))
+        run.valid, run.valid_meter, run.callbacks = InMemory(held, train.n_features), meter, [Progress()]
+        return run.fit().history, meter.rows()[1]
 
-def _run(job: Job, engine: GibbsEngine, rows: Examples, sampling: Sampling, valid: Dataset | None = None) -> list[Logs]:
-    data = InMemory(rows, max(rows.entries.id_bound, 1))
-    with progress_bar("Sampling", "epochs", total=sampling.epochs) as bar:
-
-        class Tick(Callback):
-            def on_batch_end(self, run: Run) -> None:
-                bar.update()
-
-        meter = ScoreMeter(job.task, reports_metric=False)
-        run = Run(engine, data, _schedule(rows, sampling), valid=valid, valid_meter=meter, callbacks=[Tick()])
-        return run.fit().history
+    history, scores = sample(k, factors)
+    linear = {"linear": sample(0, 0)[1]} if k else {}
+    return history, HeldOut.of(job.task, held, train.summary.mean, model=scores, **linear)
 
 
 def _schedule(rows: Examples, sampling: Sampling) -> Schedule:
@@ -152,12 +135,10 @@ def _design(job: Job, rows: Examples) -> Design:
     return Design(rows.entries, job.encoder.n_features, companions(rows.entries, job.encoder, fields), fields)
 
 
-def _engine(
-    job: Job, design: Design, sampling: Sampling, rows: Examples, features: np.ndarray | None = None
-) -> GibbsEngine:
+def _engine(job: Job, design: Design, sampling: Sampling, rows: Examples) -> GibbsEngine:
     check_memory(max(design.most_ids, 1), lanes(sampling.k) ** 2 // 2)  # a matrix for each id, in each of two chains
     (objective, bias), parts = job.first_objective(), job.encoder.parts()
-    groups = parts.of_feature if features is None else parts.of_feature[features]
+    groups = parts.of_feature
     return GibbsEngine(
         design,
         objective,
@@ -165,7 +146,8 @@ def _engine(
         groups=np.append(groups, groups + len(parts.names))[: design.n_features],  # companions have priors of their own
         counts=np.bincount(rows.entries.ids, minlength=len(groups)),
         bias=bias,
-        strangers=job.encoder.rare_ids() if features is None else (),
+        strangers=job.encoder.rare_ids(),
+        rows=rows,
     )
 
 
@@ -173,9 +155,9 @@ def _usual_k(job: Job) -> int:
     return defaults.LONG_SAMPLED_K if job.data.summary.rows >= defaults.ROWS_FOR_LONG_K else defaults.SAMPLED_K
 
 
-def _epochs(design: Design, k: int, seconds: float = defaults.SAMPLING_SECONDS) -> int:
+def _epochs(design: Design, k: int) -> int:
     """By a rough count of the work and not by the clock, so that results can be repeated."""
     sweep_seconds = design.work() * (15 + lanes(k) ** 2 / 32) * 1e-9
-    affordable = seconds / (sweep_seconds * defaults.SWEEPS_IN_EPOCH)
+    affordable = defaults.SAMPLING_SECONDS / (sweep_seconds * defaults.SWEEPS_IN_EPOCH)
     worthwhile = len(design.places) / defaults.ROWS_PER_SAMPLING_EPOCH
     return int(np.clip(min(affordable, worthwhile), defaults.FEWEST_SAMPLING_EPOCHS, defaults.MOST_SAMPLING_EPOCHS))

@@ -19,6 +19,7 @@ class Backfit:
     Attributes:
         scores: With the terms.
         row_variances: For each row, the sum of the variances of its weights.
+        dispersion: The variance of a regression's noise. It is 1 for classes.
     """
 
     def __init__(
@@ -27,6 +28,7 @@ class Backfit:
         self.task, self.targets, self.weights = task, targets, weights
         self.scores, self.terms = np.array(scores, np.float64), list(terms)
         self.row_variances = np.zeros(len(targets), np.float32)
+        self.dispersion = 1.0
         self._loss = self._loss_of(self.scores)
 
     def derivatives(self) -> tuple[np.ndarray, np.ndarray]:
@@ -34,9 +36,24 @@ class Backfit:
         slopes, curvatures = self.task.derivatives(self.targets, self.scores)
         return (self.weights * slopes).astype(np.float32), (self.weights * curvatures).astype(np.float32)
 
+    def add(self, term: Term) -> None:
+        """Take one more term, whose weights are 0."""
+        term.set_precisions(self.dispersion)
+        self.terms.append(term)
+
+    def new_sweep(self) -> Sweep:
+        return Sweep(*self.derivatives(), np.zeros(len(self.scores), np.float32), self.task.longest_step)
+
+    def accept(self, sweep: Sweep) -> None:
+        """Add to the scores what some terms' steps have moved them by."""
+        self.rescore(self.scores + sweep.moved)
+
+    def rescore(self, scores: np.ndarray) -> None:
+        self.scores, self._loss = scores, self._loss_of(scores)
+
     def sweep(self) -> None:
         """Step every weight once. Where that overshoots, as it can far from the optimum, go only part of the way."""
-        sweep = Sweep(*self.derivatives(), np.zeros(len(self.scores), np.float32), self.task.longest_step)
+        sweep = self.new_sweep()
         before, old_weights = self._loss + self._penalty(), [term.weights.copy() for term in self.terms]
         for term in self.terms:
             term.step(sweep)

@@ -43,3 +43,55 @@ def column_variances(columns: Columns, variances: Array, precisions: Array, h: A
         variances[column] = 1 / precision
         for at in range(starts[column], starts[column + 1]):
             row_variances[u64(rows[u64(at)])] += values[u64(at)] ** 2 * (1 / precision - old)
+
+
+@compiled(error_model="numpy")
+def step_table(
+    codes: Array, places: Array, weights: Array, precisions: Array, g: Array, h: Array, moved: Array, longest: float
+) -> None:
+    """Step the weights of a table, in which a row's cell adds up one weight from each level.
+
+    The rows are summed by cell once, and all levels are then stepped on those sums.
+    `places[level, cell]` says which weight that is.
+    """
+    cells, by_weight = np.zeros((places.shape[1], 3)), np.zeros((len(weights), 2))
+    for row in range(len(codes)):
+        cells[codes[row], 0] += g[row] - h[row] * moved[row]
+        cells[codes[row], 1] += h[row]
+    for level in places:
+        for cell in range(len(cells)):
+            by_weight[level[cell], 0] += cells[cell, 0] - cells[cell, 1] * cells[cell, 2]
+            by_weight[level[cell], 1] += cells[cell, 1]
+        for at in range(level.min(), level.max() + 1):
+            step = (by_weight[at, 0] - precisions[at] * weights[at]) / (by_weight[at, 1] + precisions[at])
+            by_weight[at, 0] = min(max(step, -longest), longest)
+            weights[at] += by_weight[at, 0]
+        for cell in range(len(cells)):
+            cells[cell, 2] += by_weight[level[cell], 0]
+    steps = cells[:, 2].astype(np.float32)
+    for row in range(len(codes)):
+        moved[row] += steps[codes[row]]
+
+
+@compiled(error_model="numpy")
+def table_variances(
+    codes: Array, places: Array, variances: Array, precisions: Array, h: Array, row_variances: Array
+) -> None:
+    """As `column_variances`, for a table. Its levels do not count as noise for each other."""
+    own, sums = np.zeros(places.shape[1], np.float32), np.zeros(places.shape[1])
+    for level in places:
+        for cell in range(len(own)):
+            own[cell] += variances[level[cell]]
+    for row in range(len(codes)):
+        row_variances[row] = max(row_variances[row] - own[codes[row]], np.float32(0))
+        sums[codes[row]] += h[row] / (np.float32(1) + h[row] * row_variances[row])
+    variances[:], own[:] = precisions, 0
+    for level in places:
+        for cell in range(len(own)):
+            variances[level[cell]] += sums[cell]
+    variances[:] = 1 / variances
+    for level in places:
+        for cell in range(len(own)):
+            own[cell] += variances[level[cell]]
+    for row in range(len(codes)):
+        row_variances[row] += own[codes[row]]

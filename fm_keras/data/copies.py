@@ -1,0 +1,22 @@
+"""Finds rows that were written more than once. Copies are no further evidence, and must not judge each other."""
+
+import numpy as np
+
+from fm_keras.core.entries import Examples
+from fm_keras.data.sameness import row_codes
+
+MOST_DISAGREEMENT = 0.1  # rows that are alike by chance differ in their labels nearly as often as any two rows do
+LEAST_DISTINCT_SHARE = 0.25  # with fewer distinct rows, repeating is what the table's few combinations must do
+
+
+def originals(rows: Examples) -> np.ndarray | None:
+    """For each row, a number that it shares with its copies alone. None if the table has no copies.
+
+    Rows with the same features count as copies if, over the whole table, they nearly always have the same label too.
+    """
+    codes = row_codes(rows.entries)
+    counts, targets = np.bincount(codes), np.nan_to_num(np.atleast_2d(rows.targets.T)[0])
+    if not LEAST_DISTINCT_SHARE * len(rows) <= len(counts) < len(rows):
+        return None
+    within = np.square(targets - (np.bincount(codes, targets) / counts)[codes]).sum() / (len(rows) - len(counts))
+    return codes if within <= MOST_DISAGREEMENT * targets.var() else None

@@ -1,0 +1,67 @@
+"""How much a cross of two terms would explain, without fitting it: its log marginal likelihood, compiled by Numba."""
+
+import numpy as np
+from numpy import uint64 as u64  # an unsigned index skips Numba's test for negative ones
+
+from fm_keras.core.compiling import compiled
+
+Array = np.ndarray
+PRIORS = np.array([0.002, 0.01, 0.05, 0.25, 1.0])  # the variances that are tried for a cell's weight
+LEAST_SHARE = 0.05  # of a cell's curvature, that its parents' uncertainty must leave it
+
+
+@compiled()
+def rows_by_cell(codes: Array, n_cells: int) -> tuple[Array, Array]:
+    """The rows of all cells with two or more, cell after cell, and where each cell's rows start."""
+    counts = np.zeros(n_cells + 1, np.int64)
+    for code in codes:
+        counts[code + 1] += 1
+    starts = np.cumsum(np.where(counts > 1, counts, 0))
+    rows, filled = np.empty(starts[-1], np.uint32), starts.copy()
+    for row, code in enumerate(codes):
+        if counts[code + 1] > 1:
+            rows[filled[code]] = row
+            filled[code] += 1
+    return rows, starts
+
+
+@compiled(error_model="numpy", fastmath={"reassoc", "contract", "arcp"})
+def cross_evidence(
+    rows: Array, starts: Array, g: Array, h: Array, variances: Array, codes: Array, partner_variances: Array
+) -> Array:
+    """The evidence for crossing a parent with a partner, in nats, at each of the `PRIORS`.
+
+    A cell with the sums G and H gives (G² s / (1 + s H) - log(1 + s H)) / 2. The parents' own weights have already
+    taken up a part of each cell's residuals, so H is lessened by their variances.
+
+    Args:
+        rows: With `starts`, the parent's cells, as `rows_by_cell` gives them.
+        g: The slope of each of those rows, in that order; `h` likewise has their curvatures.
+        variances: Of the parent's weights.
+        codes: The partner's cell in each row.
+    """
+    sums, seen = np.zeros((len(partner_variances), 4)), np.empty(len(partner_variances) + 1, np.uint32)
+    evidence, products = np.zeros(len(PRIORS)), np.ones(len(PRIORS))  # a product saves a logarithm for each cell
+    for cell in range(len(starts) - 1):
+        n_seen = 0
+        for at in range(u64(starts[cell]), u64(starts[cell + 1])):
+            code = codes[rows[at]]
+            seen[u64(n_seen)] = code
+            n_seen += sums[code, 3] == 0
+            sums[code, 0] += g[at]
+            sums[code, 1] += h[at]
+            sums[code, 2] += h[at] * h[at]
+            sums[code, 3] += 1
+        for code in seen[:n_seen]:
+            if sums[code, 3] > 1:
+                total = sums[code, 1]
+                taken = (total * total - sums[code, 2]) * (variances[cell] + partner_variances[code])
+                curvature = max(total - taken, LEAST_SHARE * total)
+                for i in range(len(PRIORS)):
+                    evidence[i] += sums[code, 0] ** 2 * PRIORS[i] / (1 + PRIORS[i] * curvature)
+                    products[i] *= 1 + PRIORS[i] * curvature
+                if products[-1] > 1e200:
+                    evidence -= np.log(products)
+                    products[:] = 1
+            sums[code, 0] = sums[code, 1] = sums[code, 2] = sums[code, 3] = 0
+    return (evidence - np.log(products)) / 2

@@ -1,0 +1,76 @@
+"""A model's crosses as a layer."""
+
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from fm_keras.layers.base import Tensor, serializable
+from fm_keras.modeling.crosses import Cells, CrossKeys
+from fm_keras.modeling.description import Description
+
+
+class _Table:
+    """The cells as variables of any length. Keras does not track them, so no optimizer or average touches them."""
+
+    def __init__(self) -> None:
+        self.keys = tf.Variable(np.zeros(1, np.int64), trainable=False, shape=(None,), name="cell_keys")
+        self.weights = tf.Variable(np.zeros(1, np.float32), trainable=False, shape=(None,), name="cell_weights")
+
+
+@serializable
+class CrossLookup(keras.layers.Layer):
+    """The sum of the weights of each row's cells. It does what `CrossKeys.plain_scores` does.
+
+    Shapes: entries to `(batch, 1)`. Parameters: none that Keras trains; the model sets the cells, and saves them.
+    """
+
+    def __init__(self, description: Description, **kwargs: Any) -> None:
+        super().__init__(**kwargs | {"autocast": False})
+        self._description, self._table = description, _Table()
+        self.built = True
+
+    def set_cells(self, cells: Cells) -> None:
+        self._table.keys.assign(cells.keys)
+        self._table.weights.assign(cells.weights)
+
+    def call(self, entries: dict[str, Tensor]) -> Tensor:
+        keys = tf.reshape(self._keys(self._description.cross_keys, entries), (-1,))
+        known = self._table.keys.read_value()
+        positions = tf.minimum(tf.searchsorted(known, keys), tf.size(known) - 1)
+        weights = tf.where(
+            tf.gather(known, positions) == keys, tf.gather(self._table.weights.read_value(), positions), 0.0
+        )
+        by_row = tf.reshape(weights, (-1, len(self._description.crosses)))
+        return tf.cast(tf.reduce_sum(by_row, axis=1, keepdims=True), self.compute_dtype)
+
+    def compute_output_spec(self, entries: dict[str, Any]) -> keras.KerasTensor:
+        return keras.KerasTensor((None, 1), self.compute_dtype)
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"description": self._description.to_config()}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "CrossLookup":
+        return cls(**config | {"description": Description.from_config(config["description"])})
+
+    @staticmethod
+    def _keys(crosses: CrossKeys, entries: dict[str, Tensor]) -> Tensor:
+        """`(batch, crosses)`. Every code here is 1 more than in NumPy, so that an absent one is 0."""
+        firsts, lasts, fields = np.array(
+            [(one.features[0], one.features[-1], one.field) for one in crosses.groups], np.int32
+        ).T
+        ids = tf.where(entries["values"] != 0, tf.cast(entries["ids"], tf.int32), -1)[:, :, None]
+        is_in_group = (ids >= firsts) & (ids <= lasts) & (tf.cast(entries["fields"], tf.int32)[:, :, None] == fields)
+        codes = tf.gather(
+            tf.reduce_max(tf.where(is_in_group, ids - firsts + 1, 0), axis=1), crosses.group_of_level, axis=1
+        )
+
+        all_edges = [(-1, *(level.edges or ())) for level in crosses.levels]
+        edges = np.full((len(all_edges), max(map(len, all_edges))), np.iinfo(np.int32).max, np.int32)
+        for row, own in zip(edges, all_edges, strict=True):
+            row[: len(own)] = np.maximum(own, 0)
+        coarse = tf.reduce_sum(tf.cast(codes[:, :, None] > edges, tf.int32), axis=2)
+        codes = tf.cast(tf.where([level.edges is None for level in crosses.levels], codes, coarse), tf.int64)
+        return tf.add_n([tf.gather(codes, levels, axis=1) * multipliers for levels, multipliers in crosses.by_place])

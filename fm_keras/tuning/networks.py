@@ -1,0 +1,91 @@
+"""The family of the models that train in TensorFlow, where one trial costs as much as the final fit."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from fm_keras.core.entries import Examples
+from fm_keras.core.notices import notice
+from fm_keras.linear.part import LinearPart
+from fm_keras.training.callbacks import WeightAverage
+from fm_keras.training.model import Model
+from fm_keras.tuning.job import Job
+from fm_keras.tuning.linear_stage import LinearStage
+from fm_keras.tuning.plan import Hyperparameters, Plan
+from fm_keras.tuning.result import Result
+from fm_keras.tuning.search import Step, Trial
+from fm_keras.tuning.validation import Validator
+
+PENALTY_STEP, MOST_TRIALS = 8.0, 4
+MOST_SEARCHED_PAIRS = 10**7  # rows times the square of the fields; on more, the usual penalty is good enough
+FEWEST_SEARCHED_ROWS, MOST_SEARCHED_ROWS = 1000, 50_000
+
+
+class Networks:
+    """A `Family`. The model holds the linear part, which stays fixed, so a network is all that it adds or nothing."""
+
+    fixed_weights = {"linear": 1.0, "vectors": 1.0}
+    steps: Sequence[Step]
+
+    def __init__(self, job: Job) -> None:
+        options, rows = job.options, job.data.summary.rows
+        rate = options.learning_rate or job.recipe.default_rate(job.encoder)
+        self.first = Hyperparameters(job.first_penalty(), rate, options.epochs)
+        self.steps = [("penalty", PENALTY_STEP)] if options.l2 is None else []
+        most_rows = min(MOST_SEARCHED_ROWS, MOST_SEARCHED_PAIRS / job.encoder.n_fields**2)
+        self.most_trials = MOST_TRIALS if FEWEST_SEARCHED_ROWS <= rows <= most_rows else 1
+
+    def trials(
+        self, job: Job, stages: Sequence[LinearStage], validators: Sequence[Validator]
+    ) -> Callable[[Iterable[Hyperparameters]], Iterable[Trial]]:
+        job = replace(job, options=replace(job.options, callbacks=None))  # those are for the final training
+
+        def trial(hyperparameters: Hyperparameters) -> Trial:
+            checkpoint = job.checkpoint and job.checkpoint / "held-out"
+            result = _fit(replace(job, checkpoint=checkpoint), stages, [one.part for one in stages], hyperparameters)
+            model, parts = result.model, []
+            for label, validator in enumerate(validators):
+                scores = np.atleast_2d(model.scaling.sums(model.training_scores(validator.rows.entries)).T)[label]
+                parts.append({"vectors": scores - validator.linear})
+            return Trial(replace(hyperparameters, epochs=result.best_epoch), parts, result.position.history)
+
+        return lambda candidates: map(trial, candidates)
+
+    def refit(self, job: Job, stages: Sequence[LinearStage], plan: Plan) -> Result:
+        parts = [stage.blended(blend) for stage, blend in zip(stages, plan.blends, strict=False)]
+        are_linear = [not blend.vectors for blend in plan.blends]
+        if plan.is_linear and not (job.options.blend or job.options.linear_share):
+            name = job.recipe.name
+            notice(f"The network of {name} gained nothing on held-out rows, so the model is its linear part alone.")
+        if plan.is_linear and not job.options.callbacks:
+            return job.without_training(_new_model(job, parts, plan.hyperparameters, are_linear))
+        result = _fit(job, stages, parts, plan.hyperparameters)
+        if any(are_linear):
+            result.model.silence_all_but_linear(are_linear)
+        return result
+
+
+def _new_model(
+    job: Job, parts: Sequence[LinearPart], hyperparameters: Hyperparameters, are_linear: Sequence[bool] = ()
+) -> Model:
+    description = job.describe(hyperparameters.penalty, crosses=parts[0].crosses if parts else None)
+    model = job.new_model(description, hyperparameters.learning_rate)
+    if are_linear:
+        model.silence_all_but_linear(are_linear)
+    if parts:
+        job.begin(model).set_linear_parts(parts)
+    return model
+
+
+def _fit(
+    job: Job, stages: Sequence[LinearStage], parts: Sequence[LinearPart], hyperparameters: Hyperparameters
+) -> Result:
+    """The model adds its own linear weights, so a row's offset is the rest of the score with which it was fitted."""
+
+    def with_offsets(block: Examples) -> Examples:
+        return replace(block, offsets=stages[0].training_scores(block) - parts[0].feature_scores(block.entries))
+
+    data = job.data.mapped(with_offsets) if len(stages) == 1 else job.data
+    model, average = _new_model(job, parts, hyperparameters), WeightAverage.for_rows(job.data.summary)
+    return replace(job, data=data).fit(model, hyperparameters.epochs, [average], trains_linear=not parts)

@@ -1,0 +1,121 @@
+"""A trained model, and how it came about."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import repeat
+from typing import Any
+
+from fm_keras.features.targets import Target
+from fm_keras.training.joined import chosen_by
+from fm_keras.training.loop import Position
+from fm_keras.training.meter import LabelMeters, Logs
+from fm_keras.training.model import Model
+from fm_keras.tuning.reports import HeldOut, Update
+
+
+@dataclass
+class Result:
+    """What one training gave.
+
+    Attributes:
+        best_epoch: Counted from 1. The model has its weights. It is 0 if no epoch ran.
+        settings: The options that were chosen, beside those that the model itself tells.
+        searched: The logs of the same epochs in the search, where some rows were still held out.
+    """
+
+    model: Model
+    position: Position
+    best_epoch: int
+    learning_rate: float
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    searched: Sequence[Logs] = ()
+    held_out: HeldOut | None = None
+    update: Update | None = None
+
+    def epochs(self) -> list[dict[str, float | None]]:
+        """The `seconds`, `train_loss` and `valid_loss` of each. What was not measured is None.
+
+        Where the linear part was enough, no last training ran, and these are the epochs that showed it.
+        """
+        history = self.position.history or self.searched
+        searched = [logs.get("val_loss") for logs in self.searched] + [None] * len(history)
+        return [
+            {
+                "seconds": None if math.isnan(seconds) else seconds,
+                "train_loss": logs.get("loss"),
+                "valid_loss": logs.get("val_loss", in_search),
+            }
+            for seconds, logs, in_search in zip(
+                self.position.seconds or repeat(math.nan), history, searched, strict=False
+            )
+        ]
+
+    def chosen(self) -> dict[str, Any]:
+        """The options with which an estimator trains the same model again, with no search."""
+        arguments = self.model.arguments
+        chosen = {"factors": arguments.pop("factors")} if "factors" in arguments else {}
+        chosen |= {
+            "l2": self.model.settings.penalty.as_data(),
+            "epochs": self.best_epoch or None,
+            "learning_rate": self.learning_rate,
+            "init_stddev": self.model.settings.init_stddev,
+            "members": 1,
+            "linear_share": 0.0,
+            **({"solver": "adagrad"} if self.model.recipe.kernel else {}),
+            **self.settings,
+        }
+        own = {name: value for name, value in arguments.items() if value is not None}
+        return (chosen | {"model_options": own}) if own else chosen
+
+    def by_label(self) -> list[Result]:
+        """A result for each label, with its own losses in the history. They all hold the same model."""
+
+        def of_label(name: str) -> Result:
+            history, searched = (
+                [LabelMeters.of_label(name, logs) for logs in one] for one in (self.position.history, self.searched)
+            )
+            return replace(self, position=replace(self.position, history=history), searched=searched)
+
+        return list(map(of_label, self.model.target.names)) or [self]
+
+
+@dataclass(frozen=True)
+class Report:
+    """What users are told about one label.
+
+    Attributes:
+        chosen: The options that give the same model again.
+        epochs: As `Result.epochs` gives them. Of several classes, those of each in turn.
+        sentences: What rows that it had not seen say about it.
+    """
+
+    chosen: dict[str, Any]
+    epochs: list[dict[str, float | None]]
+    best_epoch: int
+    held_out: dict[str, float | None] | None
+    update: Update | None
+    sentences: list[str]
+
+    @property
+    def valid_loss(self) -> float | None:
+        """The loss of the model on held-out or validation rows, if there were any."""
+        if self.update:
+            return self.update.valid_after if self.update.kept else self.update.valid_before
+        return self.held_out["model"] if self.held_out else None
+
+
+def as_reported(results: Sequence[Result], target: Target) -> tuple[list[Model], list[Report]]:
+    """The results' models, and a report for each label. Several classes get one, about all of them together."""
+    reports: list[Report] = []
+    for own in [results] if len(target.class_names) > 2 else [[result] for result in results]:
+        model, held_outs = own[0].model, [result.held_out for result in own if result.held_out]
+        held_out = HeldOut.of_classes(held_outs) if len(held_outs) > 1 else own[0].held_out
+        update, task = own[0].update, model.settings.tasks[len(reports) if model.target.names else 0]
+        sentences = ([held_out.in_words()] if held_out else []) + ([update.in_words(task)] if update else [])
+        epochs = [epoch for result in own for epoch in result.epochs()]
+        chosen, best_epoch = chosen_by([result.model for result in own]), max(result.best_epoch for result in own)
+        reports.append(Report(chosen, epochs, best_epoch, held_out.as_data() if held_out else None, update, sentences))
+    return [result.model for result in results], reports

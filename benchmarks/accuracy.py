@@ -1,10 +1,8 @@
-"""Test scores of the estimators with default settings.
+"""Test scores with default settings, beyond those of suite.py.
 
-python accuracy.py defaults [SETS]  the mean of three seeds on five click sets
 python accuracy.py zoo [NAMES]      every model on frappe and criteo, one seed
 python accuracy.py labels [NAMES]   kuairand's three labels at once, and is_like alone, one seed
 python accuracy.py daily            kuairand's April, and then five daily updates
-python accuracy.py catboost [SETS]  CatBoost's defaults on the click sets
 python accuracy.py large CLICKS     the whole default command for an FFM, from raw and from prepared text
 """
 
@@ -15,19 +13,17 @@ import time
 from pathlib import Path
 
 import pandas as pd
-from common import FM_KERAS, LABELS, data_folder, run, show, split
+from common import FM_KERAS, data_folder, run, show, split
 from sklearn.metrics import log_loss, roc_auc_score
 
 import fm_keras as fk
 
-DEFAULTS = [(data, model) for data in ("criteo", "coupon", "frappe") for model in ("fm", "ffm")]
-DEFAULTS += [("adult", "fm"), ("kuairand", "fm"), ("kuairand", "ffm")]
 ZOO = "lr poly2 fm ffm bilinear-ffm fwfm fmfm hofm nfm afm deepfm xdeepfm fibinet ls-plm dcn-v2 autoint finalmlp"
 KUAIRAND_LABELS = ["is_click", "long_view", "is_like"]
 
 
-def measure(data: str, model: str, seed: int) -> dict[str, object]:
-    estimator = fk.FMClassifier(model, random_state=seed)
+def measure(data: str, model: str) -> dict[str, object]:
+    estimator = fk.FMClassifier(model, random_state=0)
     train, valid, (x, y) = split(data, "train"), split(data, "valid") if data == "frappe" else None, split(data, "test")
     started = time.perf_counter()
     estimator.fit(*train, validation_data=valid)
@@ -57,20 +53,6 @@ def several_labels(model: str, labels: list[str]) -> pd.DataFrame:
     return report[["log_loss", "auc", "calibration"]].assign(label=labels, model=model, labels=len(labels))
 
 
-def catboost(data: str) -> dict[str, object]:
-    """Text columns are its categories, and numbers stay as they are."""
-    from catboost import CatBoostClassifier
-
-    (x, y), (test_x, test_y) = split(data, "train"), split(data, "test")
-    categories = x.select_dtypes(exclude="number").columns.tolist()
-    x, test_x = (rows.fillna(dict.fromkeys(categories, "")) for rows in (x, test_x))
-    started = time.perf_counter()
-    model = CatBoostClassifier(cat_features=categories, verbose=False, allow_writing_files=False).fit(x, y)
-    seconds, probabilities = time.perf_counter() - started, model.predict_proba(test_x)[:, 1]
-    scores = {"log_loss": log_loss(test_y, probabilities), "auc": roc_auc_score(test_y, probabilities)}
-    return {"data": data, "seconds": seconds, **scores}
-
-
 def large(clicks: Path, ending: str, seed: int) -> dict[str, object]:
     with tempfile.TemporaryDirectory() as folder:
         done = run(*FM_KERAS, "train", clicks / f"train.{ending}", "--model", "ffm", "--seed", seed, cwd=Path(folder))
@@ -83,7 +65,7 @@ def large(clicks: Path, ending: str, seed: int) -> dict[str, object]:
     }
 
 
-def main(what: str, *names: str) -> None:
+def main(what: str = "", *names: str) -> None:
     if what == "daily":
         show([daily(seed) for seed in range(3)])
     elif what == "labels":
@@ -93,16 +75,11 @@ def main(what: str, *names: str) -> None:
                 show(several_labels(model, ["is_like"]))
     elif what == "large":
         show([large(Path(names[0]).resolve(), ending, seed) for ending in ("csv", "ffm") for seed in range(3)])
-    elif what == "catboost":
-        show([catboost(data) for data in names or ("criteo", "coupon", "adult")])
     elif what == "zoo":
-        show([measure("frappe", model, 0) for model in names or ZOO.split()])
-        show([measure("criteo", model, 0) for model in names or [*ZOO.split(), "din", "mmoe", "esmm"]])
+        show([measure("frappe", model) for model in names or ZOO.split()])
+        show([measure("criteo", model) for model in names or [*ZOO.split(), "din", "mmoe", "esmm"]])
     else:
-        table = pd.DataFrame(
-            [measure(data, model, seed) for data, model in DEFAULTS if data in (names or LABELS) for seed in range(3)]
-        )
-        show(table.groupby(["data", "model"], sort=False).mean().reset_index())
+        sys.exit(__doc__)
 
 
 if __name__ == "__main__":

@@ -19,8 +19,7 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("USER", "benchmark")  # xLearn stops without it
 
 FM_KERAS = [sys.executable, "-m", "fm_keras"]
-LABELS = {"criteo": "Label", "coupon": "Y", "frappe": "label", "ml-100k": "rating", "ml-1m": "rating"}
-LABELS |= {"adult": "income", "kuairand": "is_click"}
+LABELS = {"criteo": "Label", "frappe": "label", "kuairand": "is_click", "ml-100k": "rating", "ml-1m": "rating"}
 UNUSED = ["timestamp", "long_view", "is_like"]
 
 

@@ -55,7 +55,7 @@ class FFMKernel(Kernel):
     def usual_factors(self, encoder: Encoder, arguments: Mapping[str, Any]) -> int:
         """With few fields, it can afford longer vectors than libffm's 4."""
         n_groups, _ = self.vector_shape(encoder, arguments)
-        return next((k for k in (16, 8) if k * n_groups <= 256), 4)
+        return next((k for k in (64, 32, 16, 8) if k * n_groups <= 256), 4)
 
 
 def group_numbers(fields: list[str], field_groups: FieldGroups) -> list[int]:

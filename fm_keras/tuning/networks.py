@@ -35,6 +35,7 @@ class Networks:
         self.steps = [("penalty", PENALTY_STEP)] if options.l2 is None else []
         most_rows = min(MOST_SEARCHED_ROWS, MOST_SEARCHED_PAIRS / job.encoder.n_fields**2)
         self.most_trials = MOST_TRIALS if FEWEST_SEARCHED_ROWS <= rows <= most_rows else 1
+        self.tries_without_crosses = self.most_trials > 1
 
     def trials(
         self, job: Job, stages: Sequence[LinearStage], validators: Sequence[Validator]

@@ -94,7 +94,7 @@ class _Search:
         best = Trial(given.hyperparameters, [{}] * len(validators), [])
         if not given.is_linear:
             best = line_search(self._family, self._family.trials(job, self._stages, validators), self._is_gain)
-            if job.given_crosses is None and self._stages[0].part.crosses and self._family.most_trials > 1:
+            if job.given_crosses is None and self._stages[0].part.crosses and self._family.tries_without_crosses:
                 best = self._drop_crosses_if_in_the_way(best, without_crosses[0])
 
         held_outs: list[HeldOut | None] = []
@@ -135,9 +135,11 @@ class _Search:
         (validator,), (to_beat,), before = self._validators, self._blended(best), self._stages
         linear, validator.linear, self._stages = validator.linear, plain_scores, [before[0].without_crosses()]
         trials = self._family.trials(replace(self._job, checkpoint=None), self._stages, self._validators)
-        (first,) = trials([replace(best.hyperparameters, epochs=self._family.first.epochs)])
+        hyperparameters = replace(best.hyperparameters, epochs=self._family.first.epochs)
+        (first,) = trials([hyperparameters])
         if validator.loss(*self._blended(first)) < validator.loss(to_beat):
-            rival = line_search(self._family, trials, self._is_gain)
+            is_first = hyperparameters == self._family.first
+            rival = line_search(self._family, trials, self._is_gain, first if is_first else None)
             if validator.is_gain(to_beat, *self._blended(rival)):
                 return rival
         validator.linear, self._stages = linear, before

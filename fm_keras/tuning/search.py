@@ -36,12 +36,14 @@ class Family(Protocol):
         first: The hyperparameters to start from, with any that the user gave.
         steps: Those of the line search, in their order.
         most_trials: As many as the search can afford.
+        tries_without_crosses: Whether it can afford one more trial, on a linear part without crosses.
         fixed_weights: The blend's weights that this kind of model cannot change, where its own part counts at all.
     """
 
     first: Hyperparameters
     steps: Sequence[Step]
     most_trials: int
+    tries_without_crosses: bool
     fixed_weights: dict[str, float]
 
     def trials(
@@ -57,11 +59,15 @@ def line_search(
     family: Family,
     try_each: Callable[[Iterable[Hyperparameters]], Iterable[Trial]],
     is_gain: Callable[[Trial, Trial], bool],
+    first: Trial | None = None,
 ) -> Trial:
-    """Turn one hyperparameter after the other, up or down, for as long as that is a gain."""
+    """Turn one hyperparameter after the other, up or down, for as long as that is a gain.
+
+    `first` is the trial of the family's first hyperparameters, if that has already run.
+    """
     at, tried = family.first, {family.first}
     with progress_bar("Choosing the hyperparameters", "trials") as bar:
-        (best,) = try_each([at])
+        (best,) = [first] if first else try_each([at])
         for name, factor in family.steps:
             factors = [factor, 1 / factor]
             while factors and len(tried) < family.most_trials:

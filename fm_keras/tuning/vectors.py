@@ -48,6 +48,7 @@ class Vectors:
     """A `Family`. Without a linear stage, it trains the linear weights too."""
 
     fixed_weights: dict[str, float] = {}
+    tries_without_crosses = True
     steps: Sequence[Step]
 
     def __init__(self, job: Job) -> None:
@@ -215,18 +216,13 @@ class _Judge(Callback):
     def __init__(
         self, validator: Validator, entries: Entries, others: dict[str, np.ndarray], job: Job, takes_last: bool
     ) -> None:
-        self._validator, self._entries, self._others, self._job, self._takes_last = (
-            validator,
-            entries,
-            others,
-            job,
-            takes_last,
-        )
+        self._validator, self._entries, self._others, self._job = validator, entries, others, job
+        self._takes_last, self._objective = takes_last, job.first_objective()[0]
         self.best_epoch, self.best_loss, self.scores = 1, math.inf, [np.zeros(len(entries))]
         self.idle_epochs = 0
 
     def on_epoch_end(self, run: Run, logs: Logs) -> None:
-        validator, objective = self._validator, self._job.first_objective()[0]
+        validator, objective = self._validator, self._objective
         scores = objective.scaling.sums(run.engine.scores(self._entries))
         scores -= objective.offset if self._job.has_linear_stage else validator.constant
         blended = validator.blend({"vectors": scores, **self._others}, self._job.fixed_weights()).scores

@@ -22,7 +22,7 @@ from sklearn.datasets import dump_svmlight_file
 from sklearn.metrics import root_mean_squared_error
 
 import fm_keras as fk
-from fm_keras.modeling import defaults
+from fm_keras.model import defaults
 
 IDS = ["user_id", "movie_id"]
 WORKS = [("ml-1m", "ids"), ("ml-100k", "ids"), *(("ml-100k-u1", columns) for columns in ("ids", "all", "implicit"))]

@@ -15,7 +15,7 @@ import scipy.sparse
 from common import data_folder, show
 
 import fm_keras as fk
-from fm_keras.recall.ranking import best_items, ranks_in, recall_and_ndcg
+from fm_keras.retrieval.ranking import best_items, ranks_in, recall_and_ndcg
 
 RANKS = {"beauty": 10, "ml-1m-next": 10, "gowalla": 20, "ml-1m": 10}
 GRID = [{"factors": k, "regularization": l2, "alpha": a} for k in (32, 64, 128) for l2 in (10, 40) for a in (1, 3)]

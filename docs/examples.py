@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 
 from fm_keras import cli
-from fm_keras.modeling.recipes import RECIPES
+from fm_keras.model.specs import RECIPES
 
 ROOT = Path(__file__).resolve().parent.parent
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("*/README.md")])

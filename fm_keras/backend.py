@@ -8,13 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 from fm_keras.core.errors import InputError
 from fm_keras.io.atomic import PathLike
-from fm_keras.modeling import recipes
-from fm_keras.modeling.recipes import Recipe
-from fm_keras.shallow.joined import ArrayByLabel, ArrayOneVsRest, JoinedArrays
-from fm_keras.shallow.model import ArrayModel
-from fm_keras.storage import keras_file, layout
-from fm_keras.training.joined import Joined
-from fm_keras.training.model import Model
+from fm_keras.model import keras_file, layout
+from fm_keras.model import specs as recipes
+from fm_keras.model.arrays import ArrayModel
+from fm_keras.model.base import Model
+from fm_keras.model.joined import ArrayByLabel, ArrayOneVsRest, Joined, JoinedArrays
+from fm_keras.model.specs import Recipe
 
 if TYPE_CHECKING:
     from fm_keras.tuning.job import Backend
@@ -35,9 +34,9 @@ def backend_for(recipe: Recipe, needs_keras: bool = False, with_workers: bool = 
 
     workers = None
     if with_workers and os.environ.get("TF_CONFIG"):
-        workers = with_keras("tensorflow.workers").Workers.from_environment()
+        workers = with_keras("distributed.workers").Workers.from_environment()
     elif "tensorflow" in sys.modules and sys.modules["tensorflow"].distribute.has_strategy():
-        workers = with_keras("tensorflow.workers").Workers.current()
+        workers = with_keras("distributed.workers").Workers.current()
     if recipe.kernel and not (needs_keras or workers):
         return Backend(ArrayModel.for_training)
 

@@ -13,10 +13,10 @@ from fm_keras.core.errors import InputError, check_number
 from fm_keras.core.tasks import CLASSES
 from fm_keras.data.chronology import encode_in_time
 from fm_keras.data.dataset import InMemory
-from fm_keras.features.fitting import LabelledRows
+from fm_keras.data.labelled_rows import LabelledRows
+from fm_keras.estimators.trainer import train_each_model
 from fm_keras.features.table_encoder import TableEncoder, name_list
-from fm_keras.features.targets import notice_unsure_negatives
-from fm_keras.tuning.from_rows import train_each_model
+from fm_keras.targets.target import notice_unsure_negatives
 from fm_keras.tuning.job import Job
 from fm_keras.tuning.options import Options
 from fm_keras.tuning.validation import is_clear_gain

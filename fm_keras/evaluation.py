@@ -13,17 +13,17 @@ from fm_keras.core import metrics
 from fm_keras.core.entries import Entries
 from fm_keras.core.errors import InputError
 from fm_keras.core.tasks import CLASSES, Task
-from fm_keras.features.batches import entries_of, with_entries
-from fm_keras.features.cells import tokens
-from fm_keras.features.fitting import named_labels
-from fm_keras.features.label_cells import LabelCells
+from fm_keras.data.labelled_rows import named_labels
+from fm_keras.diagnostics.batches import entries_of, with_entries
+from fm_keras.features.parsing.values import tokens
 from fm_keras.features.table_encoder import name_list
-from fm_keras.features.targets import Target
 from fm_keras.io.files import Chunk
 from fm_keras.io.inputs import as_files, chunks_of, has_names
 from fm_keras.io.table import Table
-from fm_keras.training.joined import Joined
-from fm_keras.training.model import Model
+from fm_keras.model.base import Model
+from fm_keras.model.joined import Joined
+from fm_keras.targets.label_cells import LabelCells
+from fm_keras.targets.target import Target
 
 WHOLE, MISSING = "all", "<missing>"
 CLEARLY_WORSE = 2.0  # standard errors; a model that is just as good is called worse once in forty times

@@ -10,8 +10,8 @@ import pandas as pd
 from fm_keras import backend
 from fm_keras.core.entries import Entries
 from fm_keras.core.errors import InputError
-from fm_keras.features.batches import entries_of
-from fm_keras.modeling.pairwise import Batch, Pairwise
+from fm_keras.diagnostics.batches import entries_of
+from fm_keras.model.pairwise import Batch, Pairwise
 
 PAIR_SIGN = " × "
 PAIRS_PER_BATCH = 1 << 17

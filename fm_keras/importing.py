@@ -7,12 +7,12 @@ import numpy as np
 from fm_keras import backend
 from fm_keras.core.errors import InputError
 from fm_keras.features.sparse import MatrixEncoder
-from fm_keras.features.targets import Target
 from fm_keras.io.atomic import PathLike, local_path
 from fm_keras.io.peer_models import PeerModel, read_peer_model
-from fm_keras.modeling.description import Description, Settings, as_penalty
-from fm_keras.modeling.recipes import find_recipe
-from fm_keras.shallow.model import ArrayModel
+from fm_keras.model.arrays import ArrayModel
+from fm_keras.model.config import Description, Settings, as_penalty
+from fm_keras.model.specs import find_recipe
+from fm_keras.targets.target import Target
 
 PEERS_L2 = 2e-5  # the default of libffm and xLearn, for further training
 LIBFM_LINKS = {"sgd": None, "sgda": None, "als": "probit", "mcmc": "probit"}  # None is the usual sigmoid

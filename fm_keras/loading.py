@@ -4,7 +4,7 @@ from typing import Any
 
 from fm_keras import backend
 from fm_keras.io.atomic import PathLike
-from fm_keras.storage import keras_file
+from fm_keras.model import keras_file
 
 
 def load(path: PathLike, compile: bool = True) -> Any:
@@ -13,7 +13,7 @@ def load(path: PathLike, compile: bool = True) -> Any:
     With `compile=False`, a model's saved optimizer, loss and metrics are left out.
     """
     if keras_file.holds_recommender(path):
-        from fm_keras.recall.recommender import Recommender
+        from fm_keras.retrieval.recommender import Recommender
 
         return Recommender.load(path)
     return backend.load_in_keras(path, compile)

@@ -9,10 +9,10 @@ import pandas as pd
 from fm_keras.backend import single_model
 from fm_keras.core.errors import InputError, require
 from fm_keras.explanation import explain
-from fm_keras.features.label_cells import LabelCells, array_cells
-from fm_keras.features.labels import LabelCounts, is_number, positions_in, yes_or_no
-from fm_keras.features.targets import Target
 from fm_keras.io.inputs import as_files, as_frame, as_table, has_names, is_records
+from fm_keras.targets.label_cells import LabelCells, array_cells
+from fm_keras.targets.labels import LabelCounts, is_number, positions_in, yes_or_no
+from fm_keras.targets.target import Target
 
 RAISES, LOWERS, NEUTRAL = "#c8553d", "#2a6f97", "#8d99ae"
 

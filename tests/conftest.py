@@ -20,6 +20,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 ROOT = Path(__file__).parent.parent
+PINNED = ROOT / "tests"  # where the folders format_N stand, with the files that each release wrote
 
 
 @pytest.fixture(scope="session")

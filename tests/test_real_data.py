@@ -13,7 +13,7 @@ from sklearn.model_selection import train_test_split
 
 import fm_keras as fk
 from fm_keras.data.cache import encode_training_rows
-from fm_keras.features.fitting import LabelledRows
+from fm_keras.data.labelled_rows import LabelledRows
 from fm_keras.io.sparse_rows import split_keys
 
 

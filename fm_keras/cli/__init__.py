@@ -17,7 +17,7 @@ from fm_keras.cli import models, recall, reports, tables, training
 from fm_keras.cli.groups import with_groups_spelled_out
 from fm_keras.cli.help import SectionedCommand, Version
 from fm_keras.core.errors import DivergenceError, InputError
-from fm_keras.core.notices import DataWarning
+from fm_keras.core.warnings import DataWarning
 
 # Each command, with its line in `fm-keras --help`.
 COMMANDS: dict[str, tuple[Callable[..., None], str]] = {

@@ -57,7 +57,7 @@ def export(
     loaded = backend.load_in_keras(model, compile=False)
     version = backend.with_keras("serving.export").next_version(folder)
     if item_columns:
-        from fm_keras.recall.vectors import Sides, fields_named
+        from fm_keras.retrieval.vectors import Sides, fields_named
 
         single = backend.single_model(loaded)
         Sides(single, fields_named(single, c.split(item_columns)), "exact").export(version)

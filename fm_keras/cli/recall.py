@@ -53,7 +53,7 @@ def recommend(
         c.refuse_options("a model that is no recommender", history=history, keep_seen=keep_seen)
         if catalogue is None or item_id is None:
             raise InputError("This model needs --items and --item-id.")
-        from fm_keras.recall.retriever import Retriever
+        from fm_keras.retrieval.retriever import Retriever
 
         retriever = Retriever(c.quiet_backend().open_model(model), catalogue, item_id, index)
         parts = _retrieved(retriever, queries, k, seen and seen.to_frame(), user_id)
@@ -67,19 +67,19 @@ def recommend(
 
 def open_recommender(path: Path) -> Any:
     """None if the file holds another kind of model."""
-    from fm_keras.storage.keras_file import holds_recommender
+    from fm_keras.model.keras_file import holds_recommender
 
     if not holds_recommender(path):
         return None
     c.quiet_backend()
-    from fm_keras.recall.recommender import Recommender
+    from fm_keras.retrieval.recommender import Recommender
 
     return Recommender.load(path)
 
 
 def train_recommender(old: Any, data: Any, given: Interactions, reading: Reading, **settings: Any) -> Any:
     """A new recommender, or `old` with more training. Settings that are None keep their defaults."""
-    from fm_keras.recall.recommender import Recommender
+    from fm_keras.retrieval.recommender import Recommender
 
     settings = {
         name: value

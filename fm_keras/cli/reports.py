@@ -62,7 +62,7 @@ def evaluate(
 
 def _figures(table: Any, positive: str | None, with_slices: bool) -> dict[str, Any]:
     """Those of one label."""
-    from fm_keras.features.labels import yes_or_no
+    from fm_keras.targets.labels import yes_or_no
 
     (result,) = table[:1].to_dict("records")
     if positive is not None and not yes_or_no(positive):  # 1 and yes go without saying
@@ -79,7 +79,7 @@ def inspect(model: c.ModelFile, as_json: c.Json = False) -> None:
     import numpy as np
     import pandas as pd
 
-    from fm_keras.training.cross_table import crosses_of
+    from fm_keras.model.importances import crosses_of
 
     members = c.quiet_backend().members(loaded)
     first, encoder = members[0], loaded.encoder

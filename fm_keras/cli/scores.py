@@ -8,11 +8,11 @@ import pyarrow as pa
 
 from fm_keras.cli.spreadsheets import csv_cell, csv_header, csv_lines
 from fm_keras.core.errors import InputError
+from fm_keras.diagnostics.batches import with_entries
 from fm_keras.explanation import Explainer
-from fm_keras.features.batches import with_entries
-from fm_keras.features.targets import Target
 from fm_keras.io.files import Chunk, Files
 from fm_keras.io.table import Table
+from fm_keras.targets.target import Target
 
 
 def csv_parts(model: Any, files: Files, keep: Sequence[str], score_name: str, with_std: bool = False) -> Iterator[str]:

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from fm_keras.cli.common import print_result
-from fm_keras.features.targets import Target
-from fm_keras.training.model import Model
+from fm_keras.model.base import Model
+from fm_keras.targets.target import Target
 from fm_keras.tuning.result import Report
 
 

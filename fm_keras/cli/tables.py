@@ -25,8 +25,8 @@ def convert(
     reading: NamedReading,
 ) -> None:
     """Write a table as libffm or libsvm text."""
-    from fm_keras.features.convert import write_sparse_text
-    from fm_keras.features.fitting import LabelledRows
+    from fm_keras.data.converting import write_sparse_text
+    from fm_keras.data.labelled_rows import LabelledRows
     from fm_keras.io.formats import format_of
 
     c.check_output(out)

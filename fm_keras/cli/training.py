@@ -80,10 +80,10 @@ def train(
     own_options = _json_object("--model-options", model_options)
     from fm_keras.cli import summaries
     from fm_keras.core.progress import logger, reporting
-    from fm_keras.features.fitting import LabelledRows
-    from fm_keras.features.targets import Target, notice_unsure_negatives
-    from fm_keras.storage.keras_file import check_model_path
-    from fm_keras.tuning.from_rows import train_on_rows
+    from fm_keras.data.labelled_rows import LabelledRows
+    from fm_keras.estimators.trainer import train_on_rows
+    from fm_keras.model.keras_file import check_model_path
+    from fm_keras.targets.target import Target, notice_unsure_negatives
     from fm_keras.tuning.options import Options
 
     backend = c.quiet_backend()
@@ -217,7 +217,7 @@ def compare(
         check_writable(plot)
     backend = c.quiet_backend()
     from fm_keras import comparison, plots
-    from fm_keras.modeling.recipes import RECIPES
+    from fm_keras.model.specs import RECIPES
 
     if models == "all":
         backend.with_keras("models")

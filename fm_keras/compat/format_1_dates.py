@@ -5,7 +5,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fm_keras.features.cells import NO_NUMBER, is_null, matches, tokens
+from fm_keras.features.parsing.values import NO_NUMBER, is_null, matches, tokens
 from fm_keras.io.cells import Cells
 
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"

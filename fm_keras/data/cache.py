@@ -20,15 +20,15 @@ from fm_keras.core.entries import Entries, Examples, Relabel, offsets
 from fm_keras.core.memory import release_freed_memory
 from fm_keras.data.collecting import Collector
 from fm_keras.data.dataset import Dataset, InMemory
-from fm_keras.data.leaks import notice_leaks
-from fm_keras.data.outliers import notice_outlier
+from fm_keras.data.labelled_rows import LabelledRows
 from fm_keras.data.relabelling import one_label
-from fm_keras.features.base import Encoder
-from fm_keras.features.fitting import LabelledRows
-from fm_keras.features.targets import Target
-from fm_keras.features.timeline import Newest
+from fm_keras.diagnostics.leaks import notice_leaks
+from fm_keras.diagnostics.outliers import notice_outlier
+from fm_keras.features.encoders.base import Encoder
+from fm_keras.features.inference.timeline import Newest
 from fm_keras.io.atomic import atomic, naming_full_disk
 from fm_keras.io.files import Chunk, Files
+from fm_keras.targets.target import Target
 
 MEMORY_BYTES = 320 << 20  # encoded rows beyond this go to disk
 BLOCK_BYTES = 64 << 20

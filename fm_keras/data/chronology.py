@@ -9,12 +9,12 @@ from fm_keras.core.errors import InputError
 from fm_keras.core.progress import logger
 from fm_keras.data.cache import encode_training_rows
 from fm_keras.data.dataset import Dataset, InMemory
-from fm_keras.features.base import Encoder
-from fm_keras.features.fitting import LabelledRows
+from fm_keras.data.labelled_rows import LabelledRows
+from fm_keras.features.encoders.base import Encoder
+from fm_keras.features.inference.timeline import Newest, Timeline
 from fm_keras.features.table_encoder import TableEncoder
-from fm_keras.features.targets import Target
-from fm_keras.features.timeline import Newest, Timeline
 from fm_keras.io.table import Table
+from fm_keras.targets.target import Target
 
 
 def encode_in_time(

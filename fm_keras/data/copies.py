@@ -3,7 +3,7 @@
 import numpy as np
 
 from fm_keras.core.entries import Examples
-from fm_keras.data.sameness import row_codes
+from fm_keras.data.row_hashes import row_codes
 
 MOST_DISAGREEMENT = 0.1  # rows that are alike by chance differ in their labels nearly as often as any two rows do
 LEAST_DISTINCT_SHARE = 0.25  # with fewer distinct rows, repeating is what the table's few combinations must do

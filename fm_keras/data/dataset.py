@@ -14,7 +14,7 @@ from fm_keras.core.cores import cores, in_parallel_lazily
 from fm_keras.core.entries import Examples, Relabel
 from fm_keras.core.errors import InputError
 from fm_keras.data.summary import Summary
-from fm_keras.features.timeline import Newest
+from fm_keras.features.inference.timeline import Newest
 
 SUMMARY_ROWS = 1 << 17  # for one thread at a time
 

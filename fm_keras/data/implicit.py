@@ -10,7 +10,7 @@ import scipy.sparse
 
 from fm_keras.core.entries import Entries
 from fm_keras.core.errors import InputError
-from fm_keras.features.base import Encoder
+from fm_keras.features.encoders.base import Encoder
 from fm_keras.features.table_encoder import TableEncoder
 from fm_keras.io.table import folded
 

@@ -19,19 +19,19 @@ from fm_keras.compat import estimator_pickles
 from fm_keras.core.cores import using_threads
 from fm_keras.core.errors import InputError, check_number
 from fm_keras.core.progress import logger, reporting
+from fm_keras.data.labelled_rows import LabelledRows, validation_parts
 from fm_keras.estimators import records
 from fm_keras.estimators.inputs import as_in_fit, column_names
-from fm_keras.features.base import Encoder
-from fm_keras.features.fitting import LabelledRows, validation_parts
-from fm_keras.features.label_cells import LabelCells
-from fm_keras.features.labels import LabelCounts
+from fm_keras.estimators.trainer import train_on_rows
+from fm_keras.features.encoders.base import Encoder
 from fm_keras.features.table_encoder import Names, TableEncoder, name_list
-from fm_keras.features.targets import Target
 from fm_keras.io.atomic import PathLike
 from fm_keras.io.files import Chunk, Files
-from fm_keras.training.cross_table import crosses_of
-from fm_keras.training.joined import chosen_by
-from fm_keras.tuning.from_rows import train_on_rows
+from fm_keras.model.importances import crosses_of
+from fm_keras.model.joined import chosen_by
+from fm_keras.targets.label_cells import LabelCells
+from fm_keras.targets.labels import LabelCounts
+from fm_keras.targets.target import Target
 from fm_keras.tuning.options import Options
 from fm_keras.tuning.result import Report
 

@@ -7,13 +7,13 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 
 from fm_keras.core.errors import InputError
+from fm_keras.data.labelled_rows import LabelledRows
 from fm_keras.estimators.base import FMEstimator
 from fm_keras.estimators.inputs import checked_labels, new_rows
-from fm_keras.features.fitting import LabelledRows
-from fm_keras.features.labels import LabelCounts, as_pandas_reads, positions_in
-from fm_keras.features.targets import Target, notice_unsure_negatives
 from fm_keras.io.files import Files
 from fm_keras.io.formats import format_of
+from fm_keras.targets.labels import LabelCounts, as_pandas_reads, positions_in
+from fm_keras.targets.target import Target, notice_unsure_negatives
 
 
 class FMClassifier(ClassifierMixin, FMEstimator):

@@ -9,15 +9,15 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import column_or_1d
 
 from fm_keras.core.errors import InputError
-from fm_keras.features.base import Encoder
-from fm_keras.features.codes import Stamp
-from fm_keras.features.fitting import LabelledRows
-from fm_keras.features.several_labels import label_table, may_be_names
+from fm_keras.data.labelled_rows import LabelledRows
+from fm_keras.features.encoders.base import Encoder
+from fm_keras.features.encoders.frames import Stamp
 from fm_keras.features.sparse import SparseEncoder
 from fm_keras.io.files import Chunk, Files
 from fm_keras.io.inputs import as_files, as_frame, as_table, has_names
 from fm_keras.io.sparse_rows import SparseRows
 from fm_keras.io.table import Table
+from fm_keras.targets.several_labels import label_table, may_be_names
 
 
 def checked_labels(estimator: BaseEstimator, X: Any, y: Any) -> Any:

@@ -11,10 +11,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from fm_keras.compat.format_1_pickles import leaves_attributes
 from fm_keras.core.errors import InputError
-from fm_keras.features.encoder import FeatureEncoder
-from fm_keras.features.transformer import TableTransformer
 from fm_keras.io.inputs import as_files, as_frame, as_table, has_names
 from fm_keras.io.table import Table
+from fm_keras.preprocessing.feature_encoder import FeatureEncoder
+from fm_keras.preprocessing.transformer import TableTransformer
 
 
 class GBDTLeaves(TableTransformer):

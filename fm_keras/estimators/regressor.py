@@ -6,9 +6,9 @@ from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
 
 from fm_keras.core.errors import InputError
+from fm_keras.diagnostics.batches import entries_of
 from fm_keras.estimators.base import FMEstimator
 from fm_keras.estimators.inputs import checked_labels, new_rows
-from fm_keras.features.batches import entries_of
 
 
 class FMRegressor(RegressorMixin, FMEstimator):

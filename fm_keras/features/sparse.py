@@ -12,8 +12,8 @@ import pandas as pd
 
 from fm_keras.core.entries import MAX_FEATURES, Entries
 from fm_keras.core.errors import InputError, check_number
-from fm_keras.features.base import Encoder
-from fm_keras.features.codes import Stamp
+from fm_keras.features.encoders.base import Encoder
+from fm_keras.features.encoders.frames import Stamp
 from fm_keras.features.table_encoder import TableEncoder
 from fm_keras.io.inputs import chunks_of
 from fm_keras.io.sparse_rows import SparseRows, split_keys

@@ -16,22 +16,27 @@ from fm_keras.compat.format_1_pickles import encoder_attributes
 from fm_keras.compat.format_2_cells import stored_cells
 from fm_keras.core.entries import Entries, offsets
 from fm_keras.core.errors import InputError, check_number
-from fm_keras.core.notices import notice
-from fm_keras.features.base import Encoder
-from fm_keras.features.codes import Stamp, as_frame_column, assemble, holds_codes, read_codes
-from fm_keras.features.coding import RARE
-from fm_keras.features.columns import Category, Column, Encoded, Tags
-from fm_keras.features.combinations import Combination, OwnCodes, find_combinations
-from fm_keras.features.declared_roles import checked_roles
-from fm_keras.features.drift import Watch
+from fm_keras.core.warnings import notice
+from fm_keras.diagnostics.drift import Watch
 from fm_keras.features.each_column import on_each_column
-from fm_keras.features.groups import FeatureGroup
-from fm_keras.features.history import History
-from fm_keras.features.parts import Parts, part_name
-from fm_keras.features.profile import Profile
-from fm_keras.features.saved_columns import as_data, column_as_data, column_from_data, from_data
-from fm_keras.features.survey import TINY_TABLE, Limits, Survey
-from fm_keras.features.table_survey import first_surveys, further_surveys, name_the_uninformative, survey_chunks
+from fm_keras.features.encoders.base import Encoder
+from fm_keras.features.encoders.coding import RARE
+from fm_keras.features.encoders.columns import Category, Column, Encoded, Tags
+from fm_keras.features.encoders.frames import Stamp, as_frame_column, assemble, holds_codes, read_codes
+from fm_keras.features.encoders.groups import FeatureGroup
+from fm_keras.features.encoders.history import History
+from fm_keras.features.encoders.prior_groups import Parts, part_name
+from fm_keras.features.encoders.saved_columns import as_data, column_as_data, column_from_data, from_data
+from fm_keras.features.inference.combinations import Combination, OwnCodes, find_combinations
+from fm_keras.features.inference.declared_roles import checked_roles
+from fm_keras.features.inference.profile import Profile
+from fm_keras.features.inference.profiler import TINY_TABLE, Limits, Survey
+from fm_keras.features.inference.table_profiler import (
+    first_surveys,
+    further_surveys,
+    name_the_uninformative,
+    survey_chunks,
+)
 from fm_keras.io.cells import Cells
 from fm_keras.io.inputs import as_frame, as_table, chunks_of, has_names
 from fm_keras.io.sparse_rows import SparseRows

@@ -18,7 +18,7 @@ import pyarrow.csv
 
 from fm_keras.core.cores import in_parallel
 from fm_keras.core.errors import InputError
-from fm_keras.core.notices import notice
+from fm_keras.core.warnings import notice
 from fm_keras.io.dialect import find_dialect, first_records, other_reading
 from fm_keras.io.headers import Header, count_filled, find_header
 from fm_keras.io.sources import Source, arrow_reader

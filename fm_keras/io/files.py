@@ -17,8 +17,8 @@ import pandas as pd
 import pyarrow as pa
 
 from fm_keras.core.errors import InputError
-from fm_keras.core.notices import notice
 from fm_keras.core.progress import progress_bar
+from fm_keras.core.warnings import notice
 from fm_keras.io.atomic import PathLike, local_path
 from fm_keras.io.columnar import read_feather, read_parquet
 from fm_keras.io.delimited import TextOptions, read_delimited

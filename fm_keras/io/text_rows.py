@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fm_keras.core.errors import InputError
-from fm_keras.core.notices import notice
+from fm_keras.core.warnings import notice
 from fm_keras.io.headers import Header
 from fm_keras.io.table import Table
 

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from fm_keras.core.errors import InputError
-from fm_keras.core.notices import notice
+from fm_keras.core.warnings import notice
 from fm_keras.io.headers import SAMPLE_RECORDS, find_header
 from fm_keras.io.sources import Source
 from fm_keras.io.table import Table

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fm_keras.core.cores import in_parallel
+from fm_keras.linear.crosses import Level
 from fm_keras.linear.fitting import LinearFit
 from fm_keras.linear.tables import Table
-from fm_keras.modeling.crosses import Level
 from fm_keras.solvers.backfitting.evidence import PRIORS, cross_evidence, rows_by_cell
 
 ROUNDS, CROSSES_PER_ROUND = 5, 30

@@ -8,10 +8,10 @@ import pandas as pd
 
 from fm_keras.core.entries import Entries
 from fm_keras.core.errors import InputError
-from fm_keras.features.base import Encoder
-from fm_keras.features.groups import FeatureGroup, GroupCoder
+from fm_keras.features.encoders.base import Encoder
+from fm_keras.features.encoders.groups import FeatureGroup, GroupCoder
 from fm_keras.io.table import folded
-from fm_keras.modeling.crosses import Level
+from fm_keras.linear.crosses import Level
 
 RESOLUTIONS = (2, 4, 8, 16, 32, 64)  # nested, and each with a prior of its own, so an effect is as smooth as it must be
 CROSSED_RESOLUTIONS = (2, 4, 16)  # finer buckets leave too few rows in a cell

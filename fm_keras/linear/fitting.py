@@ -6,10 +6,10 @@ import numpy as np
 import scipy.sparse
 
 from fm_keras.core.entries import Examples
+from fm_keras.linear.crosses import Cells, Cross, Level, multiplier
 from fm_keras.linear.design import Design
 from fm_keras.linear.part import LinearPart
 from fm_keras.linear.tables import Table
-from fm_keras.modeling.crosses import Cells, Cross, Level, multiplier
 from fm_keras.solvers.backfitting.backfit import Backfit
 from fm_keras.solvers.backfitting.priors import learn_priors
 from fm_keras.solvers.backfitting.terms import MatrixTerm

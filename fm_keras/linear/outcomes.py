@@ -11,10 +11,10 @@ import numpy as np
 from fm_keras.core.cores import in_parallel
 from fm_keras.core.entries import Examples
 from fm_keras.core.tasks import BINARY
+from fm_keras.linear.crosses import Cross, Level
 from fm_keras.linear.design import Design
 from fm_keras.linear.fitting import with_tables
 from fm_keras.linear.part import LinearPart
-from fm_keras.modeling.crosses import Cross, Level
 from fm_keras.solvers.backfitting.backfit import Backfit
 from fm_keras.solvers.backfitting.evidence import PRIORS
 from fm_keras.solvers.backfitting.priors import learn_priors

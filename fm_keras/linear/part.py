@@ -10,8 +10,8 @@ import numpy as np
 
 from fm_keras.core.cores import in_parallel
 from fm_keras.core.entries import Entries
-from fm_keras.features.base import Encoder
-from fm_keras.modeling.crosses import ROWS_PER_BATCH, Cells, Cross, CrossKeys
+from fm_keras.features.encoders.base import Encoder
+from fm_keras.linear.crosses import ROWS_PER_BATCH, Cells, Cross, CrossKeys
 from fm_keras.solvers.lookups import find_keys
 
 

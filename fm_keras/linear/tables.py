@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fm_keras.features.groups import FeatureGroup
+from fm_keras.features.encoders.groups import FeatureGroup
+from fm_keras.linear.crosses import Level
 from fm_keras.linear.design import Design
-from fm_keras.modeling.crosses import Level
 from fm_keras.solvers.backfitting.terms import TableTerm
 
 COUNT_BUCKETS = 8  # for 0 other rows, 1, 2 to 3, 4 to 7, and so on

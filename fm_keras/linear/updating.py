@@ -12,8 +12,8 @@ import scipy.sparse
 
 from fm_keras.core.entries import Entries
 from fm_keras.core.tasks import Task
+from fm_keras.linear.crosses import Cells
 from fm_keras.linear.part import LinearPart, cell_positions
-from fm_keras.modeling.crosses import Cells
 from fm_keras.solvers.backfitting.backfit import Backfit
 from fm_keras.solvers.backfitting.terms import MatrixTerm, TableTerm, Term
 

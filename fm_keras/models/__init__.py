@@ -1,7 +1,5 @@
 """One builder a paper. This list is the registry: importing a builder registers its model name."""
 
-import sys
-
 from fm_keras.models.afm import AFM as AFM
 from fm_keras.models.autoint import AutoInt as AutoInt
 from fm_keras.models.bilinear_ffm import BilinearFFM as BilinearFFM
@@ -22,7 +20,3 @@ from fm_keras.models.mmoe import MMoE as MMoE
 from fm_keras.models.nfm import NFM as NFM
 from fm_keras.models.poly2 import Poly2 as Poly2
 from fm_keras.models.xdeepfm import XDeepFM as XDeepFM
-from fm_keras.tensorflow import joined, model
-
-# What 0.1.0 pickled names the model classes by the modules in which they were then.
-sys.modules.update({"fm_keras.models.model": model, "fm_keras.models.one_vs_rest": joined})

@@ -2,8 +2,8 @@ import numpy as np
 
 from fm_keras.layers.base import Tensor
 from fm_keras.layers.field_aware import FieldAwareCrossLayer
-from fm_keras.modeling import recipes
-from fm_keras.modeling.kernels import FieldGroups, group_numbers
+from fm_keras.model import specs as recipes
+from fm_keras.model.kernels import FieldGroups, group_numbers
 from fm_keras.tensorflow.builder import builder
 from fm_keras.tensorflow.graph import Graph
 from fm_keras.tensorflow.optimizers import RowAdagrad

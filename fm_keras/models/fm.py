@@ -1,6 +1,6 @@
 from fm_keras.layers.base import Tensor
 from fm_keras.layers.cross import CrossLayer
-from fm_keras.modeling import recipes
+from fm_keras.model import specs as recipes
 from fm_keras.tensorflow.builder import builder
 from fm_keras.tensorflow.graph import Graph
 from fm_keras.tensorflow.optimizers import RowAdagrad

@@ -2,11 +2,11 @@
 
 import tensorflow as tf
 
-from fm_keras.features import time_numbers
-from fm_keras.features.cells import NO_NUMBER
-from fm_keras.features.columns import Date
-from fm_keras.features.dates import Calendar
-from fm_keras.features.time_numbers import DAY, HOUR, LARGEST_NUMBER
+from fm_keras.features.encoders.columns import Date
+from fm_keras.features.parsing import time_numbers
+from fm_keras.features.parsing.dates import Calendar
+from fm_keras.features.parsing.time_numbers import DAY, HOUR, LARGEST_NUMBER
+from fm_keras.features.parsing.values import NO_NUMBER
 from fm_keras.layers.base import Tensor
 from fm_keras.serving.checks import checked
 

@@ -12,8 +12,8 @@ import numpy as np
 import tensorflow as tf
 from google.protobuf import descriptor_pb2
 
-from fm_keras.features.columns import Category, Column, Date, Integer, Tags, Vector
-from fm_keras.features.lists import tag_rewrites
+from fm_keras.features.encoders.columns import Category, Column, Date, Integer, Tags, Vector
+from fm_keras.features.parsing.lists import tag_rewrites
 from fm_keras.layers.base import Tensor
 from fm_keras.serving.checks import checked_each
 

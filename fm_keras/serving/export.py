@@ -17,10 +17,10 @@ import tensorflow as tf
 from tensorflow.core.protobuf import saved_model_pb2
 
 from fm_keras.core.errors import InputError
-from fm_keras.core.notices import notice
-from fm_keras.features.cells import MAX_EXACT
-from fm_keras.features.history import History
-from fm_keras.features.lists import broken_by_splitting
+from fm_keras.core.warnings import notice
+from fm_keras.features.encoders.history import History
+from fm_keras.features.parsing.lists import broken_by_splitting
+from fm_keras.features.parsing.values import MAX_EXACT
 from fm_keras.features.table_encoder import TableEncoder
 from fm_keras.io.atomic import PathLike, atomic, local_path
 from fm_keras.io.inputs import as_table

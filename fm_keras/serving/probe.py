@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from fm_keras.features import time_numbers
-from fm_keras.features.cells import MAX_EXACT, matches
-from fm_keras.features.coding import RESERVED, Vocabulary
-from fm_keras.features.columns import Category, Column, Date, Tags, Vector
-from fm_keras.features.combinations import SEPARATOR, Combination
-from fm_keras.features.history import History
-from fm_keras.features.time_numbers import DAY, HOUR
+from fm_keras.features.encoders.coding import RESERVED, Vocabulary
+from fm_keras.features.encoders.columns import Category, Column, Date, Tags, Vector
+from fm_keras.features.encoders.history import History
+from fm_keras.features.inference.combinations import SEPARATOR, Combination
+from fm_keras.features.parsing import time_numbers
+from fm_keras.features.parsing.time_numbers import DAY, HOUR
+from fm_keras.features.parsing.values import MAX_EXACT, matches
 
 # The ids that two readers are likeliest to take differently: padded, long, dotted, negative, marked, or not in ASCII.
 AWKWARD_IDS = (r"^[0+]\d", r"\d{16}", r"\d\.\d", r"^-", r"""[][(){}'"]""", r"[|,;^\s]", r"[^\x00-\x7f]")

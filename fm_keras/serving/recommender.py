@@ -11,8 +11,8 @@ import tensorflow as tf
 
 from fm_keras.core.entries import offsets
 from fm_keras.core.errors import InputError
-from fm_keras.features.coding import RESERVED
-from fm_keras.features.lists import safe_separators
+from fm_keras.features.encoders.coding import RESERVED
+from fm_keras.features.parsing.lists import safe_separators
 from fm_keras.features.table_encoder import TableEncoder
 from fm_keras.io.atomic import PathLike
 from fm_keras.layers.base import Tensor

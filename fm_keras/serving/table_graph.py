@@ -9,14 +9,25 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from fm_keras.features import history
-from fm_keras.features.cells import MAX_EXACT, NOT_WHOLE
-from fm_keras.features.coding import MISSING, RARE, RESERVED, Buckets, Vocabulary
-from fm_keras.features.columns import SLOPE_LIMIT, Category, Column, Date, Integer, Log, Number, Quantile, Tags, Vector
-from fm_keras.features.combinations import SEPARATOR, Combination
-from fm_keras.features.lists import tag_rewrites
+from fm_keras.features.encoders import history
+from fm_keras.features.encoders.coding import MISSING, RARE, RESERVED, Buckets, Vocabulary
+from fm_keras.features.encoders.columns import (
+    SLOPE_LIMIT,
+    Category,
+    Column,
+    Date,
+    Integer,
+    Log,
+    Number,
+    Quantile,
+    Tags,
+    Vector,
+)
+from fm_keras.features.inference.combinations import SEPARATOR, Combination
+from fm_keras.features.parsing.lists import tag_rewrites
+from fm_keras.features.parsing.time_numbers import DAY
+from fm_keras.features.parsing.values import MAX_EXACT, NOT_WHOLE
 from fm_keras.features.table_encoder import TableEncoder
-from fm_keras.features.time_numbers import DAY
 from fm_keras.io.table import Table
 from fm_keras.layers.base import Tensor
 from fm_keras.serving import date_graph, example_graph, text_graph

@@ -1,14 +1,14 @@
-"""Text to tokens, keys and hashes in TensorFlow ops, as `features/cells.py` and `features/spelling.py` do it."""
+"""Text to tokens, keys and hashes in TensorFlow ops, as `features/parsing/` does it."""
 
 import unicodedata
 from functools import cache
 
 import tensorflow as tf
 
-from fm_keras.features.bare_forms import BARE_REWRITES, MAY_CHANGE, REAL_NUMBER, SURE_DIGITS
-from fm_keras.features.cells import TOKEN_REWRITES
-from fm_keras.features.coding import HASH_FACTORS, HASH_PRIME
-from fm_keras.features.spelling import LAST_CHANGED, plain_character
+from fm_keras.features.encoders.coding import HASH_FACTORS, HASH_PRIME
+from fm_keras.features.parsing.bare_forms import BARE_REWRITES, MAY_CHANGE, REAL_NUMBER, SURE_DIGITS
+from fm_keras.features.parsing.spelling import LAST_CHANGED, plain_character
+from fm_keras.features.parsing.values import TOKEN_REWRITES
 from fm_keras.layers.base import Tensor
 
 _UNCHANGED = "<unchanged>"

@@ -10,13 +10,13 @@ import numpy as np
 import tensorflow as tf
 
 from fm_keras.core.entries import Entries, Examples
+from fm_keras.model.base import Scorer
 from fm_keras.solvers.solver import Solver
 from fm_keras.solvers.weights import Weights, spare_rows
 from fm_keras.tensorflow.network import Network
 from fm_keras.tensorflow.optimizers import RowAdagrad
 from fm_keras.tensorflow.tracing import is_forked
 from fm_keras.training.compiled_engine import CompiledEngine
-from fm_keras.training.model import Scorer
 
 FLOATS_WITHOUT_THREADS = 2048
 

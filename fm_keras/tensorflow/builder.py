@@ -11,16 +11,16 @@ import keras
 import pandas as pd
 
 from fm_keras.core.errors import InputError, check_number
-from fm_keras.features.base import Encoder
-from fm_keras.features.codes import Stamp
-from fm_keras.features.several_labels import SeveralTargets
+from fm_keras.features.encoders.base import Encoder
+from fm_keras.features.encoders.frames import Stamp
 from fm_keras.features.sparse import MatrixEncoder
-from fm_keras.features.targets import Target
 from fm_keras.layers.base import Tensor
-from fm_keras.modeling.defaults import INIT_STDDEV
-from fm_keras.modeling.description import Description, Settings, as_penalty
-from fm_keras.modeling.recipes import RECIPES, Labels, Recipe
+from fm_keras.model.config import Description, Settings, as_penalty
+from fm_keras.model.defaults import INIT_STDDEV
+from fm_keras.model.specs import RECIPES, Labels, Recipe
 from fm_keras.solvers.objective import Penalty
+from fm_keras.targets.several_labels import SeveralTargets
+from fm_keras.targets.target import Target
 from fm_keras.tensorflow.architecture import ARCHITECTURES, Architecture, PairForm
 from fm_keras.tensorflow.model import FactorizationModel
 

@@ -11,9 +11,9 @@ import numpy as np
 from fm_keras.serving.export import input_names
 from fm_keras.tensorflow import callback_state, keras_internals
 from fm_keras.tensorflow.arrays import MirroredEngine
-from fm_keras.tensorflow.meter import KerasMeter
+from fm_keras.tensorflow.metrics import KerasMeter
 from fm_keras.training.loop import Callback, Run
-from fm_keras.training.meter import Logs, Meter
+from fm_keras.training.metrics import Logs, Meter
 
 WRITERS = (keras.callbacks.ModelCheckpoint, keras.callbacks.CSVLogger, keras.callbacks.TensorBoard)
 ONLY_READ_LOGS = (keras.callbacks.ProgbarLogger, keras.callbacks.History, keras.callbacks.CSVLogger)

@@ -4,10 +4,10 @@ from typing import Any
 
 import keras
 
+from fm_keras.distributed.workers import outside_scope
+from fm_keras.model import layout
 from fm_keras.serving.export import input_names
-from fm_keras.storage import layout
 from fm_keras.tensorflow.by_label import LabelLosses, OfLabel
-from fm_keras.tensorflow.workers import outside_scope
 
 
 @outside_scope

@@ -7,8 +7,8 @@ import numpy as np
 import tensorflow as tf
 
 from fm_keras.layers.base import Tensor, serializable
-from fm_keras.modeling.crosses import Cells, CrossKeys
-from fm_keras.modeling.description import Description
+from fm_keras.linear.crosses import Cells, CrossKeys
+from fm_keras.model.config import Description
 
 
 class _Table:

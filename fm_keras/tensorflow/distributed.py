@@ -14,14 +14,14 @@ from fm_keras.core.entries import Entries, Examples
 from fm_keras.core.errors import InputError
 from fm_keras.data.dataset import Batch, Dataset
 from fm_keras.data.summary import Summary
+from fm_keras.distributed.workers import Workers
 from fm_keras.layers.base import Tensor
 from fm_keras.tensorflow.graph_engine import GraphEngine
 from fm_keras.tensorflow.row_gradients import RowGradient, merged
 from fm_keras.tensorflow.tracing import trace
-from fm_keras.tensorflow.workers import Workers
 from fm_keras.training.checkpoint import Arrays, Checkpoint
 from fm_keras.training.loop import Callback, Run
-from fm_keras.training.meter import Logs
+from fm_keras.training.metrics import Logs
 
 BATCHES_BETWEEN_CHECKS = 32
 NO_ROWS: Batch = Examples(Entries([0], [], []), np.zeros(0), np.zeros(0)), np.arange(0)

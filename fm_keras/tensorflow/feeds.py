@@ -12,13 +12,13 @@ from fm_keras.core.entries import Entries, Examples
 from fm_keras.core.errors import InputError
 from fm_keras.data.cache import encode_files
 from fm_keras.data.dataset import Dataset, FirstRows, InMemory
-from fm_keras.features import batches
-from fm_keras.features.base import Encoder
-from fm_keras.features.fitting import named_labels
-from fm_keras.features.targets import Target, weigh_classes
+from fm_keras.data.labelled_rows import named_labels
+from fm_keras.diagnostics import batches
+from fm_keras.features.encoders.base import Encoder
 from fm_keras.io.files import Files
 from fm_keras.io.inputs import as_files
-from fm_keras.modeling.description import Description
+from fm_keras.model.config import Description
+from fm_keras.targets.target import Target, weigh_classes
 from fm_keras.tensorflow.streams import Stream, is_stream, merged, raw_batches, to_numpy
 
 ClassWeight = Mapping[int, float] | None

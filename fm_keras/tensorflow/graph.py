@@ -14,7 +14,7 @@ from fm_keras.layers.base import Tensor
 from fm_keras.layers.history import HistoryEmbedding
 from fm_keras.layers.scale import Scale
 from fm_keras.layers.tables import FeatureTable, FieldEmbedding, Linear, lookup
-from fm_keras.modeling.description import Description, check_memory
+from fm_keras.model.config import Description, check_memory
 from fm_keras.solvers.weights import MAX_FACTORS
 from fm_keras.tensorflow.cross_lookup import CrossLookup
 from fm_keras.tensorflow.output import Activation

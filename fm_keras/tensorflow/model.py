@@ -19,23 +19,25 @@ import tensorflow as tf
 from fm_keras.core.cores import using_threads
 from fm_keras.core.errors import DivergenceError, InputError, check_number
 from fm_keras.data.dataset import Dataset
-from fm_keras.features.base import Encoder
-from fm_keras.features.encoder import FeatureEncoder
+from fm_keras.distributed.workers import Workers, outside_scope
+from fm_keras.features.encoders.base import Encoder
 from fm_keras.features.table_encoder import TableEncoder
 from fm_keras.io.atomic import PathLike
 from fm_keras.io.inputs import has_names
 from fm_keras.layers.base import serializable
 from fm_keras.layers.tables import lookup
-from fm_keras.modeling.crosses import Cells
-from fm_keras.modeling.defaults import BATCH_SIZE
-from fm_keras.modeling.description import Description
-from fm_keras.modeling.pairwise import Pairwise
-from fm_keras.modeling.state import TrainingState
+from fm_keras.linear.crosses import Cells
+from fm_keras.model import layout
+from fm_keras.model.base import Model, Scorer
+from fm_keras.model.config import Description
+from fm_keras.model.defaults import BATCH_SIZE
+from fm_keras.model.pairwise import Pairwise
+from fm_keras.model.state import TrainingState
+from fm_keras.preprocessing.feature_encoder import FeatureEncoder
 from fm_keras.serving.export import export
 from fm_keras.serving.precision import float32_policy
 from fm_keras.solvers.objective import Scaling
 from fm_keras.solvers.weights import Weights
-from fm_keras.storage import layout
 from fm_keras.tensorflow import arrays, feeds, frozen, linear_part, running, saving
 from fm_keras.tensorflow.architecture import ARCHITECTURES, Architecture
 from fm_keras.tensorflow.callbacks import KerasCallbacks, announced, listed
@@ -45,9 +47,7 @@ from fm_keras.tensorflow.growth import copy_into_larger
 from fm_keras.tensorflow.network import Network
 from fm_keras.tensorflow.streams import Stream
 from fm_keras.tensorflow.tracing import check_not_forked
-from fm_keras.tensorflow.workers import Workers, outside_scope
 from fm_keras.training.loop import Position, Schedule, measure
-from fm_keras.training.model import Model, Scorer
 
 _BUILDING = threading.Lock()
 

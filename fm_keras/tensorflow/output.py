@@ -9,7 +9,7 @@ from keras import ops
 
 from fm_keras.core.tasks import LARGEST_EXPONENT
 from fm_keras.layers.base import Tensor, serializable
-from fm_keras.modeling.description import Description
+from fm_keras.model.config import Description
 
 
 @serializable

@@ -13,20 +13,20 @@ import keras
 from fm_keras.core.errors import DivergenceError, InputError
 from fm_keras.data.dataset import Dataset
 from fm_keras.data.summary import Summary
-from fm_keras.modeling.description import check_memory
+from fm_keras.model.config import check_memory
 from fm_keras.solvers.objective import Objective
 from fm_keras.tensorflow import distributed, frozen, keras_internals
 from fm_keras.tensorflow.arrays import MirroredEngine, read_weights
 from fm_keras.tensorflow.callbacks import WRITERS, KerasCallbacks
 from fm_keras.tensorflow.graph_engine import GraphEngine
-from fm_keras.tensorflow.meter import ONE_EMPTY_ROW, KerasMeter
+from fm_keras.tensorflow.metrics import ONE_EMPTY_ROW, KerasMeter
 from fm_keras.tensorflow.optimizers import RowAdagrad
 from fm_keras.tensorflow.streams import FollowStream, Stream
 from fm_keras.training.checkpoint import Checkpoint
 from fm_keras.training.compiled_engine import CompiledEngine
 from fm_keras.training.engine import Engine
 from fm_keras.training.loop import Callback, Position, Run, Schedule
-from fm_keras.training.meter import LabelMeters, LossMeter, Meter, ScoreMeter
+from fm_keras.training.metrics import LabelMeters, LossMeter, Meter, ScoreMeter
 
 OPTIMIZER_EXTRAS = (
     "weight_decay",

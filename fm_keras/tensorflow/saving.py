@@ -7,11 +7,11 @@ from typing import Any
 import keras
 
 from fm_keras.core.errors import DivergenceError, InputError
+from fm_keras.distributed.workers import outside_scope
 from fm_keras.io.atomic import PathLike, atomic, local_path
-from fm_keras.storage import keras_file
+from fm_keras.model import keras_file
 from fm_keras.tensorflow import frozen
 from fm_keras.tensorflow.graph_engine import has_finite_weights
-from fm_keras.tensorflow.workers import outside_scope
 
 PLAIN_DATA = ("__tuple__", "__numpy__", "__tensor__")
 TRUSTED_MODULES = ("keras.optimizers", "keras.losses", "keras.metrics", "keras.src.losses", "keras.src.metrics")

@@ -15,9 +15,9 @@ from fm_keras.core.errors import InputError
 from fm_keras.data.dataset import Batch, Dataset
 from fm_keras.data.summary import Summary
 from fm_keras.io.inputs import has_names
-from fm_keras.modeling.state import TrainingState
+from fm_keras.model.state import TrainingState
 from fm_keras.training.loop import Callback, Run
-from fm_keras.training.meter import Logs
+from fm_keras.training.metrics import Logs
 
 ROWS_PER_BLOCK = 8192
 MOST_BATCHES_AHEAD, MOST_BYTES_AHEAD = 1000, 256 << 20

@@ -10,10 +10,10 @@ from fm_keras.core.cores import in_parallel
 from fm_keras.core.memory import aligned_copy
 from fm_keras.core.progress import logger, progress_bar
 from fm_keras.data.summary import Summary
-from fm_keras.modeling import defaults
+from fm_keras.model import defaults
 from fm_keras.solvers.kernels import blend
 from fm_keras.training.loop import Callback, Run
-from fm_keras.training.meter import Logs
+from fm_keras.training.metrics import Logs
 
 FEWEST_FLOATS_FOR_THREADS = 1 << 20
 ENTRIES_BETWEEN_AVERAGES, FEWEST_ROWS_FOR_MORE = 20, 1000  # for each feature, since an average passes over them all

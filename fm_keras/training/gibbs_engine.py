@@ -8,11 +8,11 @@ import numpy as np
 from fm_keras.core.blas import one_blas_thread
 from fm_keras.core.cores import in_parallel
 from fm_keras.core.entries import Entries, Examples
-from fm_keras.modeling import defaults
-from fm_keras.modeling.spread import Spread
+from fm_keras.model import defaults
 from fm_keras.solvers.gibbs.average import Average
 from fm_keras.solvers.gibbs.chain import Chain
 from fm_keras.solvers.gibbs.design import Design
+from fm_keras.solvers.gibbs.posterior import Spread
 from fm_keras.solvers.objective import Objective
 from fm_keras.solvers.solver import Solver
 from fm_keras.solvers.weights import Weights, spare_rows

@@ -13,10 +13,10 @@ import numpy as np
 
 from fm_keras.core.entries import Entries, Examples
 from fm_keras.core.errors import DivergenceError, InputError
-from fm_keras.core.notices import notice
+from fm_keras.core.warnings import notice
 from fm_keras.data.dataset import Batch, Dataset
 from fm_keras.training.engine import Engine
-from fm_keras.training.meter import Logs, Meter
+from fm_keras.training.metrics import Logs, Meter
 
 
 @dataclass(frozen=True)

@@ -17,20 +17,20 @@ from fm_keras.core.tasks import POISSON, Task
 from fm_keras.data.copies import originals
 from fm_keras.data.dataset import Dataset, InMemory
 from fm_keras.data.relabelling import one_label, one_step
-from fm_keras.features.base import Encoder
+from fm_keras.features.encoders.base import Encoder
+from fm_keras.features.inference.timeline import Newest
 from fm_keras.features.table_encoder import TableEncoder
-from fm_keras.features.targets import Target
-from fm_keras.features.timeline import Newest
-from fm_keras.modeling import defaults
-from fm_keras.modeling.crosses import Cross
-from fm_keras.modeling.description import Description, Settings, as_penalty
-from fm_keras.modeling.recipes import Recipe
-from fm_keras.modeling.weighting import evidence_scale
+from fm_keras.linear.crosses import Cross
+from fm_keras.model import defaults
+from fm_keras.model.base import Model
+from fm_keras.model.config import Description, Settings, as_penalty
+from fm_keras.model.specs import Recipe
+from fm_keras.model.weighting import evidence_scale
 from fm_keras.solvers.objective import Objective, Penalty, Scaling
+from fm_keras.targets.target import Target
 from fm_keras.training.callbacks import EarlyStopping, Progress, RateSchedule
 from fm_keras.training.compiled_engine import CompiledEngine
 from fm_keras.training.loop import Callback, Position, Schedule
-from fm_keras.training.model import Model
 from fm_keras.tuning.options import Options
 from fm_keras.tuning.result import Result
 

@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from fm_keras.core.entries import Examples
-from fm_keras.core.notices import notice
+from fm_keras.core.warnings import notice
 from fm_keras.linear.part import LinearPart
+from fm_keras.model.base import Model
 from fm_keras.training.callbacks import WeightAverage
-from fm_keras.training.model import Model
 from fm_keras.tuning.job import Job
 from fm_keras.tuning.linear_stage import LinearStage
 from fm_keras.tuning.plan import Hyperparameters, Plan

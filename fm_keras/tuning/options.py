@@ -8,7 +8,7 @@ from typing import Any
 from fm_keras.core.errors import InputError, check_number
 from fm_keras.solvers.objective import Penalty
 from fm_keras.solvers.weights import MAX_FACTORS
-from fm_keras.training.meter import Logs
+from fm_keras.training.metrics import Logs
 
 SOLVERS = ("auto", "adagrad", "gibbs")
 SCHEDULES = ("constant", "invscaling", "optimal")

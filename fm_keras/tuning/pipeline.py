@@ -11,7 +11,7 @@ from fm_keras.core.progress import logger
 from fm_keras.data.dataset import InMemory
 from fm_keras.data.relabelling import funnel_scores
 from fm_keras.linear.outcomes import Levels, OutcomeSearch
-from fm_keras.training.meter import Logs
+from fm_keras.training.metrics import Logs
 from fm_keras.tuning.job import MOST_HELD_OUT_ROWS, Job
 from fm_keras.tuning.linear_stage import LinearStage
 from fm_keras.tuning.networks import Networks

@@ -8,11 +8,11 @@ from dataclasses import dataclass, field, replace
 from itertools import repeat
 from typing import Any
 
-from fm_keras.features.targets import Target
-from fm_keras.training.joined import chosen_by
+from fm_keras.model.base import Model
+from fm_keras.model.joined import chosen_by
+from fm_keras.targets.target import Target
 from fm_keras.training.loop import Position
-from fm_keras.training.meter import LabelMeters, Logs
-from fm_keras.training.model import Model
+from fm_keras.training.metrics import LabelMeters, Logs
 from fm_keras.tuning.reports import HeldOut, Update
 
 

@@ -9,14 +9,14 @@ from fm_keras.core.errors import InputError
 from fm_keras.core.progress import logger
 from fm_keras.data.dataset import InMemory
 from fm_keras.data.implicit import companions, implicit_fields
-from fm_keras.modeling import defaults
-from fm_keras.modeling.description import check_memory
+from fm_keras.model import defaults
+from fm_keras.model.config import check_memory
 from fm_keras.solvers.gibbs.design import Design, is_table_of_ids
 from fm_keras.solvers.gibbs.kernels import lanes
 from fm_keras.training.callbacks import Progress
 from fm_keras.training.gibbs_engine import GibbsEngine, Sampling
 from fm_keras.training.loop import Run, Schedule
-from fm_keras.training.meter import Logs, ScoreMeter
+from fm_keras.training.metrics import Logs, ScoreMeter
 from fm_keras.tuning.job import Job
 from fm_keras.tuning.reports import HeldOut
 from fm_keras.tuning.result import Result

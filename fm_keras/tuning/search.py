@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from fm_keras.core.progress import progress_bar
-from fm_keras.training.meter import Logs
+from fm_keras.training.metrics import Logs
 from fm_keras.tuning.job import Job
 from fm_keras.tuning.linear_stage import LinearStage
 from fm_keras.tuning.plan import Hyperparameters, Plan

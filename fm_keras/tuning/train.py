@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from fm_keras.core.cores import using_threads
 from fm_keras.core.errors import InputError
-from fm_keras.core.notices import notice
-from fm_keras.modeling.weighting import Weighting
+from fm_keras.core.warnings import notice
+from fm_keras.model.importances import note_importances
+from fm_keras.model.weighting import Weighting
 from fm_keras.training.callbacks import WeightAverage
-from fm_keras.training.importances import note_importances
 from fm_keras.tuning.job import MOST_HELD_OUT_ROWS, Job
 from fm_keras.tuning.pipeline import train_by_pipeline
 from fm_keras.tuning.reports import HeldOut

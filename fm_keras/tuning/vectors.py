@@ -14,17 +14,17 @@ from fm_keras.core.entries import Entries, Examples
 from fm_keras.core.errors import DivergenceError, InputError
 from fm_keras.core.memory import machine_memory
 from fm_keras.data.dataset import Dataset
-from fm_keras.modeling import defaults
-from fm_keras.modeling.description import check_memory
+from fm_keras.model import defaults
+from fm_keras.model.config import check_memory
 from fm_keras.solvers.objective import Penalty
 from fm_keras.solvers.solver import Solver
 from fm_keras.solvers.weights import Weights, spare_rows
 from fm_keras.training.callbacks import RateSchedule, WeightAverage
 from fm_keras.training.checkpoint import Checkpoint
 from fm_keras.training.compiled_engine import CompiledEngine
-from fm_keras.training.ensemble import Ensemble, EnsembleEngine
 from fm_keras.training.loop import Callback, Run, Schedule
-from fm_keras.training.meter import Logs
+from fm_keras.training.metrics import Logs
+from fm_keras.tuning.ensemble import Ensemble, EnsembleEngine
 from fm_keras.tuning.job import EPOCHS_WITHOUT_HOLD_OUT, Job
 from fm_keras.tuning.linear_stage import LinearStage
 from fm_keras.tuning.matching import MATCH_FACTORS, match_part

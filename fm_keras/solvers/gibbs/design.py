@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from fm_keras.core.entries import Entries, offsets
-from fm_keras.data.sameness import field_codes
+from fm_keras.data.row_hashes import field_codes
 from fm_keras.solvers.lists import Lists
 
 MOST_SIDES = 6  # each row adds up all its sides for each of them

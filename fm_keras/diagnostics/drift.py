@@ -1,0 +1,174 @@
+"""Names the columns that, in the rows to be scored, no longer look like their training data.
+
+New users, later dates and one slice of the data are all ordinary. So a mere shift of shares is never reported.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import combinations
+
+import numpy as np
+import pyarrow as pa
+
+from fm_keras.core.warnings import notice
+from fm_keras.features.encoders.coding import UNCLEAR_ID
+from fm_keras.features.encoders.columns import NOT_A_DATE, Category, Column, Date, Integer, Numeric
+from fm_keras.features.inference import names
+from fm_keras.features.inference.profile import SAMPLE_ROWS, Look, Profile
+from fm_keras.features.inference.sketches import lots, lowest
+from fm_keras.features.parsing import dates
+from fm_keras.features.parsing.time_numbers import FAR
+from fm_keras.features.parsing.values import NOT_A_NUMBER, matches, tokens
+from fm_keras.io.cells import Cells
+
+ENOUGH_ROWS = 30
+MOST_SUSPECTS = 12  # each is compared with every other
+_NO_TEXT = pa.array([], pa.string())
+_NO_VALUE = r"(?i)^(unknown|missing|undefined|not available|n\.a\.?|nil|tbd|--+)$"
+
+
+class Watch:
+    """Sees the chunks of one call go by, and speaks once, at the end."""
+
+    def __init__(self, columns: Sequence[Column], profiles: Mapping[str, Profile], compares: bool) -> None:
+        self._columns = {column.name: column for column in columns}
+        self._profiles, self._compares = profiles, compares
+        self._rows = 0
+        self._odd_rows: dict[str, int] = {}
+        self._first_odd: dict[str, str] = {}
+        self._first_unclear: dict[str, str] = {}
+        self._lots = np.zeros(0)
+        self._samples = dict.fromkeys(self._columns, _NO_TEXT)
+        self._latest: Sequence[Cells] = []
+
+    def see(self, chunk: Sequence[Cells], odd_values: Sequence[np.ndarray | None]) -> None:
+        for cells, is_odd in zip(chunk, odd_values, strict=True):
+            if is_odd is not None and is_odd.any():
+                self._count_odd(cells, is_odd)
+            column = self._columns[cells.name]
+            if isinstance(column, Category) and not cells.holds_lists:
+                is_unclear = column.vocabulary.is_unclear(cells.distinct)
+                if is_unclear.any() and is_unclear[cells.index].any():
+                    self._first_unclear.setdefault(cells.name, cells.first(is_unclear))
+        self._sample_latest()  # only now, so that a call with a few rows never pays for a sample
+        self._latest = chunk
+        self._rows += len(chunk[0])
+
+    def speak(self) -> None:
+        said: set[str] = set()
+        looks = self._looks()
+        for first, second in self._swapped(looks):
+            said |= {first, second}
+            notice(f"Columns {first!r} and {second!r} seem swapped: each looks as the other did in training.")
+        for name in self._columns:
+            if name in said:
+                continue
+            if name in self._first_unclear:
+                notice(f"{self._first_unclear[name]} {UNCLEAR_ID}")
+            elif name in self._odd_rows:
+                kind = "date" if isinstance(self._columns[name], Date) else "number"
+                notice(
+                    f"{self._first_odd[name]} is not a {kind}. Such cells count as missing, "
+                    f"in {self._odd_rows[name]:,} of {self._rows:,} rows."
+                )
+            elif name in looks and (change := _change(looks[name], self._profiles[name])):
+                notice(f"Column {name!r} does not look like its training data: {change}. The scores may be wrong.")
+
+    def _count_odd(self, cells: Cells, is_odd: np.ndarray) -> None:
+        """Words that fitting has not spoken of. If numbers or dates are the exception, the column is a wrong one."""
+        column, text, counts = self._columns[cells.name], tokens(cells.distinct), cells.counts()
+        known = set(self._profiles[cells.name].odd) if cells.name in self._profiles else set()
+        is_new = is_odd.copy()
+        is_new[is_odd] = [word not in known for word in text.filter(is_odd).to_pylist()]
+        if not counts[is_new].any():
+            return
+        is_foreign = is_new & ~matches(text, _NO_VALUE)
+        if not isinstance(column, Integer) and counts[is_foreign].sum() > len(cells) / 2:
+            cells.refuse(is_foreign, NOT_A_DATE if isinstance(column, Date) else NOT_A_NUMBER)
+        self._first_odd.setdefault(cells.name, cells.first(is_new))
+        self._odd_rows[cells.name] = self._odd_rows.get(cells.name, 0) + int(counts[is_new].sum())
+
+    def _sample_latest(self) -> None:
+        """Keep the rows with the lowest lots, whichever chunks they are in."""
+        if not (self._latest and self._compares and self._profiles):
+            return
+        rows, old = len(self._latest[0]), len(self._lots)
+        all_lots = np.append(self._lots, lots(self._rows - rows, rows))
+        kept = lowest(all_lots, SAMPLE_ROWS)
+        for cells in self._latest:
+            some = cells.take(kept[kept >= old] - old).flattened()
+            earlier = self._samples[cells.name].take(kept[kept < old])
+            self._samples[cells.name] = pa.concat_arrays([earlier, dates.as_text(some.distinct).take(some.index)])
+        self._lots, self._latest = all_lots[kept], []
+
+    def _looks(self) -> dict[str, Look]:
+        if self._rows < ENOUGH_ROWS or not self._compares:
+            return {}
+        self._sample_latest()
+        return {name: Look(self._columns[name], self._samples[name]) for name in self._profiles}
+
+    def _swapped(self, looks: Mapping[str, Look]) -> Iterator[tuple[str, str]]:
+        """Pairs of columns that are both far from their own training data, and near to the other's."""
+        distances = {name: self._profiles[name].distance(look) for name, look in looks.items()}
+        beyond_chance = 0.05 + 2 / np.sqrt(max(len(self._lots), 1))
+        suspects = sorted(
+            (name for name in looks if distances[name] > beyond_chance), key=lambda name: -distances[name]
+        )
+        left = set(suspects[:MOST_SUSPECTS])
+
+        def fits(name: str, rows_of: str) -> bool:
+            look = Look(self._columns[name], looks[rows_of].text)
+            return self._profiles[name].distance(look) < 0.5 * distances[name]
+
+        for first, second in combinations([name for name in looks if name in left], 2):
+            if {first, second} <= left and fits(first, second) and fits(second, first):
+                left -= {first, second}
+                yield first, second
+
+
+def _change(look: Look, profile: Profile) -> str | None:
+    """In words, how a column has changed beyond what is ordinary."""
+    rows, column = len(look.text), look.column
+    is_newly_empty = look.missing == 1 and profile.missing < 0.9 and profile.missing**rows < 1e-6
+    if is_newly_empty or look.missing > profile.missing + 0.5:
+        return f"{look.missing:.0%} of its values are missing, where training had {profile.missing:.0%}"
+    if isinstance(column, Category):
+        return _unseen_values(look, profile) if len(look.keys) >= ENOUGH_ROWS else None
+    if not profile.cuts or len(look.numbers) < ENOUGH_ROWS:
+        return None
+    low, high = profile.cuts[0], profile.cuts[-1]
+    if isinstance(column, Date):
+        return _other_times(look, low)
+    if isinstance(column, Numeric) and not names.suggests_time(column.name):
+        is_far = (look.numbers < low - (high - low)) | (look.numbers > high + (high - low))
+        if is_far.mean() > 0.5 and np.ptp(look.numbers) > 0:
+            return f"{is_far.mean():.0%} of its numbers lie far outside {low:g} to {high:g}, as if in another unit"
+    return None
+
+
+def _other_times(look: Look, first: float) -> str | None:
+    if (look.numbers < first - FAR).mean() > 0.5:
+        return "most of its times lie over ten years before those of training"
+    calendar = look.column.calendar if isinstance(look.column, Date) else None
+    if calendar and calendar.had_offsets and matches(look.text.drop_null(), r"\d[T ]\d\d?:[\d:.]+$").all():
+        return "its times have no zone and so count as UTC, where those of training had another zone"
+    return None
+
+
+def _unseen_values(look: Look, profile: Profile) -> str | None:
+    name, is_unseen = look.column.name, look.unseen(profile)
+    unseen = [item for item, is_new in zip(look.items.to_pylist(), is_unseen, strict=True) if is_new]
+    share = is_unseen.mean()
+    if share <= 0.5 or len(set(unseen)) < 2 or names.suggests_time(name):  # one new value is a new day or version
+        return None
+    has_new_pattern = sum(look.patterns.get(pattern, 0) for pattern in profile.patterns) < 0.05
+    are_ids = names.suggests_id(name) or any("9" in pattern for pattern in profile.patterns)
+    has_few_values = sum(profile.values.values()) > 0.99 and not names.suggests_id(name)
+    if has_few_values and profile.unseen < 0.1:
+        is_unusual = True
+    elif are_ids:  # all of which may be new, but then they are at least written alike
+        is_unusual = share > 0.95 and has_new_pattern and sum(profile.patterns.values()) > 0.9
+    else:
+        is_unusual = share > 0.95 and profile.unseen < 0.2
+    if not is_unusual:
+        return None
+    return f"{share:.0%} of its values were never seen, such as {unseen[0][:60]!r}"

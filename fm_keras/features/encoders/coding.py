@@ -1,0 +1,185 @@
+"""The two ways in which a value becomes a code: a vocabulary for tokens, buckets for numbers."""
+
+from __future__ import annotations
+
+from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fm_keras.features.parsing.bare_forms import bare_forms
+from fm_keras.features.parsing.spelling import plain_forms
+from fm_keras.features.parsing.values import LARGEST, MAX_EXACT, is_in, is_null, is_numeric, tokens
+
+MISSING, RARE, RESERVED = 0, 1, 2
+
+# A token hashes to the sum of (byte + 1) * HASH_FACTORS[position % 256], modulo a prime.
+# That takes a few array operations in NumPy and in a TensorFlow graph alike.
+HASH_PRIME = 2**31 - 1
+HASH_FACTORS = np.array([pow(742_938_285, power + 1, HASH_PRIME) for power in range(256)])
+# Arrow builds a hash table of the whole vocabulary for each call. For this many tokens, a kept dict is quicker.
+DICT_LOOKUPS = 1000
+UNCLEAR_ID = (
+    "may stand for several ids, since a number keeps no leading zeros and a float only 15 digits. "
+    "Read the column as text, as with dtype=str, or pass the file's path."
+)
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """Code 0 is missing, 1 is rare or unseen, and the rest are known tokens or hash buckets.
+
+    Tokens are kept as they were most often written, and are compared by their `keys`.
+
+    Attributes:
+        tokens: The known ones, in the order of their codes.
+        hash_buckets: If not 0, tokens are hashed into this many codes, and none is kept.
+        ignores: `form` means Unicode's forms, and `case` those and the letter case.
+        matches_bare_forms: An unknown token counts as the one known token that has its bare form: `7` as `007`.
+        hashes_twins: Some of the hashed training tokens share a bare form, so tokens are hashed as they are.
+    """
+
+    tokens: list[str] = field(default_factory=list)
+    hash_buckets: int = 0
+    _: KW_ONLY
+    ignores: Literal["nothing", "form", "case"] = "nothing"
+    matches_bare_forms: bool = False
+    hashes_twins: bool = False
+
+    @property
+    def size(self) -> int:
+        return RESERVED + (self.hash_buckets or len(self.tokens))
+
+    def keys(self, text: pa.Array) -> pa.Array:
+        """What is left of tokens without the differences that this vocabulary ignores."""
+        plain = text if self.ignores == "nothing" else plain_forms(text, lower=self.ignores == "case")
+        keys = text if plain is text else tokens(plain)
+        return bare_forms(keys) if self.hash_buckets and self.matches_bare_forms else keys
+
+    @cached_property
+    def known_keys(self) -> pa.Array:
+        return self.keys(pa.array(self.tokens, pa.string()))
+
+    @cached_property
+    def lookup_table(self) -> tuple[pa.Array, np.ndarray]:
+        """All keys that have a code, and their codes: the known keys, and the bare forms that fit only one of them."""
+        forms, codes, fits = self._other_forms
+        known_codes = np.arange(RESERVED, RESERVED + len(self.tokens))
+        return pa.concat_arrays([self.known_keys, forms.filter(fits == 1)]), np.append(known_codes, codes[fits == 1])
+
+    def codes(self, text: pa.Array) -> np.ndarray:
+        keys = self.keys(text)
+        if self.hash_buckets:
+            hashed = RESERVED + _hashes(keys.fill_null("")) % self.hash_buckets
+            return np.where(is_null(keys), MISSING, hashed).astype(np.int32)
+        codes = self._look_up(keys)
+        if self.matches_bare_forms and RARE in codes:
+            unknown = keys if len(keys) == 1 else keys.filter(codes == RARE)
+            if (bare := bare_forms(unknown)) is not unknown:
+                codes[codes == RARE] = self._look_up(bare)
+        return codes
+
+    def is_unclear(self, values: pa.Array) -> np.ndarray:
+        """Which raw values may stand for several ids, since they have lost their zeros or their last digits."""
+        if self.hashes_twins and is_numeric(values):
+            return ~is_null(values)
+        is_unclear = np.zeros(len(values), bool)
+        if self.matches_bare_forms and pa.types.is_floating(values.type):
+            is_unclear |= np.abs(values.to_numpy(zero_copy_only=False)) >= MAX_EXACT
+        if len(self._shared_forms):
+            text = tokens(values)
+            is_shared = is_in(bare_forms(self.keys(text)), self._shared_forms)
+            is_unclear |= is_shared & (is_numeric(values) | (self.codes(text) == RARE))
+        return is_unclear
+
+    def extended(self, candidates: pa.Array, limit: int) -> Vocabulary:
+        """With the new tokens appended, so that every old code keeps its meaning.
+
+        Another spelling of a known token is new only if both are among the candidates.
+        """
+        if self.hash_buckets:
+            return self
+        if self.tokens:
+            codes = self.codes(candidates)
+            is_known = is_in(self.keys(candidates), self.known_keys)
+            candidates = candidates.filter(~is_known & ((codes <= RARE) | (np.bincount(codes)[codes] > 1)))
+        return replace(self, tokens=self.tokens + candidates[: max(limit - len(self.tokens), 0)].to_pylist())
+
+    def labels(self) -> list[str]:
+        return ["<missing>", "<rare>", *(self.tokens or (f"<hash {i}>" for i in range(self.hash_buckets)))]
+
+    def _look_up(self, keys: pa.Array) -> np.ndarray:
+        if len(keys) <= DICT_LOOKUPS:
+            return np.array([self._code_of.get(key, RARE) for key in keys.to_pylist()], np.int32)
+        known, codes = self.lookup_table
+        found = np.append(codes, RARE)[pc.index_in(keys, known).fill_null(-1).to_numpy()]
+        return np.where(is_null(keys), MISSING, found).astype(np.int32)
+
+    @cached_property
+    def _code_of(self) -> dict[str | None, int]:
+        keys, codes = self.lookup_table
+        return {None: MISSING} | dict(zip(keys.to_pylist(), codes.tolist(), strict=True))
+
+    @cached_property
+    def _other_forms(self) -> tuple[pa.Array, np.ndarray, np.ndarray]:
+        """The bare forms that differ from their known key, that key's code, and how many known keys have that form."""
+        known = self.known_keys
+        bare = bare_forms(known) if self.matches_bare_forms else known
+        if bare is known:
+            return known[:0], np.zeros(0, int), np.zeros(0, int)
+        differs = np.flatnonzero(pc.not_equal(bare, known).fill_null(False))
+        groups = pc.dictionary_encode(bare, null_encoding="encode").indices.to_numpy()
+        return bare.take(differs), RESERVED + differs, np.bincount(groups)[groups[differs]]
+
+    @cached_property
+    def _shared_forms(self) -> pa.Array:
+        forms, _, fits = self._other_forms
+        return forms.filter(fits > 1)
+
+
+@dataclass(frozen=True)
+class Buckets:
+    """Code 0 is missing. Code i holds the numbers above edge i - 2, up to and with edge i - 1.
+
+    Numbers are compared as float32, which is all that a tf.Example can carry.
+    """
+
+    edges: list[float]
+
+    @staticmethod
+    def of_quantiles(sample: np.ndarray, count: int) -> Buckets:
+        sample = sample[np.abs(sample) <= LARGEST].astype(np.float32)
+        if not len(sample):
+            return Buckets([])
+        distinct = np.unique(sample)
+        edges = distinct if len(distinct) <= count else np.quantile(sample, np.arange(1, count) / count, method="lower")
+        return Buckets(np.unique(edges[edges < distinct[-1]]).tolist())
+
+    @property
+    def size(self) -> int:
+        return len(self.edges) + 2
+
+    @cached_property
+    def _edges(self) -> np.ndarray:
+        return np.array(self.edges, np.float32)
+
+    def codes(self, numbers: np.ndarray) -> np.ndarray:
+        positions = self._edges.searchsorted(numbers.astype(np.float32))
+        return np.where(np.isnan(numbers), MISSING, positions + 1).astype(np.int32)
+
+    def labels(self) -> list[str]:
+        bounds = ["-inf", *(f"{edge:g}" for edge in self.edges), "inf"]
+        return ["<no bucket>", *(f"({low}, {high}]" for low, high in zip(bounds, bounds[1:], strict=False))]
+
+
+def _hashes(tokens: pa.Array) -> np.ndarray:
+    lengths = pc.binary_length(tokens).to_numpy()
+    ends = np.cumsum(lengths)
+    joined = pc.binary_join(pa.ListArray.from_arrays([0, len(tokens)], tokens), "")[0].as_buffer()
+    positions = np.arange(len(joined)) - np.repeat(ends - lengths, lengths)
+    terms = (np.frombuffer(joined, np.uint8) + np.int64(1)) * HASH_FACTORS[positions % 256] % HASH_PRIME
+    totals = np.append(0, np.cumsum(terms))
+    return (totals[ends] - totals[ends - lengths]) % HASH_PRIME

@@ -1,0 +1,1 @@
+"""The user ids, item ids and timestamps of an event log."""

@@ -1,0 +1,1 @@
+"""Role inference: profiles each column, decides its role, and fits its encoder."""

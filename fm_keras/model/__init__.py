@@ -1,0 +1,1 @@
+"""What a model is, without TensorFlow: its spec, its config, its weights as arrays, and its file."""

@@ -1,0 +1,273 @@
+"""What the tuning and the fronts need from a model, whether plain arrays or Keras holds its weights."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from fm_keras.core.cores import using_threads
+from fm_keras.core.entries import Entries
+from fm_keras.core.errors import InputError
+from fm_keras.core.tasks import PROBIT, Task
+from fm_keras.data.dataset import Dataset
+from fm_keras.data.summary import Summary
+from fm_keras.diagnostics.batches import entries_of
+from fm_keras.features.encoders.base import Encoder
+from fm_keras.io.atomic import PathLike
+from fm_keras.io.inputs import chunks_of
+from fm_keras.linear.crosses import Cells
+from fm_keras.model.config import Description, Settings
+from fm_keras.model.pairwise import Pairwise
+from fm_keras.model.specs import Recipe
+from fm_keras.model.state import TrainingState
+from fm_keras.solvers.objective import Objective, Scaling
+from fm_keras.solvers.weights import Weights
+from fm_keras.targets.target import Target
+from fm_keras.training.engine import ArrayEngine
+from fm_keras.training.loop import Position, Schedule
+
+if TYPE_CHECKING:
+    from fm_keras.linear.part import LinearPart
+
+Scorer = Callable[[Entries], np.ndarray]
+
+
+class Model:
+    """One score a row, or a column for each of several labels.
+
+    `ArrayModel` and `FactorizationModel` fill in the methods that raise here.
+
+    Attributes:
+        threads: The cores that it may use. By default it predicts on all, and takes its steps on one.
+        learning_rate: The rate with which its next training starts.
+    """
+
+    description: Description
+    state: TrainingState
+    scaling: Scaling
+    learning_rate: float
+    threads: int | None
+
+    @property
+    def encoder(self) -> Any:
+        """The encoder that makes this model's input."""
+        return self.description.encoder
+
+    @property
+    def settings(self) -> Settings:
+        return self.description.settings
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.description.recipe
+
+    @property
+    def target(self) -> Target:
+        """Its label or labels, with their classes."""
+        return self.settings.target
+
+    @property
+    def task(self) -> Task:
+        return self.description.task
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """The builder's own arguments, such as `factors`."""
+        return dict(self.description.arguments)
+
+    @property
+    def class_names(self) -> list[str]:
+        """The negative and the positive label, as they were written. A regression has none."""
+        return self.settings.target.class_names
+
+    def begin_training(self, summary: Summary, counts_rows: bool = True) -> Objective:
+        """Let a model that has learnt nothing predict the mean, count the rows, and return what to minimise."""
+        if PROBIT in self.settings.tasks:
+            raise InputError(
+                "This model came from libFM's ALS or MCMC, and cannot train on with that probit link. "
+                "It predicts and exports; to train, build a new model."
+            )
+        if not summary.counted_rows:
+            raise InputError("There is nothing to train on: no rows, or all of weight zero.")
+        self.settings.check_labels(summary)
+        if self._is_blank():
+            self.scaling = self.settings.first_scaling(summary)
+            self._start_at(self.settings.first_bias(summary, self.scaling))
+        self.state.importances = self.state.spread = None
+        if counts_rows:
+            self.state.count(summary)
+        objective, scales = self.settings.objective(summary, self.scaling), self.settings.penalty.prior_scales
+        return replace(objective, prior_scales=self.encoder.parts().scales(scales)) if scales else objective
+
+    def learn(
+        self,
+        data: Dataset,
+        schedule: Schedule,
+        *,
+        valid: Dataset | None = None,
+        callbacks: Sequence[Any] = (),
+        checkpoint: Path | None = None,
+        engine: ArrayEngine | None = None,
+    ) -> Position:
+        """Run the training loop. With an `engine`, that trains, and its result becomes the model's weights."""
+        raise NotImplementedError
+
+    def scorer(self) -> Scorer:
+        """A function from entries to the model's equation, before any sigmoid. It serves until the weights change."""
+        score, cross_score = self.scorer_without_crosses(), self.cross_scorer()
+        if cross_score is None:
+            return score
+        unit = np.float32(self.scaling.unit)
+        return lambda entries: score(entries) + unit * cross_score(entries)
+
+    def scorer_without_crosses(self) -> Scorer:
+        raise NotImplementedError
+
+    def cross_scorer(self) -> Scorer | None:
+        """A function from entries to what its crosses add, in its own unit, if it has any."""
+        if self.state.cells is None:
+            return None
+        from fm_keras.linear.part import cross_scores  # which loads Numba
+
+        return partial(cross_scores, self.description.cross_keys, self.state.cells)
+
+    def cross_terms(self, entries: Entries) -> np.ndarray:
+        """What each cross adds to each row's score, of shape `(crosses, rows)`."""
+        if self.state.cells is None:
+            return np.zeros((0, len(entries)))
+        return self.state.cells.plain_weights(self.description.cross_keys.keys(entries)) * self.scaling.unit
+
+    def quick_start_scorer(self) -> Scorer:
+        """The same, for a process that scores only once."""
+        return self.scorer()
+
+    def score_entries(self, entries: Entries) -> np.ndarray:
+        with using_threads(self.threads):
+            return self.scorer()(entries)
+
+    def training_scores(self, entries: Entries) -> np.ndarray:
+        """As float64, and as training sees them: with what down-sampled negatives add."""
+        return self.score_entries(entries).astype(np.float64) + self.settings.offset
+
+    def stddev(self, entries: Entries) -> np.ndarray:
+        """For each row, the standard deviation of a new target around its prediction."""
+        if self.state.spread is None:
+            raise InputError(
+                "Only a regression that was sampled, and not trained further since, knows its standard deviations. "
+                "Train an lr or fm with the solver 'gibbs'."
+            )
+        return self.scaling.unit * self.state.spread.stddev(entries)
+
+    def predictions(self, scores: np.ndarray) -> np.ndarray:
+        """Probabilities or values, of shape `(rows, labels)`."""
+        columns = np.atleast_2d(self.bounded(scores).T)
+        return np.column_stack([task.predictions(one) for task, one in zip(self.settings.tasks, columns, strict=True)])
+
+    @property
+    def bounds(self) -> np.ndarray:
+        """The lowest and the highest score that it gives for each label, of shape `(2, labels)`."""
+        tasks, limits = self.settings.tasks, np.tile([-np.inf, np.inf], (len(self.settings.tasks), 1))
+        for position, seen in enumerate(self.state.label_ranges):
+            if tasks[position].link == "linear":
+                limits[position] = seen.limits
+        return limits.T
+
+    def bounded(self, scores: np.ndarray) -> np.ndarray:
+        """The scores, with those of a regression kept within its `bounds`."""
+        return scores.clip(*self.bounds.astype(scores.dtype))
+
+    def predict_chunks(self, x: Any) -> Iterator[np.ndarray]:
+        """Predictions a chunk at a time, for files whose predictions should not be held in memory."""
+        return self._predictions(entries_of(x, self.encoder))
+
+    def linear_weights(self) -> np.ndarray:
+        """Each label's linear weights, of shape `(labels, features)`."""
+        raise NotImplementedError
+
+    def add_to_linear(self, biases: np.ndarray, weights: np.ndarray) -> None:
+        """Add to each label's bias and linear weights, in the model's own unit."""
+        raise NotImplementedError
+
+    def add_to_vectors(self, ids: np.ndarray, changes: np.ndarray) -> None:
+        """Add to some features' vectors in an FM on plain arrays."""
+        raise NotImplementedError
+
+    def set_cells(self, cells: Cells | None) -> None:
+        """Give its crosses these weights."""
+        self.state.cells = cells
+
+    def set_linear_parts(self, parts: Sequence[LinearPart]) -> None:
+        """Give a new model a fitted linear part for each label."""
+        self._start_at(0.0)
+        self.add_to_linear(np.array([part.bias for part in parts]), np.array([part.weights for part in parts]))
+        self.set_cells(parts[0].cells)
+        self.state.precisions = np.array([part.precisions for part in parts])
+        self.state.priors = np.array([part.priors for part in parts])
+
+    def set_arrays(self, weights: Weights) -> None:
+        """Give an LR, FM or FFM these weights, with AdaGrad's state."""
+        raise NotImplementedError
+
+    def silence_all_but_linear(self, labels: Sequence[bool]) -> None:
+        """Let these labels of a deep model score by their linear parts alone."""
+        raise NotImplementedError
+
+    def pairwise(self) -> Pairwise | None:
+        """The model as a sum over pairs, if it is one."""
+        raise NotImplementedError
+
+    def vector_rows(self, ids: np.ndarray) -> np.ndarray | None:
+        """These features' vectors, if the model has any."""
+        raise NotImplementedError
+
+    def get_weights(self) -> list[np.ndarray]:
+        raise NotImplementedError
+
+    def set_weights(self, weights: Sequence[np.ndarray]) -> None:
+        raise NotImplementedError
+
+    def count_params(self) -> int:
+        raise NotImplementedError
+
+    def steps_taken(self) -> int:
+        """The batches that it has learnt from."""
+        raise NotImplementedError
+
+    def extended(self, rows: Any) -> Self:
+        """A copy, optimizer state included, that also has vectors for the new values in raw `rows`."""
+        return self.grown(*self.encoder.extended(chunks_of(rows, keep=True)))
+
+    def grown(self, encoder: Encoder, new_ids: np.ndarray) -> Self:
+        """A copy for an encoder with more features, in which feature i has the id `new_ids[i]`."""
+        raise NotImplementedError
+
+    def save(self, filepath: PathLike, overwrite: bool = True) -> None:
+        raise NotImplementedError
+
+    def _is_blank(self) -> bool:
+        """Whether nobody has trained it or set its weights."""
+        raise NotImplementedError
+
+    def _start_at(self, bias: Any) -> None:
+        raise NotImplementedError
+
+    def _predictions(self, chunks: Iterator[Entries]) -> Iterator[np.ndarray]:
+        score = self.scorer()
+        while True:
+            with using_threads(self.threads):  # which must not stay in force while the caller has the turn
+                entries = next(chunks, None)
+                if entries is None:
+                    return
+                predictions = self.predictions(score(entries))
+            yield predictions
+
+    def identity(self) -> list[Any]:
+        """Plain data that tells this model and its earlier training from others, for a checkpoint."""
+        settings = self.settings if self.settings.seed_was_given else replace(self.settings, seed=0)
+        structure = [self.recipe.name, self.arguments, self.encoder.fingerprint(), settings]
+        return [*structure, self.state.digests, self.state.epochs]

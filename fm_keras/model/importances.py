@@ -1,0 +1,54 @@
+"""How much each column and each cross matters to a model, whatever its kind."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import pandas as pd
+
+from fm_keras.core.entries import Entries
+from fm_keras.data.dataset import Dataset
+from fm_keras.model.base import Model
+
+ENTRIES_TO_SCORE = 1_000_000  # for all columns together, so that this adds little to a training
+FEWEST_ROWS, MOST_ROWS = 8, 2000
+
+
+def note_importances(model: Model, data: Dataset, seed: int) -> None:
+    """Let the model keep how much each of its fields and crosses matters on these rows."""
+    model.state.importances = column_importances(model.scorer(), data, model.encoder.n_fields, seed)
+    terms = model.cross_terms(data.sample(MOST_ROWS, np.random.default_rng(seed)).entries)
+    model.state.cross_importances = terms.std(axis=1, dtype=np.float64).tolist()
+
+
+def column_importances(score: Callable[[Entries], np.ndarray], data: Dataset, n_fields: int, seed: int) -> np.ndarray:
+    """How far the scores move when a column takes its values from other rows, as shares that sum to 1."""
+    row_length = max(data.summary.entries / data.summary.rows, 1)
+    size = int(np.clip(ENTRIES_TO_SCORE / (n_fields * row_length), FEWEST_ROWS, MOST_ROWS))
+    sample = data.sample(size, np.random.default_rng(seed))
+    rows = sample.entries
+    others = rows.take(np.roll(np.arange(len(rows)), 1))
+    scores = score(rows)
+    moves = np.zeros((n_fields, scores[0].size))  # for each label
+    for field in np.unique(rows.fields):
+        mixed = Entries.join([rows.where(rows.fields != field), others.where(others.fields == field)])
+        moves[field] = sample.weights @ np.abs(score(mixed) - scores)
+    totals = moves.sum(axis=0)
+    return (moves / np.where(totals, totals, 1)).mean(axis=1)
+
+
+def crosses_of(members: Sequence[Model], owners: Sequence[str]) -> pd.DataFrame:
+    """The members' crosses, the most important first. `of` says whose each is, by the classes or labels in `owners`.
+
+    `levels` are the columns as `crosses=` takes them, with their resolutions. An outcome table has no `evidence`.
+    """
+    rows = []
+    for member, owner in zip(members, owners or [""], strict=False):
+        names, importances = member.encoder.field_names, member.state.cross_importances
+        field_of = {group.name: group.field for group in member.encoder.groups()} if member.description.crosses else {}
+        for number, cross in enumerate(member.description.crosses):
+            columns = tuple(names[field_of[level.group]] for level in cross.levels)
+            levels, kind = tuple(level.name for level in cross.levels), "weights" if cross.precision else "outcomes"
+            rows.append((owner, columns, levels, kind, cross.evidence, importances[number] if importances else None))
+    frame = pd.DataFrame(rows, columns=["of", "columns", "levels", "kind", "evidence", "importance"])
+    frame = frame.astype({"evidence": float, "importance": float}).drop(columns=[] if len(members) > 1 else ["of"])
+    return frame.sort_values("importance", ascending=False, kind="stable", ignore_index=True)

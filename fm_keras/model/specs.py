@@ -1,0 +1,105 @@
+"""What is known of each kind of model before one is built. LR, FM and FFM are here; `fk.builder` adds the others."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from fm_keras.core.errors import InputError
+from fm_keras.features.encoders.base import Encoder
+from fm_keras.features.sparse import MatrixEncoder
+from fm_keras.model import defaults
+from fm_keras.model.kernels import FFMKernel, FMKernel, Kernel
+from fm_keras.solvers.objective import Penalty
+from fm_keras.targets.several_labels import SeveralTargets
+from fm_keras.targets.target import Target
+
+Labels = Literal["separate", "shared", "funnel"]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A kind of model.
+
+    Attributes:
+        name: What the estimators and `--model` call it. Saved models name theirs.
+        arguments: The builder's own arguments, with their defaults.
+        kernel: Set if the compiled solver can train and score it.
+        learning_rate: Its rate for a number of fields, where the usual one does not suit it.
+        penalty: Its L2, likewise.
+        takes_matrix: Given a width, the Keras model's input is the matrix itself rather than entries.
+        wants_history: Automatic training says so if the table has no history column.
+        labels: With several, it is `separate` models, or one whose vectors are `shared`, perhaps in a `funnel`.
+    """
+
+    name: str
+    arguments: Mapping[str, Any]
+    kernel: Kernel | None = None
+    learning_rate: Callable[[int], float] | None = None
+    penalty: Penalty | None = None
+    takes_matrix: bool = False
+    wants_history: bool = False
+    labels: Labels = "separate"
+
+    def with_defaults(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """All of its own arguments, so that a saved model does not depend on later defaults."""
+        for name in given:
+            if name not in self.arguments:
+                own = ", ".join(self.arguments) or "none"
+                raise InputError(f"The model {self.name!r} has no option {name!r}. Its own are: {own}")
+        return {**self.arguments, **given}
+
+    def suited(self, target: Target) -> Target:
+        """The target as this kind of model reads it."""
+        return replace(target, in_order=self.labels == "funnel") if isinstance(target, SeveralTargets) else target
+
+    def default_rate(self, encoder: Encoder) -> float:
+        length = _row_length(encoder)
+        if self.learning_rate is not None:
+            return self.learning_rate(length)
+        if self.kernel is None:
+            return adam_rate(length)
+        # The sum of x^2, with a logarithm taken to be about 3. Logarithms share their sign, so their steps also add up.
+        logs = sum(column.role == "log" for column in getattr(encoder, "columns_", ()))
+        squared_length = length + logs * (7 + logs)
+        return min(defaults.ROW_ADAGRAD_RATE / squared_length, defaults.MOST_ROW_ADAGRAD_RATE)
+
+    def default_penalty(self, encoder: Encoder, task: str) -> Penalty:
+        """The more pairs a row has, the less each may weigh."""
+        if self.penalty is not None:
+            return self.penalty
+        length = _row_length(encoder)
+        prior = length * self.kernel.prior_per_field if self.kernel else defaults.ADAM_PRIOR
+        return Penalty(l2=defaults.L2_BY_TASK[task], prior=prior, linear_prior=max(length / 2, 1.0))
+
+
+LR = Recipe("lr", {}, Kernel(), takes_matrix=True)
+FM = Recipe("fm", {"factors": 16}, FMKernel(), takes_matrix=True)
+FFM = Recipe("ffm", {"factors": 4, "field_groups": None}, FFMKernel())
+RECIPES: dict[str, Recipe] = {recipe.name: recipe for recipe in (LR, FM, FFM)}
+
+
+def adam_rate(row_length: int) -> float:
+    return min(defaults.ADAM_RATE / row_length, defaults.MOST_ADAM_RATE)
+
+
+def known_recipe(name: str) -> Recipe | None:
+    """The recipe of that name, in any letter case and with or without hyphens, if it is registered."""
+    if name in RECIPES:
+        return RECIPES[name]
+    return next((recipe for recipe in RECIPES.values() if _plain(recipe.name) == _plain(name)), None)
+
+
+def find_recipe(name: str) -> Recipe:
+    if (recipe := known_recipe(name)) is None:
+        raise InputError(f"There is no model {name!r}. Choose from: {', '.join(RECIPES)}")
+    return recipe
+
+
+def _plain(name: str) -> str:
+    return str(name).lower().replace("-", "").replace("_", "")
+
+
+def _row_length(encoder: Encoder) -> int:
+    """Entries in a row, roughly."""
+    is_wide_matrix = isinstance(encoder, MatrixEncoder) and encoder.n_fields == 1
+    return defaults.WIDE_MATRIX_ROW_LENGTH if is_wide_matrix else encoder.n_fields

@@ -1,0 +1,90 @@
+"""The encoder for tables, as users meet it: a scikit-learn transformer."""
+
+from __future__ import annotations
+
+from itertools import chain
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.utils.validation import check_is_fitted
+
+from fm_keras.features.table_encoder import Names, TableEncoder, name_list
+from fm_keras.io.inputs import chunks_of
+from fm_keras.io.table import Table
+from fm_keras.preprocessing.transformer import TableTransformer
+
+
+class FeatureEncoder(TableEncoder, TableTransformer):
+    """Turns the columns of a table into codes. It is fitted once, and then lives inside the model.
+
+    A column that no argument names gets a role from its values; `describe()` shows the result.
+
+    Args:
+        dense: Columns of numbers, treated as `dense_transform` says.
+        sparse: Columns of categories. Code 0 is missing, and code 1 is rare or unseen.
+        multi: Columns of lists, or of text with a separator between the tags.
+        ignore: Columns to leave out.
+        roles: A role for any column: `category`, `integer`, `number`, `log`, `quantile`, `tags`, `vector`
+            or `date`.
+        history: For each column that lists earlier values of another, oldest first, that other column.
+        list_separators: For columns of tags, the one separator to split at. By default it is found.
+        remainder: `infer` a role for the other columns, or `drop` them.
+        drop_uninformative: Leave out the undeclared columns that are empty, constant or unique in every row.
+        combine: Add a field for each group of columns that together act as an id. The estimators do so by default.
+        dense_transform: `log`, `quantile` (buckets) or `number` (buckets and the standard score).
+        buckets: The most quantile buckets for a column. By default 16, and from 74,000 rows more, up to 64.
+        fine_grained: Give numbers 64 buckets, integers too from four values on, and below 300,000 rows every value a
+            feature. The estimators do so by default, since they learn how much each of those may count.
+        min_count: Values seen less often are folded into the rare code. By default 2, and 1 below 500 rows.
+        max_categories: The most values that a column keeps, commonest first.
+        hash_buckets: Hash each column's values into this many features, and keep no vocabulary.
+        verbose: Show a progress bar when the work takes long.
+
+    Attributes:
+        dropped_: The names of the columns that were left out because they carry nothing.
+        combinations_: For each field that `combine` added, the columns that it is made of.
+        n_features_in_: The number of columns that `fit` was given, whether or not they are used.
+        feature_names_in_: Their names, if they had any.
+    """
+
+    @classmethod
+    def of(cls, encoder: TableEncoder) -> FeatureEncoder:
+        """The same encoder, fitted or not, as a transformer."""
+        transformer = cls()
+        for name, value in vars(encoder).items():
+            setattr(transformer, name, value)
+        return transformer
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn roles, vocabularies and buckets from a table, or from files in bounded memory."""
+        chunks = chunks_of(X, keep=True)
+        first = next(chunks)
+        self.fit_chunks(chain([first], chunks))
+        assert isinstance(first, Table)
+        self._note_columns(X, first)
+        return self
+
+    def transform(self, X: Any) -> pd.DataFrame:
+        """The encoded frame, with the index and column names of `X`."""
+        return super().transform(self._with_names(X))
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        return np.array(self._names_out(self.column_names, input_features), dtype=object)
+
+    def _check_fitted(self) -> None:
+        check_is_fitted(self)
+
+
+def process_feat(
+    data: pd.DataFrame, dense_feats: Names = None, sparse_feats: Names = None, multi_feats: Names = None, **options: Any
+) -> pd.DataFrame:
+    """Fit a `FeatureEncoder` on the named columns and return them encoded. `data` is left unchanged.
+
+    Dense columns become log(1 + x), or -1 for x <= -1, with missing as 0. Sparse columns become
+    integer codes. The frame remembers its encoder, so a builder such as `FM` needs nothing else.
+    With no columns named, every column is used, with an inferred role. `options` go to the encoder.
+    """
+    names_any = any(name_list(names) for names in (dense_feats, sparse_feats, multi_feats))
+    options.setdefault("remainder", "drop" if names_any else "infer")
+    return FeatureEncoder(dense_feats, sparse_feats, multi_feats, **options).fit(data).transform(data)

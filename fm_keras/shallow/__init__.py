@@ -1,1 +1,0 @@
-"""LR, FM and FFM on plain arrays, which train, predict and save without TensorFlow."""

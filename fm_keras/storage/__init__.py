@@ -1,1 +1,0 @@
-"""The `.keras` file, read and written without Keras."""

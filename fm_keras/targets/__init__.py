@@ -1,0 +1,1 @@
+"""What a model predicts: labels as they were written, their classes, and how they become numbers."""

@@ -1,0 +1,152 @@
+"""More training for a model that has seen many rows, such as those of the next day. The old model is never changed."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fm_keras.core.entries import Entries
+from fm_keras.core.tasks import CLASSES, Task
+from fm_keras.core.warnings import notice
+from fm_keras.model.base import Model
+from fm_keras.model.config import as_penalty
+from fm_keras.model.importances import note_importances
+from fm_keras.tuning.job import Job
+from fm_keras.tuning.reports import Update
+from fm_keras.tuning.result import Result
+from fm_keras.tuning.train import check_rows
+from fm_keras.updating.guards import refuse_impossible_rows, without_outliers
+from fm_keras.updating.linear import update_linear_part
+from fm_keras.updating.vectors import update_vectors
+
+JUDGED_ROWS = 200_000  # a sample of this size shows any difference that matters
+RATE_WITHOUT_AVERAGING = 0.1  # at the full rate, the noise of its last steps made a deep model worse every day
+
+
+def train_more(jobs: Sequence[Job], olds: Sequence[Model], new_ids: np.ndarray, has_classes: bool) -> list[Result]:
+    """Train on the models of all classes or labels. If together they come out worse, the old ones are the result.
+
+    `new_ids` has the id in the jobs' encoder of each of the old models' features. With `has_classes`, each
+    model is one class's.
+    """
+    updaters = [_Updater(job, old, new_ids) for job, old in zip(jobs, olds, strict=True)]
+    results = [result for updater in updaters for result in updater.train().by_label()]
+    models, owners = [result.model for result in results], [old for old in olds for _ in old.target.each]
+    measured = [updater.measured(model) for updater, model in zip(updaters, models, strict=False)]
+    if has_classes:  # then all models together have one loss
+        updates = [
+            _update(CLASSES, [_of_classes(judges) for judges in zip(*(one for (one,) in measured), strict=True)])
+        ] * len(olds)
+    else:
+        tasks = [task for old in olds for task in old.settings.tasks]
+        updates = list(map(_update, tasks, [judges for by_label in measured for judges in by_label]))
+    units = np.concatenate([np.broadcast_to(old.scaling.unit, len(old.target.each)) for old in olds])
+    before, after = sum(
+        (np.array(one.judged) / unit**2 for one, unit in zip(updates, units, strict=True) if one), np.zeros(2)
+    )
+    is_kept, job = bool(after <= before), jobs[0]
+    if job.backend.chiefs:  # each worker may hold other rows
+        is_kept = job.backend.chiefs(is_kept)
+    if is_kept:
+        return [replace(result, update=update) for result, update in zip(results, updates, strict=True)]
+    judges = "validation" if job.valid else "new"
+    notice(f"More training made the model worse on the {judges} rows, so the old model is kept.")
+    each = zip(owners, results, updates, strict=True)
+    return [
+        Result(old, new.position, 0, old.learning_rate, update=one and replace(one, kept=False))
+        for old, new, one in each
+    ]
+
+
+class _Measured(NamedTuple):
+    """One label's targets in some rows, their weights, and the old and the new model's scores."""
+
+    targets: np.ndarray
+    weights: np.ndarray
+    old: np.ndarray
+    new: np.ndarray
+
+
+def _of_classes(each: Sequence[_Measured]) -> _Measured:
+    targets, _, old, new = (np.column_stack(parts) for parts in zip(*each, strict=True))
+    return _Measured(targets.argmax(axis=1), each[0].weights, old, new)
+
+
+def _update(task: Task, judges: Sequence[_Measured]) -> Update | None:
+    """From the new rows and any validation rows. None if none of the new rows has the label."""
+    losses: list[Any] = []
+    for targets, weights, *both in judges:
+        if not (known := ~np.isnan(targets) & (weights > 0)).any():
+            break
+        losses += [task.mean_loss(targets[known], scores[known], weights[known]) for scores in both]
+    return Update(*losses) if losses else None
+
+
+class _Updater:
+    """Checks the job's rows against an old model, trains a copy of that on them, and measures both."""
+
+    def __init__(self, job: Job, old: Model, new_ids: np.ndarray) -> None:
+        self._job, self._old, self._new_ids = job, old, new_ids
+        rare_ids, rare_of_field = np.array(old.encoder.rare_ids(), int), np.full(old.encoder.n_fields, -1)
+        rare_of_field[old.encoder.fields_of(rare_ids)] = rare_ids
+        self._old_ids = rare_of_field[job.encoder.fields_of(np.arange(job.encoder.n_features))]
+        self._old_ids[new_ids] = np.arange(len(new_ids))
+        judges = [data for data in (job.data, job.valid) if data and job.data.summary.counted_rows]
+        self._judges = [data.at_most(JUDGED_ROWS, job.rng()) for data in judges]
+        self._old_scores = [old.training_scores(self._as_known(rows.entries)) for rows in self._judges]
+        if job.data.summary.rows:
+            check_rows(job)
+        if self._judges and not job.options.force:
+            refuse_impossible_rows(old, job.data.summary, self._judges[0], self._old_scores[0])
+
+    def train(self) -> Result:
+        """Train a copy of the old model that knows the new values. A label that no row has yet learns nothing."""
+        job, options, old = self._job, self._job.options, self._old
+        model = job.backend.adopt(old.grown(job.encoder, self._new_ids))
+        if not self._judges:
+            return job.without_training(model)
+        model.threads = options.threads
+        if options.l2 is not None:
+            model.description = model.description.with_settings(penalty=as_penalty(options.l2))
+        if options.learning_rate is not None:
+            model.learning_rate = options.learning_rate
+        data = job.data if options.force else without_outliers(job.data, old)
+        weight_scale = model.state.weighting.scale_for(data.summary)
+        job = replace(job, data=data, weight_scale=weight_scale)
+
+        chosen = model.state.chosen
+        by_bayes = (
+            model.state.is_tuned and model.settings.use_linear and not (options.has_plain_l2 or job.backend.chiefs)
+        )
+        if by_bayes:
+            is_new = np.ones(len(self._old_ids), bool)
+            is_new[self._new_ids] = False
+            starts = np.where(is_new & (self._old_ids >= 0), self._new_ids[self._old_ids], -1)
+            update_linear_part(model, data.with_weight_scale(weight_scale), starts)
+        is_linear, is_sampled = chosen.get("linear_share") == 1, chosen.get("solver") == "gibbs"
+        if by_bayes and (is_linear or is_sampled) and not options.sets_steps:
+            if not is_linear:
+                update_vectors(model, data.with_weight_scale(weight_scale))
+            result = job.without_training(job.begin(model))
+        else:
+            was_averaged = chosen and not (model.recipe.kernel or options.asks_for_plain_fit)
+            rate_share = RATE_WITHOUT_AVERAGING if was_averaged and not options.learning_rate else 1.0
+            epochs = options.epochs or (None if job.valid else 1)
+            result = job.fit(model, epochs, rate_share=rate_share, trains_linear=not by_bayes)
+        note_importances(model, job.data, options.seed)
+        return result
+
+    def measured(self, model: Model) -> list[list[_Measured]]:
+        """For each label, how the old model and this one score the new rows, and any validation rows."""
+        by_label: list[list[_Measured]] = [[] for _ in model.target.each]
+        for rows, old_scores in zip(self._judges, self._old_scores, strict=True):
+            columns = [np.atleast_2d(one.T) for one in (rows.targets, old_scores, model.training_scores(rows.entries))]
+            for own, targets, old, new in zip(by_label, *columns, strict=True):
+                own.append(_Measured(targets, rows.weights, old, new))
+        return by_label
+
+    def _as_known(self, entries: Entries) -> Entries:
+        """The old model's entries, for which a new value is a rare one, or is not there."""
+        known = entries.where(self._old_ids[entries.ids] >= 0)
+        return known.with_ids(self._old_ids[known.ids])

@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 
 from fm_keras import cli
-from fm_keras.model.specs import RECIPES
+from fm_keras.model.specs import SPECS
 
 ROOT = Path(__file__).resolve().parent.parent
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("*/README.md")])
@@ -37,7 +37,7 @@ def with_outputs(text: str, folder: Path) -> str:
 
     with contextlib.chdir(folder):
         text = EXAMPLE.sub(run, text)
-    RECIPES.pop("third-order", None)  # the builder that architecture.md adds
+    SPECS.pop("third-order", None)  # the builder that architecture.md adds
     return text
 
 

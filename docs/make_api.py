@@ -26,14 +26,14 @@ def named(names: str) -> list[object]:
 
 def sections() -> dict[str, list[object]]:
     importlib.import_module("fm_keras.models")
-    recipes = [one.terms for one in ARCHITECTURES.values() if one.terms.__module__.startswith("fm_keras")]
-    recipes.sort(key=lambda terms: terms.__module__)
+    specs = [one.terms for one in ARCHITECTURES.values() if one.terms.__module__.startswith("fm_keras")]
+    specs.sort(key=lambda terms: terms.__module__)
     return {
         "Estimators": [FMEstimator, *named("FMClassifier FMRegressor GBDTLeaves evaluate compare")],
         "Encoders and files": named(
             "process_feat add_history FeatureEncoder SparseEncoder MatrixEncoder Files read_table read_sparse"
         ),
-        "Builders": [build, *recipes],
+        "Builders": [build, *specs],
         "Models": named(
             "FactorizationModel ByLabel load import_model Penalty RowAdagrad LabelLosses OfLabel "
             "InputError DivergenceError DataWarning"

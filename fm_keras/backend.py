@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 from fm_keras.core.errors import InputError
 from fm_keras.io.atomic import PathLike
-from fm_keras.model import keras_file, layout
-from fm_keras.model import specs as recipes
+from fm_keras.model import keras_file, layout, specs
 from fm_keras.model.arrays import ArrayModel
 from fm_keras.model.base import Model
 from fm_keras.model.joined import ArrayByLabel, ArrayOneVsRest, Joined, JoinedArrays
-from fm_keras.model.specs import Recipe
+from fm_keras.model.specs import ModelSpec
 
 if TYPE_CHECKING:
     from fm_keras.tuning.job import Backend
@@ -21,14 +20,14 @@ if TYPE_CHECKING:
 hides_banners = False  # the command line sets this
 
 
-def find_recipe(name: str) -> Recipe:
+def find_spec(name: str) -> ModelSpec:
     """The recipe of that name. One that is not known yet is looked for in the zoo."""
-    if recipes.known_recipe(name) is None:
+    if specs.known_spec(name) is None:
         with_keras("models")
-    return recipes.find_recipe(name)
+    return specs.find_spec(name)
 
 
-def backend_for(recipe: Recipe, needs_keras: bool = False, with_workers: bool = False) -> "Backend":
+def backend_for(spec: ModelSpec, needs_keras: bool = False, with_workers: bool = False) -> "Backend":
     """Where a model of this recipe is trained. `with_workers` waits for those that `TF_CONFIG` names."""
     from fm_keras.tuning.job import Backend
 
@@ -37,7 +36,7 @@ def backend_for(recipe: Recipe, needs_keras: bool = False, with_workers: bool = 
         workers = with_keras("distributed.workers").Workers.from_environment()
     elif "tensorflow" in sys.modules and sys.modules["tensorflow"].distribute.has_strategy():
         workers = with_keras("distributed.workers").Workers.current()
-    if recipe.kernel and not (needs_keras or workers):
+    if spec.kernel and not (needs_keras or workers):
         return Backend(ArrayModel.for_training)
 
     def new_model(*arguments: Any) -> Model:

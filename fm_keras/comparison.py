@@ -16,7 +16,7 @@ from fm_keras.data.dataset import InMemory
 from fm_keras.data.labelled_rows import LabelledRows
 from fm_keras.estimators.trainer import train_each_model
 from fm_keras.features.table_encoder import TableEncoder, name_list
-from fm_keras.targets.target import notice_unsure_negatives
+from fm_keras.targets.target import warn_of_unsure_negatives
 from fm_keras.tuning.job import Job
 from fm_keras.tuning.options import Options
 from fm_keras.tuning.validation import is_clear_gain
@@ -53,17 +53,17 @@ def compare(
         options: Such as `time`, `seed`, `threads`, `factors` or `epochs`.
     """
     check_number("test_size", test_size, 1e-6, 0.9)
-    recipes = {recipe.name: recipe for recipe in map(backend.find_recipe, ["lr", *name_list(models)])}
+    specs = {spec.name: spec for spec in map(backend.find_spec, ["lr", *name_list(models)])}
     shared, labelled = Options(**options), LabelledRows(X, y)
     table_encoder = (
         copy.copy(encoder) if encoder else TableEncoder(dense_transform="number", combine=True, fine_grained=True)
     )
     if labelled.columns.names:
         raise InputError(f"Compare models on one label at a time, not on {', '.join(labelled.columns.names)}.")
-    fitted, (counts,) = labelled.survey(table_encoder)
+    fitted, (counts,) = labelled.profile(table_encoder)
     target = labelled.columns.each_inferred([counts], task, positive)
     if shared.negative_rate != 1 and positive is None:
-        notice_unsure_negatives(target, counts)
+        warn_of_unsure_negatives(target, counts)
     data, time_column, newest = encode_in_time(labelled, fitted, target, shared.time)
     test_share = min(test_size, MOST_TEST_ROWS / data.summary.rows)
     data, held_out = data.split(test_share, np.random.default_rng([shared.seed, 1]), newest)
@@ -72,10 +72,10 @@ def compare(
     test = held_out.whole()
 
     rows, all_scores = {}, {}
-    for name, recipe in recipes.items():
+    for name, spec in specs.items():
         started = time.perf_counter()
-        trainer = backend.backend_for(recipe, needs_keras=bool(shared.callbacks))
-        job = Job(recipe, fitted, target, data, None, shared, trainer, time=time_column, newest=newest)
+        trainer = backend.backend_for(spec, needs_keras=bool(shared.callbacks))
+        job = Job(spec, fitted, target, data, None, shared, trainer, time=time_column, newest=newest)
         members = [result.model for result in train_each_model(job)]
         seconds, each = time.perf_counter() - started, [model.score_entries(test.entries) for model in members]
         its_task, scores = (members[0].task, each[0]) if len(members) == 1 else (CLASSES, np.column_stack(each))

@@ -41,13 +41,11 @@ class Explainer:
         form, names = model.pairwise(), model.encoder.field_names
         if form is None:
             raise InputError(
-                f"{model.recipe.name} mixes three or more columns at a time, so its score is not a sum over columns "
+                f"{model.spec.name} mixes three or more columns at a time, so its score is not a sum over columns "
                 "and pairs. Use lr, poly2, fm, ffm, bilinear-ffm, fwfm or fmfm."
             )
         self.encoder, self._form, self._pairs = model.encoder, form, pairs
-        cross_fields = (
-            [tuple(sorted(one)) for one in model.description.cross_keys.fields] if model.description.crosses else []
-        )
+        cross_fields = [tuple(sorted(one)) for one in model.config.cross_keys.fields] if model.config.crosses else []
         parts = [(field,) for field in range(len(names))]
         if pairs:
             parts = list(dict.fromkeys([*parts, *combinations(range(len(names)), 2), *cross_fields]))

@@ -10,8 +10,8 @@ from fm_keras.features.sparse import MatrixEncoder
 from fm_keras.io.atomic import PathLike, local_path
 from fm_keras.io.peer_models import PeerModel, read_peer_model
 from fm_keras.model.arrays import ArrayModel
-from fm_keras.model.config import Description, Settings, as_penalty
-from fm_keras.model.specs import find_recipe
+from fm_keras.model.config import ModelConfig, Settings, as_penalty
+from fm_keras.model.specs import find_spec
 from fm_keras.targets.target import Target
 
 PEERS_L2 = 2e-5  # the default of libffm and xLearn, for further training
@@ -38,9 +38,9 @@ def import_arrays(path: PathLike, task: str | None, normalize: bool, method: str
     link = _link(peer, task, method, path)
     encoder, linear, vectors = _features(peer, normalize if peer.normalizes is None else peer.normalizes)
 
-    recipe, factors = find_recipe(peer.kind), {} if peer.kind == "lr" else {"factors": int(vectors.shape[-1])}
+    spec, factors = find_spec(peer.kind), {} if peer.kind == "lr" else {"factors": int(vectors.shape[-1])}
     settings = Settings(Target(task), as_penalty(PEERS_L2), link=link)
-    model = ArrayModel(Description.of(recipe, encoder, factors, settings), recipe.default_rate(encoder))
+    model = ArrayModel(ModelConfig.of(spec, encoder, factors, settings), spec.default_rate(encoder))
     model.weights.bias[:], model.weights.linear[:], model.weights.vectors[:] = peer.bias, linear, vectors
     model.state.counts += 1  # it is trained, so `fit` must not start it afresh
     return model

@@ -86,7 +86,7 @@ def test_the_main_job_on_a_partitioned_log_with_unix_times(real_data, cli):
 def test_no_real_column_is_taken_for_a_leak_and_only_the_survey_hides_an_id(real_data, name, label):
     rows = LabelledRows(real_data / name / "train.csv.gz", label)
     other_labels = ["long_view", "is_like"] if name == "kuairand" else None
-    encoder, (counts,) = rows.survey(fk.FeatureEncoder(ignore=other_labels, combine=True))
+    encoder, (counts,) = rows.profile(fk.FeatureEncoder(ignore=other_labels, combine=True))
     data = encode_training_rows(rows, encoder, rows.columns.inferred(counts, None))
     assert data.summary.rows > 10_000
     assert len(encoder.combinations_) == (name == "coupon")

@@ -57,7 +57,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # results are UTF-8, as in a file, whatever the locale
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     try:
-        with _notices_as_lines():
+        with _warnings_as_lines():
             app(prog_name="fm-keras")
     except BrokenPipeError:  # as after `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -67,7 +67,7 @@ def main() -> None:
 
 
 @contextmanager
-def _notices_as_lines() -> Iterator[None]:
+def _warnings_as_lines() -> Iterator[None]:
     """Print each notice once, without Python's file and line. Files that are read twice would repeat theirs."""
     show_other, shown = warnings.showwarning, set()
 

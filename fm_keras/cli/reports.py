@@ -85,7 +85,7 @@ def inspect(model: c.ModelFile, as_json: c.Json = False) -> None:
     first, encoder = members[0], loaded.encoder
     target, penalty = loaded.target, asdict(first.settings.penalty)
     result = {
-        "model": first.recipe.name,
+        "model": first.spec.name,
         "task": target.task,
         "label": target.label,
         "positive": loaded.class_names[1] if len(loaded.class_names) == 2 else None,

@@ -13,7 +13,7 @@ from fm_keras.tuning.result import Report
 
 
 def print_training(model: Model, reports: Sequence[Report], target: Target, out: Path, as_json: bool) -> None:
-    whole = {"model": model.recipe.name, "features": model.encoder.n_features, "out": str(out)}
+    whole = {"model": model.spec.name, "features": model.encoder.n_features, "out": str(out)}
     labels = [_of_label(report, one, as_json) for report, one in zip(reports, target.each, strict=True)]
     if not target.names:
         print_result({"model": whole["model"], **labels[0], **whole}, as_json)

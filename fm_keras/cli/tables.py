@@ -37,7 +37,7 @@ def convert(
     c.check_output(out, *data.paths, *source.paths)
     table_encoder = columns.encoder()
     labelled = LabelledRows(source, label)
-    encoder, (counts,) = labelled.survey(table_encoder)
+    encoder, (counts,) = labelled.profile(table_encoder)
     target = labelled.columns.inferred(counts, task, positive)
     target = replace(target, label=data.first().find(target.label))
     chunks = data.chunks(with_empty_rows=target.label is None)  # lines without labels are there to be scored

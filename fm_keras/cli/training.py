@@ -83,7 +83,7 @@ def train(
     from fm_keras.data.labelled_rows import LabelledRows
     from fm_keras.estimators.trainer import train_on_rows
     from fm_keras.model.keras_file import check_model_path
-    from fm_keras.targets.target import Target, notice_unsure_negatives
+    from fm_keras.targets.target import Target, warn_of_unsure_negatives
     from fm_keras.tuning.options import Options
 
     backend = c.quiet_backend()
@@ -137,11 +137,11 @@ def train(
     if old:
         _refuse_options_of_new_models(options)
         for member in backend.members(old):
-            _prepare_to_resume(member, model and backend.find_recipe(model).name, task, factors, negative_rate)
+            _prepare_to_resume(member, model and backend.find_spec(model).name, task, factors, negative_rate)
     else:
         c.refuse_options("a new model. It is for --resume", force=force)
-    recipe = backend.members(old)[0].recipe if old else backend.find_recipe(model or "fm")
-    trainer = backend.backend_for(recipe, with_workers=True)
+    spec = backend.members(old)[0].spec if old else backend.find_spec(model or "fm")
+    trainer = backend.backend_for(spec, with_workers=True)
     is_chief, work = trainer.worker == 0, out.with_name(f".{out.name}.work")
     if is_chief:
         check_writable(out)
@@ -154,17 +154,17 @@ def train(
             saved, features = old.target, old.encoder.field_names
             saved.check_positive(positive)
             rows = LabelledRows(data, c.labels(label, data), weight, impressions, usual=saved, features=features)
-            rows.notice_unused_columns(
+            rows.warn_of_unused_columns(
                 [*features, *getattr(old.encoder, "dropped_", ()), *c.split(columns.ignore), *saved.columns]
             )
             start, target = backend.members(old), saved.with_columns(rows.columns)
         else:
             rows = LabelledRows(data, c.labels(label, data), weight, impressions)
             table_encoder.fine_grained = not options.asks_for_plain_fit
-            start, counts = rows.survey(table_encoder)
+            start, counts = rows.profile(table_encoder)
             target = rows.columns.each_inferred(counts, task or (loss and "regression"), positive)
             if options.negative_rate != 1 and positive is None:
-                notice_unsure_negatives(target, counts[0])
+                warn_of_unsure_negatives(target, counts[0])
         if not data.is_sparse:
             for one in target.each:
                 scored = "" if one.positive is None else f", positive class: {one.positive}"
@@ -174,7 +174,7 @@ def train(
                 logger.info(start.roles_in_words())
         valid_rows = rows.for_validation(held_out) if held_out else None
         models, reports = train_on_rows(
-            rows, valid_rows, start, target, recipe=recipe, options=options, backend=trainer, folder=work
+            rows, valid_rows, start, target, spec=spec, options=options, backend=trainer, folder=work
         )
 
     backend.joined(models, target.class_names).save(out)
@@ -217,11 +217,11 @@ def compare(
         check_writable(plot)
     backend = c.quiet_backend()
     from fm_keras import comparison, plots
-    from fm_keras.model.specs import RECIPES
+    from fm_keras.model.specs import SPECS
 
     if models == "all":
         backend.with_keras("models")
-    chosen = list(RECIPES) if models == "all" else c.split(models)
+    chosen = list(SPECS) if models == "all" else c.split(models)
     c.say(f"Training {', '.join(dict.fromkeys(['lr', *chosen]))}...")
     options: dict[str, Any] = {"factors": factors, "epochs": epochs, "threads": threads, "seed": seed}
     options["time"] = _time(time, no_time)
@@ -287,10 +287,10 @@ def _prepare_to_resume(
 ) -> None:
     """Refuse options that contradict the model, and give it the new rows' negative rate."""
     task = "binary" if task == "classes" else task  # each class has a binary model
-    fixed: dict[str, Any] = {"model": (name, model.recipe.name), "task": (task, model.settings.target.task)}
+    fixed: dict[str, Any] = {"model": (name, model.spec.name), "task": (task, model.settings.target.task)}
     fixed["factors"] = (factors, model.arguments.get("factors"))
     for option, (given, saved) in fixed.items():
         if given not in (None, saved):
             raise InputError(f"--{option} {given} cannot be used with --resume: the model has {saved}.")
     if negative_rate is not None:
-        model.description = model.description.with_settings(negative_rate=negative_rate)
+        model.config = model.config.with_settings(negative_rate=negative_rate)

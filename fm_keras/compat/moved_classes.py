@@ -36,8 +36,17 @@ MOVED_MODULES = {
 # A recommender's inner classes open as plain namespaces, from which `compat/recommenders.py` builds today's.
 PLAIN_MODULES = {"recall.events", "recall.knowledge", "recall.learning", "recall.roster", "recall.towers"}
 GONE_PACKAGES = {"modeling", "recall", "shallow"}
-RENAMED_CLASSES: dict[str, str] = {}
-RENAMED_ATTRIBUTES: dict[str, dict[str, str]] = {}
+RENAMED_CLASSES = {
+    "Description": "ModelConfig",
+    "Profile": "ColumnProfile",
+    "Recipe": "ModelSpec",
+    "Spread": "PosteriorSamples",
+}
+RENAMED_ATTRIBUTES = {
+    "ArrayModel": {"description": "config"},
+    "Description": {"recipe": "spec"},
+    "TrainingState": {"spread": "posterior"},
+}
 
 
 def admit_old_pickles() -> None:

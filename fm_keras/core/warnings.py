@@ -19,7 +19,7 @@ class DataWarning(UserWarning):
 warnings.simplefilter("always", DataWarning, append=True)
 
 
-def notice(message: str) -> None:
+def warn(message: str) -> None:
     """Warn, pointing at the line of the user's code that led here."""
     frame, level = inspect.currentframe(), 1
     while frame is not None and frame.f_code.co_filename.startswith(PACKAGE_FOLDER):

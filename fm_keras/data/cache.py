@@ -22,8 +22,8 @@ from fm_keras.data.collecting import Collector
 from fm_keras.data.dataset import Dataset, InMemory
 from fm_keras.data.labelled_rows import LabelledRows
 from fm_keras.data.relabelling import one_label
-from fm_keras.diagnostics.leaks import notice_leaks
-from fm_keras.diagnostics.outliers import notice_outlier
+from fm_keras.diagnostics.leaks import warn_of_leaks
+from fm_keras.diagnostics.outliers import warn_of_outlier
 from fm_keras.features.encoders.base import Encoder
 from fm_keras.features.inference.timeline import Newest
 from fm_keras.io.atomic import atomic, naming_full_disk
@@ -48,9 +48,9 @@ def encode_training_rows(
     block = next(data.blocks(np.random.default_rng(0)))
     for position, one in enumerate(target.each):
         its_rows = one_label(InMemory(block, data.n_features), position).whole() if target.names else block
-        notice_leaks(its_rows, encoder.column_names, has_classes=one.has_classes)
+        warn_of_leaks(its_rows, encoder.column_names, has_classes=one.has_classes)
         if not one.has_classes and len(its_rows):
-            notice_outlier(its_rows.targets, data.summary.each_label[position])
+            warn_of_outlier(its_rows.targets, data.summary.each_label[position])
     return data
 
 

@@ -33,7 +33,7 @@ def companions(entries: Entries, encoder: Encoder, fields: Sequence[int]) -> Ent
 
     The companion that stands for feature i has the id `n_features + i`.
     """
-    parts, size = encoder.parts(), encoder.n_features
+    parts, size = encoder.prior_groups(), encoder.n_features
     part_of_entry = parts.of_feature[entries.ids]
     users, items = (entries.ids[part_of_entry == parts.names.index(encoder.field_names[field])] for field in fields)
     owners, partners = np.append(users, items), np.append(items, users)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fm_keras.core.errors import InputError
-from fm_keras.core.warnings import notice
+from fm_keras.core.warnings import warn
 from fm_keras.data.zero_weights import NOTHING_LEFT, FilesWithWeight
 from fm_keras.features.encoders.base import Encoder
 from fm_keras.features.inference.timeline import row_times
@@ -94,7 +94,7 @@ class LabelledRows:
         for chunk in self.source.chunks(keep):
             yield chunk, self.columns.cells(chunk)
 
-    def survey(self, table_encoder: TableEncoder) -> tuple[Encoder, list[LabelCounts]]:
+    def profile(self, table_encoder: TableEncoder) -> tuple[Encoder, list[LabelCounts]]:
         """Fit an encoder and count each label's values, in one pass. Sparse rows get an encoder of their own."""
         is_sparse = self.source.is_sparse if isinstance(self.source, Files) else not isinstance(self.source, Table)
         table_encoder.ignore = name_list(table_encoder.ignore) + self._own_columns()
@@ -133,14 +133,14 @@ class LabelledRows:
         """Other rows, whose columns are by default named as these are."""
         return LabelledRows(X, y, weights, impressions, usual=self.columns, features=self.other_columns)
 
-    def notice_unused_columns(self, used: Collection[str]) -> None:
+    def warn_of_unused_columns(self, used: Collection[str]) -> None:
         """Name the columns that more training of an old model will pass over."""
         table = self.first_chunk
         if not isinstance(table, Table):
             return
         known = {table.find(name) for name in used}
         if unused := [name for name in self.other_columns if name not in known]:
-            notice(
+            warn(
                 f"The model does not use {', '.join(map(repr, unused))}, and more training keeps its columns as "
                 "they are. To use a new column, train a new model. To hide this, name it with --ignore or ignore=."
             )

@@ -6,12 +6,12 @@ import pandas as pd
 from fm_keras.core.entries import Entries, offsets
 
 
-def row_codes(entries: Entries) -> np.ndarray:
+def row_hashes(entries: Entries) -> np.ndarray:
     """A number for every row that is the same for rows with the same entries."""
     return _codes(len(entries), entries.row_numbers(), _entry_hashes(entries))
 
 
-def field_codes(entries: Entries) -> dict[int, np.ndarray]:
+def field_hashes(entries: Entries) -> dict[int, np.ndarray]:
     """The same for each field alone."""
     hashes, row_numbers, order = (
         _entry_hashes(entries),

@@ -9,11 +9,11 @@ from itertools import combinations
 import numpy as np
 import pyarrow as pa
 
-from fm_keras.core.warnings import notice
+from fm_keras.core.warnings import warn
 from fm_keras.features.encoders.coding import UNCLEAR_ID
 from fm_keras.features.encoders.columns import NOT_A_DATE, Category, Column, Date, Integer, Numeric
 from fm_keras.features.inference import names
-from fm_keras.features.inference.profile import SAMPLE_ROWS, Look, Profile
+from fm_keras.features.inference.profile import SAMPLE_ROWS, ColumnProfile, ColumnSample
 from fm_keras.features.inference.sketches import lots, lowest
 from fm_keras.features.parsing import dates
 from fm_keras.features.parsing.time_numbers import FAR
@@ -26,10 +26,10 @@ _NO_TEXT = pa.array([], pa.string())
 _NO_VALUE = r"(?i)^(unknown|missing|undefined|not available|n\.a\.?|nil|tbd|--+)$"
 
 
-class Watch:
+class DriftMonitor:
     """Sees the chunks of one call go by, and speaks once, at the end."""
 
-    def __init__(self, columns: Sequence[Column], profiles: Mapping[str, Profile], compares: bool) -> None:
+    def __init__(self, columns: Sequence[Column], profiles: Mapping[str, ColumnProfile], compares: bool) -> None:
         self._columns = {column.name: column for column in columns}
         self._profiles, self._compares = profiles, compares
         self._rows = 0
@@ -58,20 +58,20 @@ class Watch:
         looks = self._looks()
         for first, second in self._swapped(looks):
             said |= {first, second}
-            notice(f"Columns {first!r} and {second!r} seem swapped: each looks as the other did in training.")
+            warn(f"Columns {first!r} and {second!r} seem swapped: each looks as the other did in training.")
         for name in self._columns:
             if name in said:
                 continue
             if name in self._first_unclear:
-                notice(f"{self._first_unclear[name]} {UNCLEAR_ID}")
+                warn(f"{self._first_unclear[name]} {UNCLEAR_ID}")
             elif name in self._odd_rows:
                 kind = "date" if isinstance(self._columns[name], Date) else "number"
-                notice(
+                warn(
                     f"{self._first_odd[name]} is not a {kind}. Such cells count as missing, "
                     f"in {self._odd_rows[name]:,} of {self._rows:,} rows."
                 )
             elif name in looks and (change := _change(looks[name], self._profiles[name])):
-                notice(f"Column {name!r} does not look like its training data: {change}. The scores may be wrong.")
+                warn(f"Column {name!r} does not look like its training data: {change}. The scores may be wrong.")
 
     def _count_odd(self, cells: Cells, is_odd: np.ndarray) -> None:
         """Words that fitting has not spoken of. If numbers or dates are the exception, the column is a wrong one."""
@@ -100,13 +100,13 @@ class Watch:
             self._samples[cells.name] = pa.concat_arrays([earlier, dates.as_text(some.distinct).take(some.index)])
         self._lots, self._latest = all_lots[kept], []
 
-    def _looks(self) -> dict[str, Look]:
+    def _looks(self) -> dict[str, ColumnSample]:
         if self._rows < ENOUGH_ROWS or not self._compares:
             return {}
         self._sample_latest()
-        return {name: Look(self._columns[name], self._samples[name]) for name in self._profiles}
+        return {name: ColumnSample(self._columns[name], self._samples[name]) for name in self._profiles}
 
-    def _swapped(self, looks: Mapping[str, Look]) -> Iterator[tuple[str, str]]:
+    def _swapped(self, looks: Mapping[str, ColumnSample]) -> Iterator[tuple[str, str]]:
         """Pairs of columns that are both far from their own training data, and near to the other's."""
         distances = {name: self._profiles[name].distance(look) for name, look in looks.items()}
         beyond_chance = 0.05 + 2 / np.sqrt(max(len(self._lots), 1))
@@ -116,7 +116,7 @@ class Watch:
         left = set(suspects[:MOST_SUSPECTS])
 
         def fits(name: str, rows_of: str) -> bool:
-            look = Look(self._columns[name], looks[rows_of].text)
+            look = ColumnSample(self._columns[name], looks[rows_of].text)
             return self._profiles[name].distance(look) < 0.5 * distances[name]
 
         for first, second in combinations([name for name in looks if name in left], 2):
@@ -125,7 +125,7 @@ class Watch:
                 yield first, second
 
 
-def _change(look: Look, profile: Profile) -> str | None:
+def _change(look: ColumnSample, profile: ColumnProfile) -> str | None:
     """In words, how a column has changed beyond what is ordinary."""
     rows, column = len(look.text), look.column
     is_newly_empty = look.missing == 1 and profile.missing < 0.9 and profile.missing**rows < 1e-6
@@ -145,7 +145,7 @@ def _change(look: Look, profile: Profile) -> str | None:
     return None
 
 
-def _other_times(look: Look, first: float) -> str | None:
+def _other_times(look: ColumnSample, first: float) -> str | None:
     if (look.numbers < first - FAR).mean() > 0.5:
         return "most of its times lie over ten years before those of training"
     calendar = look.column.calendar if isinstance(look.column, Date) else None
@@ -154,7 +154,7 @@ def _other_times(look: Look, first: float) -> str | None:
     return None
 
 
-def _unseen_values(look: Look, profile: Profile) -> str | None:
+def _unseen_values(look: ColumnSample, profile: ColumnProfile) -> str | None:
     name, is_unseen = look.column.name, look.unseen(profile)
     unseen = [item for item, is_new in zip(look.items.to_pylist(), is_unseen, strict=True) if is_new]
     share = is_unseen.mean()

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from fm_keras.core.entries import Entries, Examples, offsets
-from fm_keras.core.warnings import notice
+from fm_keras.core.warnings import warn
 
 # The share of the labels' variance that one column must explain. A number in 16 buckets explains 99.6% of its
 # own ranks. For two even classes, 95% is one wrong row in eighty.
@@ -20,7 +20,7 @@ VALUE_GROUPS = 64
 MOST_PLACES = 4  # a number or a date has a few entries in each row
 
 
-def notice_leaks(examples: Examples, field_names: Sequence[str], has_classes: bool) -> None:
+def warn_of_leaks(examples: Examples, field_names: Sequence[str], has_classes: bool) -> None:
     """Name each column that alone tells almost every label. With `has_classes`, whole targets stand for classes."""
     if len(examples) < FEWEST_ROWS:
         return
@@ -31,12 +31,12 @@ def notice_leaks(examples: Examples, field_names: Sequence[str], has_classes: bo
         fields = _Sample(examples, SECOND_LOOK_ROWS, has_classes).telling_fields(fields)
     names = [repr(field_names[field]) for field in fields]
     if len(names) == 1:
-        notice(
+        warn(
             f"Column {names[0]} gives the label away: it alone tells almost every row's label. "
             "If it is not known when you predict, leave it out with --ignore or ignore=."
         )
     elif names:
-        notice(
+        warn(
             f"Each of the columns {', '.join(names)} gives the label away: it alone tells almost every row's label. "
             "Leave out those that are not known when you predict, with --ignore or ignore=."
         )

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from fm_keras.core.warnings import notice
+from fm_keras.core.warnings import warn
 from fm_keras.data.summary import Summary
 
 FEWEST_ROWS = 20
 FAR = 100  # times the distance between the first and the last percentile
 
 
-def notice_outlier(some_targets: np.ndarray, summary: Summary) -> None:
+def warn_of_outlier(some_targets: np.ndarray, summary: Summary) -> None:
     """`some_targets` are a fair sample of those that the summary is of."""
     if len(some_targets) < FEWEST_ROWS:
         return
@@ -18,7 +18,7 @@ def notice_outlier(some_targets: np.ndarray, summary: Summary) -> None:
     distance, farthest = max((low - lowest, lowest), (highest - high, highest))
     weighs_heavily = distance**2 > summary.variance * summary.counted_rows / 4  # in the squared error
     if high > low and weighs_heavily and distance > FAR * (high - low):
-        notice(
+        warn(
             f"The label {farthest:g} is an outlier: 98% of the labels lie from {low:g} to {high:g}. It will pull "
             "every prediction towards itself. If it is a mistake, correct it or drop its row."
         )

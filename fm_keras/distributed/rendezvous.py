@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
 from fm_keras.core.errors import InputError, check_number
-from fm_keras.core.warnings import notice
+from fm_keras.core.warnings import warn
 
 TIMEOUT_VARIABLE = "FM_KERAS_WORKER_TIMEOUT"
 DEFAULT_TIMEOUT = 600  # seconds
@@ -40,7 +40,7 @@ def _wait(own: str, others: Sequence[str], seconds: float) -> None:
     deadline = time.monotonic() + seconds
     with _listen(own) as listener:
         if absent := _absent(others):
-            notice(
+            warn(
                 f"This worker, {own}, waits up to {seconds:g} seconds for {absent}. "
                 "Its port is open on every interface, to anyone who can reach it: use a private network."
             )

@@ -247,7 +247,7 @@ class FMEstimator(BaseEstimator):
                 "FMClassifier.load opens classes, FMRegressor.load numbers, and fk.load any model."
             )
         first = backend.members(model)[0]
-        estimator = cls(first.recipe.name, negative_rate=first.settings.negative_rate, random_state=first.settings.seed)
+        estimator = cls(first.spec.name, negative_rate=first.settings.negative_rate, random_state=first.settings.seed)
         estimator._adopt(model)
         if record := first.state.estimator:
             known = estimator.get_params()
@@ -300,7 +300,7 @@ class FMEstimator(BaseEstimator):
             self.roles_, self.feature_names_in_ = encoder.describe(), np.array(encoder.column_names, object)
             self.n_features_in_ = len(encoder.column_names)
 
-    def _survey(self, rows: LabelledRows, more_will_come: bool) -> tuple[Encoder, list[LabelCounts]]:
+    def _profile(self, rows: LabelledRows, more_will_come: bool) -> tuple[Encoder, list[LabelCounts]]:
         """A column that carries nothing in the first of several batches may carry something in the next."""
         options: dict[str, Any] = {"dense_transform": "number", "drop_uninformative": not more_will_come}
         options |= {
@@ -312,7 +312,7 @@ class FMEstimator(BaseEstimator):
         if self.threads is not None:
             check_number("threads", self.threads, 1, whole=True)
         with using_threads(self.threads):
-            return rows.survey(TableEncoder(self.dense, self.sparse, self.multi, ignore=self.ignore, **options))
+            return rows.profile(TableEncoder(self.dense, self.sparse, self.multi, ignore=self.ignore, **options))
 
     def _is_plain_fit(self) -> bool:
         return Options(l2=self.l2, epochs=self.epochs).asks_for_plain_fit
@@ -324,7 +324,7 @@ class FMEstimator(BaseEstimator):
             as_in_fit(self, X, encoder), y, weights, impressions, usual=saved, features=encoder.field_names
         )
         known = [*encoder.field_names, *getattr(self, "feature_names_in_", ()), *name_list(self.ignore), *saved.columns]
-        rows.notice_unused_columns(known)
+        rows.warn_of_unused_columns(known)
         return rows
 
     def _members(self) -> list[Any]:
@@ -346,7 +346,7 @@ class FMEstimator(BaseEstimator):
         """Train new models for an encoder, or old ones some more."""
         options, valid = self._options(force), None
         encoder = start if isinstance(start, Encoder) else start[0].encoder
-        recipe = backend.find_recipe(self.model) if isinstance(start, Encoder) else start[0].recipe
+        spec = backend.find_spec(self.model) if isinstance(start, Encoder) else start[0].spec
         if validation_data is not None:
             X, *labels = validation_parts(validation_data)
             valid = rows.for_validation(as_in_fit(self, X, encoder), *labels)
@@ -355,9 +355,9 @@ class FMEstimator(BaseEstimator):
                 logger.info(encoder.roles_in_words())
             if target.positive is not None:
                 logger.info(f"Positive class: {target.positive}")
-            trainer = backend.backend_for(recipe, needs_keras=bool(self.callbacks))
+            trainer = backend.backend_for(spec, needs_keras=bool(self.callbacks))
             models, reports = train_on_rows(
-                rows, valid, start, target, recipe=recipe, options=options, backend=trainer, class_weight=class_weight
+                rows, valid, start, target, spec=spec, options=options, backend=trainer, class_weight=class_weight
             )
             for report, one in zip(reports, target.each, strict=True):
                 for sentence in report.sentences:

@@ -13,7 +13,7 @@ from fm_keras.estimators.inputs import checked_labels, new_rows
 from fm_keras.io.files import Files
 from fm_keras.io.formats import format_of
 from fm_keras.targets.labels import LabelCounts, as_pandas_reads, positions_in
-from fm_keras.targets.target import Target, notice_unsure_negatives
+from fm_keras.targets.target import Target, warn_of_unsure_negatives
 
 
 class FMClassifier(ClassifierMixin, FMEstimator):
@@ -128,7 +128,7 @@ class FMClassifier(ClassifierMixin, FMEstimator):
         rows = new_rows(self, X, y, weights, impressions)
         if rows.columns.names and classes is not None:
             raise InputError("classes is for a single label. With several, the first rows must show both of each.")
-        encoder, all_counts = self._survey(rows, more_will_come=is_partial)
+        encoder, all_counts = self._profile(rows, more_will_come=is_partial)
         if rows.columns.names:
             target = rows.columns.each_inferred(all_counts, self.task, self.positive)
             self._train_classes(rows, encoder, target, valid)
@@ -142,7 +142,7 @@ class FMClassifier(ClassifierMixin, FMEstimator):
         else:
             target = rows.columns.inferred(counts, self.task, self.positive, allows_several=True)
         if self.negative_rate != 1 and self.positive is None and not holds_rates:
-            notice_unsure_negatives(target, counts)
+            warn_of_unsure_negatives(target, counts)
 
         self._train_classes(rows, encoder, target, valid)
         self.classes_ = np.array([0, 1]) if holds_rates else _classes(target, counts, rows)

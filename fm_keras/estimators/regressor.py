@@ -89,7 +89,7 @@ class FMRegressor(RegressorMixin, FMEstimator):
     def _fit(self, X: Any, y: Any, sample_weight: Any, validation_data: Any, *, is_partial: bool) -> Self:
         self._refuse_class_settings()
         rows = new_rows(self, X, checked_labels(self, X, y), sample_weight)
-        encoder, counts = self._survey(rows, more_will_come=is_partial)
+        encoder, counts = self._profile(rows, more_will_come=is_partial)
         target = rows.columns.each_inferred(counts, self.task)
         self._train(rows, encoder, target, validation_data)
         return self

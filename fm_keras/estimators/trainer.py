@@ -14,7 +14,7 @@ from fm_keras.data.relabelling import against_the_rest, one_label
 from fm_keras.features.encoders.base import Encoder
 from fm_keras.io.inputs import chunks_of
 from fm_keras.model.base import Model
-from fm_keras.model.specs import Recipe
+from fm_keras.model.specs import ModelSpec
 from fm_keras.targets.target import Target
 from fm_keras.tuning.job import Backend, Job
 from fm_keras.tuning.options import Options
@@ -29,7 +29,7 @@ def train_on_rows(
     start: Encoder | Sequence[Model],
     target: Target,
     *,
-    recipe: Recipe,
+    spec: ModelSpec,
     options: Options,
     backend: Backend,
     class_weight: Mapping[int, float] | None = None,
@@ -39,7 +39,7 @@ def train_on_rows(
 
     Returns the model of each label, or of each of more than two classes, and a report for each label.
     """
-    target = recipe.suited(target)
+    target = spec.suited(target)
     if target.names and options.negative_rate != 1:
         raise InputError("negative_rate needs a single label. With several, weigh the rows that were kept.")
     cache = folder and folder / f"worker-{backend.worker}"
@@ -52,7 +52,7 @@ def train_on_rows(
             encoder, new_ids = start[0].encoder.extended(chunks_of(rows.source, keep=True))
             data = encode_training_rows(rows, encoder, target, class_weight, cache)
         held_out = encode_rows(valid, encoder, target, class_weight) if valid else None
-        job = Job(recipe, encoder, target, data, held_out, options, backend, folder, time, newest)
+        job = Job(spec, encoder, target, data, held_out, options, backend, folder, time, newest)
         if not isinstance(start, Encoder):
             return as_reported(
                 train_more(list(_job_of_each_model(job)), start, new_ids, len(target.class_names) > 2), target
@@ -73,7 +73,7 @@ def train_each_model(job: Job) -> list[Result]:
 def _job_of_each_model(job: Job) -> Iterator[Job]:
     if len(job.target.class_names) > 2:
         yield from (_one_class(job, position) for position in range(len(job.target.class_names)))
-    elif job.target.names and job.recipe.labels == "separate":
+    elif job.target.names and job.spec.labels == "separate":
         yield from (_one_label(job, position) for position in range(len(job.target.names)))
     else:
         yield job

@@ -16,8 +16,8 @@ from fm_keras.compat.format_1_pickles import encoder_attributes
 from fm_keras.compat.format_2_cells import stored_cells
 from fm_keras.core.entries import Entries, offsets
 from fm_keras.core.errors import InputError, check_number
-from fm_keras.core.warnings import notice
-from fm_keras.diagnostics.drift import Watch
+from fm_keras.core.warnings import warn
+from fm_keras.diagnostics.drift import DriftMonitor
 from fm_keras.features.each_column import on_each_column
 from fm_keras.features.encoders.base import Encoder
 from fm_keras.features.encoders.coding import RARE
@@ -25,17 +25,17 @@ from fm_keras.features.encoders.columns import Category, Column, Encoded, Tags
 from fm_keras.features.encoders.frames import Stamp, as_frame_column, assemble, holds_codes, read_codes
 from fm_keras.features.encoders.groups import FeatureGroup
 from fm_keras.features.encoders.history import History
-from fm_keras.features.encoders.prior_groups import Parts, part_name
+from fm_keras.features.encoders.prior_groups import PriorGroups, part_name
 from fm_keras.features.encoders.saved_columns import as_data, column_as_data, column_from_data, from_data
 from fm_keras.features.inference.combinations import Combination, OwnCodes, find_combinations
 from fm_keras.features.inference.declared_roles import checked_roles
-from fm_keras.features.inference.profile import Profile
-from fm_keras.features.inference.profiler import TINY_TABLE, Limits, Survey
+from fm_keras.features.inference.profile import ColumnProfile
+from fm_keras.features.inference.profiler import TINY_TABLE, ColumnProfiler, Limits
 from fm_keras.features.inference.table_profiler import (
-    first_surveys,
-    further_surveys,
+    first_profilers,
+    further_profilers,
     name_the_uninformative,
-    survey_chunks,
+    profile_chunks,
 )
 from fm_keras.io.cells import Cells
 from fm_keras.io.inputs import as_frame, as_table, chunks_of, has_names
@@ -100,9 +100,9 @@ class TableEncoder(Encoder):
         return self.fit_chunks(chunks_of(X, keep=True))
 
     def fit_chunks(self, chunks: Iterable[Any]) -> Self:
-        surveys, rows = survey_chunks(chunks, self._new_surveys, Table.cells, self.verbose)
+        profilers, rows = profile_chunks(chunks, self._new_profilers, Table.cells, self.verbose)
         self.fitted_rows, self._reads_stored_types = rows, False
-        findings = on_each_column(lambda survey: survey.finding(), surveys, rows, "Fitting", self.verbose)
+        findings = on_each_column(lambda profiler: profiler.finding(), profilers, rows, "Fitting", self.verbose)
         is_all_there_is = all(finding.carries_nothing for finding in findings)
         drops = self.drop_uninformative and not is_all_there_is
         kept = [finding for finding in findings if not (drops and finding.carries_nothing)]
@@ -110,13 +110,15 @@ class TableEncoder(Encoder):
         self._profiles = {finding.column.name: finding.profile for finding in kept}
         self.timelines_ = {finding.column.name: finding.timeline for finding in kept if finding.timeline}
         columns = [finding.column for finding in kept]
-        self._combinations = self._new_combinations(columns, surveys) if self.combine and not self.hash_buckets else []
+        self._combinations = (
+            self._new_combinations(columns, profilers) if self.combine and not self.hash_buckets else []
+        )
         self._set_columns(columns)
         if self.drop_uninformative:
             name_the_uninformative(findings, drops)
         for finding in kept:
             if finding.remark:
-                notice(finding.remark)
+                warn(finding.remark)
         return self
 
     def transform(self, X: Any) -> pd.DataFrame:
@@ -126,7 +128,7 @@ class TableEncoder(Encoder):
         if is_pandas and Stamp.KEY in X.attrs:
             raise InputError("This frame is already encoded. Pass the raw rows.")
         frame = X if is_pandas or has_names(X) else as_frame(X, with_empty_rows=True)
-        watch = Watch(self.columns_, self._profiles, compares=True)
+        watch = DriftMonitor(self.columns_, self._profiles, compares=True)
         codes = self._encode(as_table(frame), self.columns_, watch)
         watch.speak()
         labels = {str(label): label for label in frame.columns} if isinstance(frame, pd.DataFrame) else {}
@@ -140,13 +142,13 @@ class TableEncoder(Encoder):
 
     def entries(self, rows: Any) -> Entries:
         """Entries from raw rows, from an encoded frame, or from an array of an encoded frame's values."""
-        watch = Watch(self.columns_, self._profiles, compares=False)
+        watch = DriftMonitor(self.columns_, self._profiles, compares=False)
         entries = self._entries(rows, watch)
         watch.speak()
         return entries
 
     def entries_to_score(self, chunks: Iterable[Any]) -> Iterator[Entries]:
-        watch = Watch(self.columns_, self._profiles, compares=True)
+        watch = DriftMonitor(self.columns_, self._profiles, compares=True)
         for chunk in chunks:
             yield self._entries(chunk, watch)
         watch.speak()
@@ -154,7 +156,7 @@ class TableEncoder(Encoder):
     def some_entries(self, table: Table, fields: Sequence[int]) -> Entries:
         """The entries of the given fields alone, from raw rows."""
         columns = [self.columns_[field] for field in fields if field < len(self.columns_)]
-        watch = Watch(columns, self._profiles, compares=False)
+        watch = DriftMonitor(columns, self._profiles, compares=False)
         codes = self._encode(table, columns, watch)
         watch.speak()
         return self._assemble(columns, codes, fields)
@@ -214,10 +216,10 @@ class TableEncoder(Encoder):
     def fields_of(self, ids: np.ndarray) -> np.ndarray:
         return np.searchsorted(self.offsets_, ids, side="right") - 1
 
-    def parts(self) -> Parts:
-        parts = [(column.name, kind, size) for column in self.fields for kind, size in column.parts().items()]
+    def prior_groups(self) -> PriorGroups:
+        parts = [(column.name, kind, size) for column in self.fields for kind, size in column.prior_groups().items()]
         names, kinds = [part_name(name, kind) for name, kind, _ in parts], [kind for _, kind, _ in parts]
-        return Parts(names, kinds, np.repeat(np.arange(len(parts)), [size for _, _, size in parts]))
+        return PriorGroups(names, kinds, np.repeat(np.arange(len(parts)), [size for _, _, size in parts]))
 
     def groups(self) -> list[FeatureGroup]:
         groups, first = [], 0
@@ -233,25 +235,25 @@ class TableEncoder(Encoder):
         return {field: names.index(one.of) for field, one in enumerate(self.columns_) if isinstance(one, History)}
 
     def extended(self, chunks: Iterable[Any]) -> tuple[Self, np.ndarray]:
-        def start(table: Table) -> list[Survey]:
-            return further_surveys(table, self.columns_, self.dropped_, self._limits())
+        def start(table: Table) -> list[ColumnProfiler]:
+            return further_profilers(table, self.columns_, self.dropped_, self._limits())
 
         self._check_fitted()
-        surveys, rows = survey_chunks(chunks, start, self._cells, self.verbose)
+        profilers, rows = profile_chunks(chunks, start, self._cells, self.verbose)
         grown, columns = copy.copy(self), []
         grown._profiles, grown.fitted_rows = dict(self._profiles), self.fitted_rows and self.fitted_rows + rows
-        for column, survey in zip(self.columns_, surveys, strict=False):
-            columns.append(survey.with_new_values(column) if _has_own_vocabulary(column) else column)
+        for column, profiler in zip(self.columns_, profilers, strict=False):
+            columns.append(profiler.with_new_values(column) if _has_own_vocabulary(column) else column)
             if column.name in self._profiles and rows >= TINY_TABLE:
-                grown._profiles[column.name] = self._profiles[column.name].widened(survey.profile(columns[-1]))
-        for survey in surveys[len(columns) :]:
-            if rows >= TINY_TABLE and not survey.finding().carries_nothing:
-                notice(
-                    f"Column {survey.name!r} carried nothing in the first fit, and was left out. In these rows it "
+                grown._profiles[column.name] = self._profiles[column.name].widened(profiler.profile(columns[-1]))
+        for profiler in profilers[len(columns) :]:
+            if rows >= TINY_TABLE and not profiler.finding().carries_nothing:
+                warn(
+                    f"Column {profiler.name!r} carried nothing in the first fit, and was left out. In these rows it "
                     "could carry something. To use it, declare its role and fit anew."
                 )
         if self._combinations:
-            grown._combinations = self._with_new_values(self._combinations, self._sampled_codes(columns, surveys))
+            grown._combinations = self._with_new_values(self._combinations, self._sampled_codes(columns, profilers))
         grown._set_columns(columns)
         shifts = np.repeat((grown.offsets_ - self.offsets_)[:-1], np.diff(self.offsets_))
         return grown, np.arange(self.n_features) + shifts
@@ -274,7 +276,7 @@ class TableEncoder(Encoder):
         self._fingerprint = hashlib.sha256(coding.encode()).hexdigest()[:16]
         return self
 
-    def _entries(self, rows: Any, watch: Watch) -> Entries:
+    def _entries(self, rows: Any, watch: DriftMonitor) -> Entries:
         if isinstance(rows, SparseRows) or (not has_names(rows) and hasattr(rows, "tocsr")):
             raise InputError(
                 f"This model takes a table with the columns {', '.join(self.column_names)}, not sparse rows."
@@ -296,18 +298,18 @@ class TableEncoder(Encoder):
             codes += [combination.codes(own_codes) for combination in combinations]
         return assemble(self.fields, codes, self.offsets_, fields)
 
-    def _new_combinations(self, columns: Sequence[Column], surveys: Sequence[Survey]) -> list[Combination]:
-        own_codes = self._sampled_codes(columns, surveys)
+    def _new_combinations(self, columns: Sequence[Column], profilers: Sequence[ColumnProfiler]) -> list[Combination]:
+        own_codes = self._sampled_codes(columns, profilers)
         return self._with_new_values(find_combinations(own_codes), own_codes)
 
     def _with_new_values(self, combinations: Sequence[Combination], own_codes: OwnCodes) -> list[Combination]:
         return [one.with_new_values(own_codes, self.min_count or 2, self.max_categories) for one in combinations]
 
-    def _sampled_codes(self, columns: Sequence[Column], surveys: Sequence[Survey]) -> OwnCodes:
-        survey_of = {survey.name: survey for survey in surveys}
-        return {one.name: survey_of[one.name].sampled_codes(one) for one in columns if _can_be_combined(one)}
+    def _sampled_codes(self, columns: Sequence[Column], profilers: Sequence[ColumnProfiler]) -> OwnCodes:
+        profiler_of = {profiler.name: profiler for profiler in profilers}
+        return {one.name: profiler_of[one.name].sampled_codes(one) for one in columns if _can_be_combined(one)}
 
-    def _encode(self, table: Table, columns: Sequence[Column], watch: Watch) -> list[Any]:
+    def _encode(self, table: Table, columns: Sequence[Column], watch: DriftMonitor) -> list[Any]:
         def encode(column: Column) -> tuple[Cells, Encoded]:
             cells = self._cells(table, column.name)
             return cells, column.encode(cells)
@@ -322,14 +324,14 @@ class TableEncoder(Encoder):
             return table.cells(name)
         return stored_cells(table, name, any(one.name == name and not one.takes_numbers for one in self.columns_))
 
-    def _new_surveys(self, table: Table) -> list[Survey]:
+    def _new_profilers(self, table: Table) -> list[ColumnProfiler]:
         separators = {table.spelling(str(name)): mark for name, mark in (self.list_separators or {}).items()}
         for name, mark in separators.items():
             if not isinstance(mark, str) or not mark:
                 raise InputError(f"The list separator of column {name!r} must be some text, not {mark!r}.")
         sources = {table.spelling(str(name)): table.spelling(str(of)) for name, of in (self.history or {}).items()}
         roles = self._roles(table, [name for name in separators if name not in sources], sources)
-        return first_surveys(table, roles, separators, sources, self._limits())
+        return first_profilers(table, roles, separators, sources, self._limits())
 
     def _limits(self) -> Limits:
         if self.buckets is not None:
@@ -373,7 +375,7 @@ class TableEncoder(Encoder):
         roles = {column.name: column.role for column in columns if column.name not in history}
         encoder = cls(roles=roles, history=history or None, remainder="drop", **state["limits"])
         encoder._reads_stored_types = state.get("reads_stored_types", True)
-        encoder._profiles = {name: Profile(**spec) for name, spec in state.get("profiles", {}).items()}
+        encoder._profiles = {name: ColumnProfile(**spec) for name, spec in state.get("profiles", {}).items()}
         encoder.dropped_, encoder.fitted_rows = state.get("dropped", []), state.get("rows")
         encoder._combinations = [from_data(Combination, spec) for spec in state.get("combinations", [])]
         return encoder._set_columns(columns)

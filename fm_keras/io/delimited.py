@@ -18,7 +18,7 @@ import pyarrow.csv
 
 from fm_keras.core.cores import in_parallel
 from fm_keras.core.errors import InputError
-from fm_keras.core.warnings import notice
+from fm_keras.core.warnings import warn
 from fm_keras.io.dialect import find_dialect, first_records, other_reading
 from fm_keras.io.headers import Header, count_filled, find_header
 from fm_keras.io.sources import Source, arrow_reader
@@ -152,7 +152,7 @@ class _DelimitedFile:
         line = lines[suspect.position]
         if not suspect.is_chance:
             raise self._swallowing(line, records[suspect.position])
-        notice(f"{self.source.name}, line {line}: a quoted cell is read as text, but its lines look like rows.")
+        warn(f"{self.source.name}, line {line}: a quoted cell is read as text, but its lines look like rows.")
 
     def _parse_records(self, records: Sequence[bytes], lines: Sequence[int]) -> list[pa.DictionaryArray]:
         if not records:

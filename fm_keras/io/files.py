@@ -18,7 +18,7 @@ import pyarrow as pa
 
 from fm_keras.core.errors import InputError
 from fm_keras.core.progress import progress_bar
-from fm_keras.core.warnings import notice
+from fm_keras.core.warnings import warn
 from fm_keras.io.atomic import PathLike, local_path
 from fm_keras.io.columnar import read_feather, read_parquet
 from fm_keras.io.delimited import TextOptions, read_delimited
@@ -166,7 +166,7 @@ def read_table(pattern: PathLike | Sequence[PathLike], **options: Any) -> pd.Dat
     """
     table = Files(pattern, **options).to_table()
     if table.header_advice():
-        notice(f"{table.source}: {table.header_advice()}")
+        warn(f"{table.source}: {table.header_advice()}")
     return table.to_frame()
 
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fm_keras.core.errors import InputError
-from fm_keras.core.warnings import notice
+from fm_keras.core.warnings import warn
 from fm_keras.io.headers import Header
 from fm_keras.io.table import Table
 
@@ -93,7 +93,7 @@ def _with_inner_empty_rows(blocks: Iterable[TextRows], source: str, line_word: s
         waiting = rows.lines[~is_inner]
     if kept:
         place = _first_and_others(source, line_word, kept)
-        notice(f"{place}: an empty row is read as missing values, so that every row keeps its own result.")
+        warn(f"{place}: an empty row is read as missing values, so that every row keeps its own result.")
 
 
 def _without_repeated_headers(
@@ -109,7 +109,7 @@ def _without_repeated_headers(
         repeats += rows.lines[is_header].tolist()
         yield rows.where(~is_header)
     if repeats:
-        notice(f"{_first_and_others(source, line_word, repeats)}: the header is repeated, and is skipped.")
+        warn(f"{_first_and_others(source, line_word, repeats)}: the header is repeated, and is skipped.")
 
 
 def _first_and_others(source: str, line_word: str, lines: Sequence[int]) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from fm_keras.core.errors import InputError
-from fm_keras.core.warnings import notice
+from fm_keras.core.warnings import warn
 from fm_keras.io.headers import SAMPLE_RECORDS, find_header
 from fm_keras.io.sources import Source
 from fm_keras.io.table import Table
@@ -56,7 +56,7 @@ def _read_sheet(source: Source, wanted: str | None) -> tuple[str, list[list[Any]
             raise InputError(f"{source.name} has no sheet {wanted!r}. Give one of these names with --sheet: {shown}")
         if titles[1:]:
             others = ", ".join(map(repr, titles[1:]))
-            notice(f"{source.name}: only the sheet {titles[0]!r} is read, not {others}. Choose one with --sheet.")
+            warn(f"{source.name}: only the sheet {titles[0]!r} is read, not {others}. Choose one with --sheet.")
         return titles[0], load(titles[0]).to_python(skip_empty_area=False)
     except CalamineError as error:
         raise InputError(

@@ -17,7 +17,7 @@ from fm_keras.features.encoders.base import Encoder
 from fm_keras.io.atomic import PathLike
 from fm_keras.model import layout
 from fm_keras.model.base import Model, Scorer
-from fm_keras.model.config import Description, check_memory
+from fm_keras.model.config import ModelConfig, check_memory
 from fm_keras.model.pairwise import Pairwise
 from fm_keras.model.state import TrainingState
 from fm_keras.solvers import plain
@@ -26,7 +26,7 @@ from fm_keras.solvers.weights import MAX_FACTORS, Weights, spare_rows
 from fm_keras.training.checkpoint import Checkpoint
 from fm_keras.training.engine import ArrayEngine
 from fm_keras.training.loop import Position, Run, Schedule
-from fm_keras.training.metrics import LossMeter, ScoreMeter
+from fm_keras.training.metrics import LossMetric, ScoreMetric
 
 if TYPE_CHECKING:
     from fm_keras.solvers.solver import Solver
@@ -42,22 +42,22 @@ class ArrayModel(Model):
         steps: The batches that it has learnt from.
     """
 
-    def __init__(self, description: Description, learning_rate: float, threads: int | None = None) -> None:
+    def __init__(self, config: ModelConfig, learning_rate: float, threads: int | None = None) -> None:
         """A model whose weights are all zero. Its first training draws them."""
-        self.description, self.learning_rate, self.threads = description, learning_rate, threads
-        shape = description.table_shape
+        self.config, self.learning_rate, self.threads = config, learning_rate, threads
+        shape = config.table_shape
         self.weights = Weights(shape, spare_rows(shape, threads or 1))
-        self.state = TrainingState.untrained(description.encoder.n_features)
+        self.state = TrainingState.untrained(config.encoder.n_features)
         self.scaling, self.steps = Scaling(), 0
         self._solver: Solver | None = None
 
     @staticmethod
-    def for_training(description: Description, learning_rate: float, threads: int | None = None) -> ArrayModel:
+    def for_training(config: ModelConfig, learning_rate: float, threads: int | None = None) -> ArrayModel:
         """The same, but refused at once if it could not be trained here."""
-        if "factors" in description.arguments:
-            check_number("factors", description.arguments["factors"], 1, MAX_FACTORS, whole=True)
-        check_memory(*description.table_shape)
-        return ArrayModel(description, learning_rate, threads)
+        if "factors" in config.arguments:
+            check_number("factors", config.arguments["factors"], 1, MAX_FACTORS, whole=True)
+        check_memory(*config.table_shape)
+        return ArrayModel(config, learning_rate, threads)
 
     @staticmethod
     def from_saved(saved: layout.Saved) -> ArrayModel:
@@ -66,7 +66,7 @@ class ArrayModel(Model):
         return model
 
     def to_saved(self) -> layout.Saved:
-        return layout.Saved(self.description, self.weights, self.scaling, self.state, self.learning_rate, self.steps)
+        return layout.Saved(self.config, self.weights, self.scaling, self.state, self.learning_rate, self.steps)
 
     def learn(
         self,
@@ -85,13 +85,13 @@ class ArrayModel(Model):
             if engine is None:
                 if is_blank:
                     self.weights.start(self.settings.init_stddev, [self.settings.seed], self.state.counts)
-                groups, threads = self.description.groups, self.threads or 1
+                groups, threads = self.config.groups, self.threads or 1
                 objective = objective if schedule.trains_linear else objective.with_fixed_linear_part()
                 engine = CompiledEngine(self.weights, objective, self.learning_rate, groups, threads, self.steps)
                 engine.set_counts(self.state.counts)
             if checkpoint:
                 callbacks = [*callbacks, Checkpoint(checkpoint, self.identity())]
-            measured = LossMeter(self.task), valid, ScoreMeter(self.task)
+            measured = LossMetric(self.task), valid, ScoreMetric(self.task)
             position = Run(engine, data, schedule, *measured, callbacks, self.cross_scorer(), self.scaling.unit).fit()
             self.weights, self.steps, self._solver = engine.result(), engine.steps, None
         self.state.epochs += len(position.history)
@@ -101,20 +101,20 @@ class ArrayModel(Model):
         from fm_keras.solvers.solver import Solver
 
         solver = self._solver = self._solver or Solver(self.weights)
-        return lambda entries: self.scaling.scores(solver.scores(entries.in_groups(self.description.groups)))
+        return lambda entries: self.scaling.scores(solver.scores(entries.in_groups(self.config.groups)))
 
     def quick_start_scorer(self) -> Scorer:
         """It starts in NumPy, and loads the kernel only once that pays."""
-        work, crosses = 0, self.description.crosses
+        work, crosses = 0, self.config.crosses
 
         def score(entries: Entries) -> np.ndarray:
             nonlocal work
             work += len(entries.ids) * max(self.weights.floats, 16) + len(entries) * len(crosses) * WORK_OF_A_CROSS
             if work > MOST_PLAIN_WORK:
                 return self.scorer()(entries)
-            sums = plain.scores(self.weights, entries.in_groups(self.description.groups))
+            sums = plain.scores(self.weights, entries.in_groups(self.config.groups))
             if self.state.cells is not None:
-                sums += self.description.cross_keys.plain_scores(self.state.cells, entries)
+                sums += self.config.cross_keys.plain_scores(self.state.cells, entries)
             return self.scaling.scores(sums)
 
         return score
@@ -134,7 +134,7 @@ class ArrayModel(Model):
         self.weights, self._solver = weights, None
 
     def pairwise(self) -> Pairwise:
-        weights, scaling, groups = self.weights, self.scaling, self.description.groups
+        weights, scaling, groups = self.weights, self.scaling, self.config.groups
         return Pairwise(
             n_fields=self.encoder.n_fields,
             bias=float(weights.bias[0]) * scaling.unit + scaling.center,
@@ -158,7 +158,7 @@ class ArrayModel(Model):
         return self.steps
 
     def grown(self, encoder: Encoder, new_ids: np.ndarray) -> ArrayModel:
-        grown = ArrayModel.for_training(replace(self.description, encoder=encoder), self.learning_rate, self.threads)
+        grown = ArrayModel.for_training(replace(self.config, encoder=encoder), self.learning_rate, self.threads)
         grown.state = self.state.renumbered(new_ids, encoder.n_features)
         grown.scaling, grown.steps = self.scaling, self.steps
         grown.weights.grow_from(self.weights, new_ids, self.settings.init_stddev, [self.settings.seed, self.steps])

@@ -21,9 +21,9 @@ from fm_keras.features.encoders.base import Encoder
 from fm_keras.io.atomic import PathLike
 from fm_keras.io.inputs import chunks_of
 from fm_keras.linear.crosses import Cells
-from fm_keras.model.config import Description, Settings
+from fm_keras.model.config import ModelConfig, Settings
 from fm_keras.model.pairwise import Pairwise
-from fm_keras.model.specs import Recipe
+from fm_keras.model.specs import ModelSpec
 from fm_keras.model.state import TrainingState
 from fm_keras.solvers.objective import Objective, Scaling
 from fm_keras.solvers.weights import Weights
@@ -47,7 +47,7 @@ class Model:
         learning_rate: The rate with which its next training starts.
     """
 
-    description: Description
+    config: ModelConfig
     state: TrainingState
     scaling: Scaling
     learning_rate: float
@@ -56,15 +56,15 @@ class Model:
     @property
     def encoder(self) -> Any:
         """The encoder that makes this model's input."""
-        return self.description.encoder
+        return self.config.encoder
 
     @property
     def settings(self) -> Settings:
-        return self.description.settings
+        return self.config.settings
 
     @property
-    def recipe(self) -> Recipe:
-        return self.description.recipe
+    def spec(self) -> ModelSpec:
+        return self.config.spec
 
     @property
     def target(self) -> Target:
@@ -73,12 +73,12 @@ class Model:
 
     @property
     def task(self) -> Task:
-        return self.description.task
+        return self.config.task
 
     @property
     def arguments(self) -> dict[str, Any]:
         """The builder's own arguments, such as `factors`."""
-        return dict(self.description.arguments)
+        return dict(self.config.arguments)
 
     @property
     def class_names(self) -> list[str]:
@@ -98,11 +98,11 @@ class Model:
         if self._is_blank():
             self.scaling = self.settings.first_scaling(summary)
             self._start_at(self.settings.first_bias(summary, self.scaling))
-        self.state.importances = self.state.spread = None
+        self.state.importances = self.state.posterior = None
         if counts_rows:
             self.state.count(summary)
         objective, scales = self.settings.objective(summary, self.scaling), self.settings.penalty.prior_scales
-        return replace(objective, prior_scales=self.encoder.parts().scales(scales)) if scales else objective
+        return replace(objective, prior_scales=self.encoder.prior_groups().scales(scales)) if scales else objective
 
     def learn(
         self,
@@ -134,13 +134,13 @@ class Model:
             return None
         from fm_keras.linear.part import cross_scores  # which loads Numba
 
-        return partial(cross_scores, self.description.cross_keys, self.state.cells)
+        return partial(cross_scores, self.config.cross_keys, self.state.cells)
 
     def cross_terms(self, entries: Entries) -> np.ndarray:
         """What each cross adds to each row's score, of shape `(crosses, rows)`."""
         if self.state.cells is None:
             return np.zeros((0, len(entries)))
-        return self.state.cells.plain_weights(self.description.cross_keys.keys(entries)) * self.scaling.unit
+        return self.state.cells.plain_weights(self.config.cross_keys.keys(entries)) * self.scaling.unit
 
     def quick_start_scorer(self) -> Scorer:
         """The same, for a process that scores only once."""
@@ -156,12 +156,12 @@ class Model:
 
     def stddev(self, entries: Entries) -> np.ndarray:
         """For each row, the standard deviation of a new target around its prediction."""
-        if self.state.spread is None:
+        if self.state.posterior is None:
             raise InputError(
                 "Only a regression that was sampled, and not trained further since, knows its standard deviations. "
                 "Train an lr or fm with the solver 'gibbs'."
             )
-        return self.scaling.unit * self.state.spread.stddev(entries)
+        return self.scaling.unit * self.state.posterior.stddev(entries)
 
     def predictions(self, scores: np.ndarray) -> np.ndarray:
         """Probabilities or values, of shape `(rows, labels)`."""
@@ -269,5 +269,5 @@ class Model:
     def identity(self) -> list[Any]:
         """Plain data that tells this model and its earlier training from others, for a checkpoint."""
         settings = self.settings if self.settings.seed_was_given else replace(self.settings, seed=0)
-        structure = [self.recipe.name, self.arguments, self.encoder.fingerprint(), settings]
+        structure = [self.spec.name, self.arguments, self.encoder.fingerprint(), settings]
         return [*structure, self.state.digests, self.state.epochs]

@@ -19,7 +19,7 @@ from fm_keras.features.encoders.base import Encoder
 from fm_keras.features.sparse import MatrixEncoder
 from fm_keras.linear.crosses import Cross, CrossKeys
 from fm_keras.model import defaults
-from fm_keras.model.specs import Recipe, find_recipe
+from fm_keras.model.specs import ModelSpec, find_spec
 from fm_keras.solvers.objective import Objective, Penalty, Scaling
 from fm_keras.targets.several_labels import target_from_data
 from fm_keras.targets.target import Target
@@ -120,8 +120,8 @@ class Settings:
 
 
 @dataclass(frozen=True, eq=False)
-class Description:
-    recipe: Recipe
+class ModelConfig:
+    spec: ModelSpec
     encoder: Encoder
     arguments: Mapping[str, Any]  # all of the recipe's own
     settings: Settings
@@ -129,16 +129,14 @@ class Description:
 
     @staticmethod
     def of(
-        recipe: Recipe,
+        spec: ModelSpec,
         encoder: Encoder,
         arguments: Mapping[str, Any],
         settings: Settings,
         crosses: Sequence[Cross] = (),
-    ) -> Description:
+    ) -> ModelConfig:
         """With the recipe's defaults, and with the arguments as plain data, as a saved model has them."""
-        return Description(
-            recipe, encoder, json.loads(_to_json(recipe.with_defaults(arguments))), settings, tuple(crosses)
-        )
+        return ModelConfig(spec, encoder, json.loads(_to_json(spec.with_defaults(arguments))), settings, tuple(crosses))
 
     @property
     def task(self) -> Task:
@@ -149,12 +147,12 @@ class Description:
         """Whether the Keras model takes a matrix, as `FM(n)` does, rather than entries."""
         encoder = self.encoder
         is_plain_matrix = isinstance(encoder, MatrixEncoder) and encoder.fields is None and not encoder.scaling
-        return self.recipe.takes_matrix and is_plain_matrix
+        return self.spec.takes_matrix and is_plain_matrix
 
     @cached_property
     def groups(self) -> list[int] | None:
         """For FFM, the field that each of the encoder's counts as."""
-        return self.recipe.kernel.groups(self.encoder, self.arguments) if self.recipe.kernel else None
+        return self.spec.kernel.groups(self.encoder, self.arguments) if self.spec.kernel else None
 
     @cached_property
     def cross_keys(self) -> CrossKeys:
@@ -163,17 +161,17 @@ class Description:
     @cached_property
     def table_shape(self) -> tuple[int, ...]:
         """The shape of the vectors of a model that has a kernel."""
-        assert self.recipe.kernel is not None
-        return (self.encoder.n_features, *self.recipe.kernel.vector_shape(self.encoder, self.arguments))
+        assert self.spec.kernel is not None
+        return (self.encoder.n_features, *self.spec.kernel.vector_shape(self.encoder, self.arguments))
 
-    def with_settings(self, **changes: Any) -> Description:
+    def with_settings(self, **changes: Any) -> ModelConfig:
         return replace(self, settings=replace(self.settings, **changes))
 
     def to_config(self) -> dict[str, Any]:
         """The parts are JSON text, which Keras passes through: it would walk a vocabulary token by token."""
         return {
             "format_version": FORMAT_VERSION,
-            "model": self.recipe.name,
+            "model": self.spec.name,
             "arguments": _to_json(self.arguments),
             "settings": _to_json(asdict(self.settings)),
             "encoder": self.encoder.to_json(),
@@ -181,15 +179,15 @@ class Description:
         }
 
     @staticmethod
-    def from_config(config: Mapping[str, Any]) -> Description:
+    def from_config(config: Mapping[str, Any]) -> ModelConfig:
         check_version(config)
         saved = json.loads(config["settings"])
         target, penalty = target_from_data(saved["target"]), Penalty(**saved["penalty"])
         settings = Settings(**saved | {"target": target, "penalty": penalty})
         arguments = IMPLIED_ARGUMENTS.get(config["model"], {}) | json.loads(config["arguments"])
         crosses = tuple(map(Cross.from_data, json.loads(config.get("crosses", "[]"))))
-        return Description(
-            find_recipe(config["model"]), Encoder.from_json(config["encoder"]), arguments, settings, crosses
+        return ModelConfig(
+            find_spec(config["model"]), Encoder.from_json(config["encoder"]), arguments, settings, crosses
         )
 
 

@@ -44,8 +44,8 @@ def crosses_of(members: Sequence[Model], owners: Sequence[str]) -> pd.DataFrame:
     rows = []
     for member, owner in zip(members, owners or [""], strict=False):
         names, importances = member.encoder.field_names, member.state.cross_importances
-        field_of = {group.name: group.field for group in member.encoder.groups()} if member.description.crosses else {}
-        for number, cross in enumerate(member.description.crosses):
+        field_of = {group.name: group.field for group in member.encoder.groups()} if member.config.crosses else {}
+        for number, cross in enumerate(member.config.crosses):
             columns = tuple(names[field_of[level.group]] for level in cross.levels)
             levels, kind = tuple(level.name for level in cross.levels), "weights" if cross.precision else "outcomes"
             rows.append((owner, columns, levels, kind, cross.evidence, importances[number] if importances else None))

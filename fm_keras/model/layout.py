@@ -10,8 +10,8 @@ from fm_keras.core.errors import DivergenceError
 from fm_keras.core.tasks import Task
 from fm_keras.io.atomic import PathLike
 from fm_keras.model import keras_file
-from fm_keras.model.config import FORMAT_VERSION, Description, check_version
-from fm_keras.model.specs import known_recipe
+from fm_keras.model.config import FORMAT_VERSION, ModelConfig, check_version
+from fm_keras.model.specs import known_spec
 from fm_keras.model.state import TrainingState
 from fm_keras.solvers.objective import Scaling
 from fm_keras.solvers.weights import Weights, spare_rows
@@ -28,7 +28,7 @@ KERAS_METRICS: dict[str, tuple[str, dict[str, Any]]] = {
 class Saved:
     """All that a file holds of one model."""
 
-    description: Description
+    config: ModelConfig
     weights: Weights
     scaling: Scaling
     state: TrainingState
@@ -58,8 +58,8 @@ def holds_arrays(config: Mapping[str, Any], for_training: bool) -> bool:
     """Whether the file can be opened without Keras. To train on, its models must be compiled as they were built."""
     check_version(config["config"])
     for member in config["config"].get("members", [config]):
-        recipe = known_recipe(member["config"]["model"])
-        if recipe is None or recipe.kernel is None or (for_training and not is_as_built(member)):
+        spec = known_spec(member["config"]["model"])
+        if spec is None or spec.kernel is None or (for_training and not is_as_built(member)):
             return False
     return True
 
@@ -89,27 +89,27 @@ def compile_config(task: Task, learning_rate: float) -> dict[str, Any]:
 
 def model_arrays(model: Saved) -> dict[str, np.ndarray]:
     """The Keras model's weights, in its order."""
-    arrays = _tables(model.description, model.weights)
-    if not model.description.task.predicts_classes:
+    arrays = _tables(model.config, model.weights)
+    if not model.config.task.predicts_classes:
         arrays |= {UNIT: np.array(model.scaling.unit, np.float32), CENTER: np.array(model.scaling.center, np.float64)}
     return arrays
 
 
-def _tables(description: Description, weights: Weights) -> dict[str, np.ndarray]:
+def _tables(config: ModelConfig, weights: Weights) -> dict[str, np.ndarray]:
     """Keras names a layer's place after its class."""
-    assert description.recipe.kernel is not None
-    linear, cross = "dense" if description.input_is_matrix else "linear", description.recipe.kernel.layer_in_file
+    assert config.spec.kernel is not None
+    linear, cross = "dense" if config.input_is_matrix else "linear", config.spec.kernel.layer_in_file
     tables = {f"layers/{linear}/vars/0": weights.linear[:, None], f"layers/{linear}/vars/1": weights.bias}
     if cross:
         tables[f"layers/{cross}/vars/0"] = weights.vectors
     return tables
 
 
-def _accumulators(description: Description, weights: Weights) -> dict[str, np.ndarray]:
+def _accumulators(config: ModelConfig, weights: Weights) -> dict[str, np.ndarray]:
     """The optimizer has its steps, its rate, and then an accumulator for each weight that it trains."""
     candidates = [
-        (weights.linear_accumulator, description.settings.use_linear),
-        (weights.bias_accumulator, description.settings.use_bias),
+        (weights.linear_accumulator, config.settings.use_linear),
+        (weights.bias_accumulator, config.settings.use_bias),
         (weights.vector_accumulator, weights.floats > 0),
     ]
     trained = [accumulator for accumulator, is_trained in candidates if is_trained]
@@ -122,25 +122,25 @@ def _all_arrays(model: Saved) -> dict[str, np.ndarray]:
         **{f"vars/{name}": array for name, array in model.state.to_arrays().items()},
         STEPS: np.array(model.steps, np.int64),
         RATE: np.array(model.learning_rate, np.float32),
-        **_accumulators(model.description, model.weights),
+        **_accumulators(model.config, model.weights),
     }
 
 
-def _read(config: Mapping[str, Any], stored: Mapping[str, Any]) -> Saved:
-    description = Description.from_config(config["config"])
+def _read(keras_config: Mapping[str, Any], stored: Mapping[str, Any]) -> Saved:
+    config = ModelConfig.from_config(keras_config["config"])
     state_arrays = {name.removeprefix("vars/"): array for name, array in stored.items() if name.startswith("vars/")}
-    state = TrainingState.from_arrays(state_arrays, description.encoder.n_features)
-    weights = Weights(description.table_shape, spare_rows(description.table_shape))
-    wanted, steps, rate = _tables(description, weights), 0, description.recipe.default_rate(description.encoder)
+    state = TrainingState.from_arrays(state_arrays, config.encoder.n_features)
+    weights = Weights(config.table_shape, spare_rows(config.table_shape))
+    wanted, steps, rate = _tables(config, weights), 0, config.spec.default_rate(config.encoder)
     if STEPS in stored:
         steps = int(stored[STEPS][()])
-    if is_as_built(config) and (accumulators := _accumulators(description, weights)).keys() <= stored.keys():
+    if is_as_built(keras_config) and (accumulators := _accumulators(config, weights)).keys() <= stored.keys():
         wanted, rate = wanted | accumulators, float(stored[RATE][()])
     for name, array in wanted.items():
         keras_file.read_into(array, stored[name])
-    unit = 1.0 if description.task.predicts_classes else float(stored[UNIT][()])
+    unit = 1.0 if config.task.predicts_classes else float(stored[UNIT][()])
     center = float(stored[CENTER][()]) if CENTER in stored else 0.0  # format 1 has none
-    return Saved(description, weights, Scaling(unit, center), state, rate, steps)
+    return Saved(config, weights, Scaling(unit, center), state, rate, steps)
 
 
 def is_as_built(config: Mapping[str, Any]) -> bool:
@@ -167,8 +167,8 @@ def _check(models: Sequence[Saved], path: PathLike, overwrite: bool) -> None:
 
 
 def _config(model: Saved) -> dict[str, Any]:
-    config = _keras_object("FactorizationModel", model.description.to_config())
-    return config | {"compile_config": compile_config(model.description.task, float(np.float32(model.learning_rate)))}
+    config = _keras_object("FactorizationModel", model.config.to_config())
+    return config | {"compile_config": compile_config(model.config.task, float(np.float32(model.learning_rate)))}
 
 
 def _keras_object(class_name: str, config: Mapping[str, Any]) -> dict[str, Any]:

@@ -17,7 +17,7 @@ Labels = Literal["separate", "shared", "funnel"]
 
 
 @dataclass(frozen=True)
-class Recipe:
+class ModelSpec:
     """A kind of model.
 
     Attributes:
@@ -72,27 +72,27 @@ class Recipe:
         return Penalty(l2=defaults.L2_BY_TASK[task], prior=prior, linear_prior=max(length / 2, 1.0))
 
 
-LR = Recipe("lr", {}, Kernel(), takes_matrix=True)
-FM = Recipe("fm", {"factors": 16}, FMKernel(), takes_matrix=True)
-FFM = Recipe("ffm", {"factors": 4, "field_groups": None}, FFMKernel())
-RECIPES: dict[str, Recipe] = {recipe.name: recipe for recipe in (LR, FM, FFM)}
+LR = ModelSpec("lr", {}, Kernel(), takes_matrix=True)
+FM = ModelSpec("fm", {"factors": 16}, FMKernel(), takes_matrix=True)
+FFM = ModelSpec("ffm", {"factors": 4, "field_groups": None}, FFMKernel())
+SPECS: dict[str, ModelSpec] = {spec.name: spec for spec in (LR, FM, FFM)}
 
 
 def adam_rate(row_length: int) -> float:
     return min(defaults.ADAM_RATE / row_length, defaults.MOST_ADAM_RATE)
 
 
-def known_recipe(name: str) -> Recipe | None:
+def known_spec(name: str) -> ModelSpec | None:
     """The recipe of that name, in any letter case and with or without hyphens, if it is registered."""
-    if name in RECIPES:
-        return RECIPES[name]
-    return next((recipe for recipe in RECIPES.values() if _plain(recipe.name) == _plain(name)), None)
+    if name in SPECS:
+        return SPECS[name]
+    return next((spec for spec in SPECS.values() if _plain(spec.name) == _plain(name)), None)
 
 
-def find_recipe(name: str) -> Recipe:
-    if (recipe := known_recipe(name)) is None:
-        raise InputError(f"There is no model {name!r}. Choose from: {', '.join(RECIPES)}")
-    return recipe
+def find_spec(name: str) -> ModelSpec:
+    if (spec := known_spec(name)) is None:
+        raise InputError(f"There is no model {name!r}. Choose from: {', '.join(SPECS)}")
+    return spec
 
 
 def _plain(name: str) -> str:

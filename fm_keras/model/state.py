@@ -13,7 +13,7 @@ from fm_keras.data.extremes import Extremes
 from fm_keras.data.summary import Summary
 from fm_keras.linear.crosses import Cells
 from fm_keras.model.weighting import Weighting
-from fm_keras.solvers.gibbs.posterior import Spread
+from fm_keras.solvers.gibbs.posterior import PosteriorSamples
 
 MOST_DIGESTS = 10_000
 IN_REPORT = ("chosen", "is_tuned", "importances", "cross_importances", "label_ranges", "weighting", "estimator")
@@ -32,7 +32,7 @@ class TrainingState:
         chosen: The settings of its automatic training, if it had one.
         is_tuned: Whether that training chose its penalty, unlike a plain fit.
         importances: Each field's share in the scores, if its latest training was an automatic one.
-        spread: How unsure it is, if its latest training was by sampling.
+        posterior: How unsure it is, if its latest training was by sampling.
         label_ranges: Those of each label, if its training was automatic. A regression stays within their limits.
         weighting: The row weights of its first automatic training.
         precisions: For each label, that of each linear weight given its prior and all its rows, if that is known.
@@ -48,7 +48,7 @@ class TrainingState:
     chosen: dict[str, Any] = field(default_factory=dict)
     is_tuned: bool = False
     importances: np.ndarray | None = None
-    spread: Spread | None = None
+    posterior: PosteriorSamples | None = None
     label_ranges: tuple[Extremes, ...] = ()
     weighting: Weighting = Weighting()
     precisions: np.ndarray | None = None
@@ -80,7 +80,7 @@ class TrainingState:
         if self.precisions is not None:
             precisions = np.zeros((len(self.precisions), n_features), np.float32)
             precisions[:, new_ids] = self.precisions
-        return replace(self, counts=counts, precisions=precisions, spread=None)
+        return replace(self, counts=counts, precisions=precisions, posterior=None)
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         report = {name: getattr(self, name) for name in IN_REPORT}
@@ -93,7 +93,7 @@ class TrainingState:
             "epochs": np.array(self.epochs),
             **{name: getattr(self, name) for name in OPTIONAL_ARRAYS if getattr(self, name) is not None},
             **(self.cells.to_arrays() if self.cells else {}),
-            **(self.spread.to_arrays() if self.spread else {}),
+            **(self.posterior.to_arrays() if self.posterior else {}),
         }
 
     @staticmethod
@@ -113,7 +113,7 @@ class TrainingState:
             chosen=report["chosen"],
             is_tuned=report["is_tuned"],
             importances=None if report["importances"] is None else np.array(report["importances"], float),
-            spread=Spread.from_arrays(saved, n_features),
+            posterior=PosteriorSamples.from_arrays(saved, n_features),
             label_ranges=tuple(Extremes(*one) for one in report.get("label_ranges", ())),
             weighting=Weighting(*report.get("weighting", ())),
             **{name: np.array(saved[name]) for name in OPTIONAL_ARRAYS if name in list(saved.keys())},

@@ -2,14 +2,14 @@ import numpy as np
 
 from fm_keras.layers.base import Tensor
 from fm_keras.layers.field_aware import FieldAwareCrossLayer
-from fm_keras.model import specs as recipes
+from fm_keras.model import specs
 from fm_keras.model.kernels import FieldGroups, group_numbers
 from fm_keras.tensorflow.builder import builder
 from fm_keras.tensorflow.graph import Graph
 from fm_keras.tensorflow.optimizers import RowAdagrad
 
 
-@builder(recipes.FFM, optimizer=RowAdagrad, pairwise=lambda network: {"groups": np.array(network.cross.fields)})
+@builder(specs.FFM, optimizer=RowAdagrad, pairwise=lambda network: {"groups": np.array(network.cross.fields)})
 def FFM(graph: Graph, factors: int = 4, field_groups: FieldGroups = None) -> list[Tensor]:
     """Field-aware FM: y = b + sum_i w_i x_i + sum_{i<j} <v_{i,f(j)}, v_{j,f(i)}> x_i x_j.
 

@@ -1,12 +1,12 @@
 from fm_keras.layers.base import Tensor
 from fm_keras.layers.cross import CrossLayer
-from fm_keras.model import specs as recipes
+from fm_keras.model import specs
 from fm_keras.tensorflow.builder import builder
 from fm_keras.tensorflow.graph import Graph
 from fm_keras.tensorflow.optimizers import RowAdagrad
 
 
-@builder(recipes.FM, optimizer=RowAdagrad, pairwise=lambda network: {})
+@builder(specs.FM, optimizer=RowAdagrad, pairwise=lambda network: {})
 def FM(graph: Graph, factors: int = 16) -> list[Tensor]:
     """Factorization machine: y = b + sum_i w_i x_i + sum_{i<j} <v_i, v_j> x_i x_j.
 

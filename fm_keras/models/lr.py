@@ -1,11 +1,11 @@
 from fm_keras.layers.base import Tensor
-from fm_keras.model import specs as recipes
+from fm_keras.model import specs
 from fm_keras.tensorflow.builder import builder
 from fm_keras.tensorflow.graph import Graph
 from fm_keras.tensorflow.optimizers import RowAdagrad
 
 
-@builder(recipes.LR, optimizer=RowAdagrad, pairwise=lambda network: {})
+@builder(specs.LR, optimizer=RowAdagrad, pairwise=lambda network: {})
 def LR(graph: Graph) -> list[Tensor]:
     """Logistic or linear regression: y = b + sum_i w_i x_i.
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from fm_keras.core.entries import offsets
 from fm_keras.core.errors import InputError, check_number
-from fm_keras.core.warnings import notice
+from fm_keras.core.warnings import warn
 from fm_keras.features.events.ids import anonymous_rows, empty_vocabulary, id_numbers
 from fm_keras.features.events.timestamps import TimeColumn, earlier_ends, has_order, time_column
 from fm_keras.features.parsing.values import is_null, tokens
@@ -108,7 +108,5 @@ def _positive_rows(table: Table, column: str) -> np.ndarray:
             f"{', '.join(map(repr, texts[:6]))}. Give a column that is true where an event counts."
         ) from None
     if target.classes and not positive_by_name(*target.classes):
-        notice(
-            f"Rows enter a history where {column!r} is {target.positive!r}, the rarer label. To choose, give 1 and 0."
-        )
+        warn(f"Rows enter a history where {column!r} is {target.positive!r}, the rarer label. To choose, give 1 and 0.")
     return is_positive

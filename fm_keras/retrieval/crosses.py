@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fm_keras.core.entries import Entries
-from fm_keras.core.warnings import notice
+from fm_keras.core.warnings import warn
 from fm_keras.linear.crosses import ROWS_PER_BATCH, Cross
 from fm_keras.linear.part import cell_weights
 from fm_keras.model.base import Model
@@ -32,7 +32,7 @@ class SplitCrosses:
 
     def __init__(self, model: Model, item_fields: Collection[int]) -> None:
         assert model.state.cells is not None
-        self.keys, self._cells, self._unit = model.description.cross_keys, model.state.cells, model.scaling.unit
+        self.keys, self._cells, self._unit = model.config.cross_keys, model.state.cells, model.scaling.unit
         is_of_item, is_used = np.isin(self.keys.level_fields, list(item_fields)), self.keys.multipliers != 0
         self._has_item, self._has_query = is_used[is_of_item].any(axis=0), is_used[~is_of_item].any(axis=0)
         self.spanning = np.flatnonzero(self._has_item & self._has_query)
@@ -124,7 +124,7 @@ def warn_of_crosses(crosses: Sequence[Cross], consequence: str) -> None:
     names = list(dict.fromkeys(" × ".join(level.name for level in cross.levels) for cross in crosses))
     if names:
         more = f" and {len(names) - MOST_NAMED} more" if len(names) > MOST_NAMED else ""
-        notice(
+        warn(
             f"The vectors leave out the model's crosses {', '.join(names[:MOST_NAMED])}{more}, so {consequence}. "
             "For a model that is all in its vectors, train with crosses=False or --no-crosses."
         )

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fm_keras.core.entries import Entries
-from fm_keras.data.row_hashes import row_codes
+from fm_keras.data.row_hashes import row_hashes
 from fm_keras.features.encoders.coding import RARE
 from fm_keras.features.table_encoder import TableEncoder
 from fm_keras.model import defaults
@@ -33,7 +33,7 @@ def softmax_fm(
     seed: int,
 ) -> Weights:
     """`user_side`, `items` and `amounts` have a row for each positive, and `item_side` one for each item."""
-    contexts = row_codes(user_side)
+    contexts = row_hashes(user_side)
     user_side = user_side.take(np.unique(contexts, return_index=True)[1])
     events = Interactions(contexts, items, np.zeros(len(items)), amounts).tidied()[0]
     tokens = Entries.stack([item_side, user_side])

@@ -16,7 +16,7 @@ import pandas as pd
 import pyarrow as pa
 
 from fm_keras.core.errors import InputError
-from fm_keras.core.warnings import notice
+from fm_keras.core.warnings import warn
 from fm_keras.features.encoders.coding import Vocabulary
 from fm_keras.features.encoders.saved_columns import as_data
 from fm_keras.features.events.ids import empty_vocabulary, id_numbers, id_tokens, with_tokens
@@ -68,7 +68,7 @@ class IdMap:
         first_rows = new_rows[np.unique(numbers[new_rows], return_index=True)[1]]
         ids = _of_one_type(self.ids, table.series(column).iloc[first_rows], new_tokens)
         if ids is None:
-            notice(f"No one type holds all ids of column {column!r}, so from now on they are given back as text.")
+            warn(f"No one type holds all ids of column {column!r}, so from now on they are given back as text.")
             ids = pd.Index(vocabulary.tokens)
         return IdMap(ids, vocabulary), numbers
 

@@ -118,7 +118,7 @@ def fit_positives(
         if number is not None:
             check_number(name, number, 1, whole=True)
     positives, amounts = _weighed(as_frame(positives), weight)
-    recipe, items = backend.find_recipe(model), as_frame(items)
+    spec, items = backend.find_spec(model), as_frame(items)
     sampler = NegativeSampler(positives, items, user_id, item_id)
     if len(items.columns) > 1:
         # An item without interactions could only ever be a negative, and its id would outweigh its side features.
@@ -129,16 +129,16 @@ def fit_positives(
     encoder = FeatureEncoder(sparse=[user_id, item_id], min_count=1, verbose=bool(verbose)).fit(table)
     usual: dict[str, Any] = {}
     options = {name: value for name, value in options.items() if value is not None}
-    if "factors" in recipe.arguments:
-        usual["factors"] = 128 if recipe.name == "fm" else 16
-    if recipe.kernel:
+    if "factors" in spec.arguments:
+        usual["factors"] = 128 if spec.name == "fm" else 16
+    if spec.kernel:
         usual |= {
             "l2": Penalty(l2=0.005, prior=0.5, linear_l2=0.03, linear_prior=1),
             "learning_rate": 0.2 / encoder.n_fields,
         }
-    trained = backend.with_keras("tensorflow.builder").build(recipe, encoder, **usual | options)
+    trained = backend.with_keras("tensorflow.builder").build(spec, encoder, **usual | options)
     sides = _sides(encoder, Table.from_frame(positives), Table.from_frame(items))
-    if recipe.name == "fm" and negatives is None and trained.arguments["factors"] >= FEWEST_FOR_COSINES:
+    if spec.name == "fm" and negatives is None and trained.arguments["factors"] >= FEWEST_FOR_COSINES:
         for name in options.keys() - {"factors", "seed", "threads"}:
             raise InputError(
                 f"This FM learns by sampled softmax, which has no use for {name}. Leave it out, "
@@ -168,7 +168,7 @@ def _by_softmax(
         )
     counts = np.bincount(np.append(sides[0].ids, sides[1].take(items).ids), minlength=model.encoder.n_features)
     state = TrainingState(counts, rows=len(items))
-    return model.from_saved(Saved(model.description, weights, Scaling(), state, model.learning_rate, 1), model.threads)
+    return model.from_saved(Saved(model.config, weights, Scaling(), state, model.learning_rate, 1), model.threads)
 
 
 def _weighed(positives: pd.DataFrame, column: str | None) -> tuple[pd.DataFrame, np.ndarray]:

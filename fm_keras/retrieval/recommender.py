@@ -15,7 +15,7 @@ from fm_keras import backend
 from fm_keras.core.cores import using_threads
 from fm_keras.core.errors import InputError, check_number
 from fm_keras.core.progress import logger, reporting
-from fm_keras.core.warnings import notice
+from fm_keras.core.warnings import warn
 from fm_keras.features.events.ids import anonymous_rows, id_numbers
 from fm_keras.features.events.timestamps import TimeColumn, time_column
 from fm_keras.features.table_encoder import Names, name_list
@@ -114,7 +114,7 @@ class Recommender(BaseEstimator):
             for kind, listed, found in (("items", listed_items, all_items), ("users", listed_users, all_users)):
                 if listed.encoder and len(found) > len(listed):
                     count, first = len(found) - len(listed), found.id_map.vocabulary.tokens[len(listed)]
-                    notice(
+                    warn(
                         f"{count:,} {kind} of the interactions, such as {first!r}, "
                         f"are not in the table of {kind}. They have no side features."
                     )
@@ -123,7 +123,7 @@ class Recommender(BaseEstimator):
             if model.time:
                 logger.info(f"Time: {name}. Recent events count most.")
             elif self.time:
-                notice(f"Most of a user's events have the same {self.time!r}, so they are taken to have no order.")
+                warn(f"Most of a user's events have the same {self.time!r}, so they are taken to have no order.")
         self._model = model
         return self
 
@@ -195,7 +195,7 @@ class Recommender(BaseEstimator):
         users = table.series(self.user).iloc[np.unique(queries, return_index=True)[1]]
         (numbers,) = id_numbers(items.id_map.vocabulary, [wanted])
         if (numbers >= len(items)).mean() > 0.5:
-            notice(f"Most items of the test are not known, such as {first_unknown(wanted, numbers < len(items))!r}.")
+            warn(f"Most items of the test are not known, such as {first_unknown(wanted, numbers < len(items))!r}.")
         queries, numbers = pd.DataFrame({"query": queries, "item": numbers}).drop_duplicates().to_numpy().T
 
         rows = {}
@@ -350,7 +350,7 @@ class Recommender(BaseEstimator):
         items = self._model.layout.items.id_map.numbers(cells := required_ids(table.cells(self.item)))
         if (items < 0).mean() > 0.5:
             first = first_unknown(cells, items)
-            notice(f"Most items of the history are not known, such as {first!r}, and are passed over.")
+            warn(f"Most items of the history are not known, such as {first!r}, and are passed over.")
         events = Interactions(np.full(len(table), -1), items, _timestamps(table, self._model.time), amounts)
         return events, required_ids(table.cells(self.user))
 
@@ -370,7 +370,7 @@ class Recommender(BaseEstimator):
             pairs = reader.pairs(allowed)
         numbers = items.numbers(required_ids(pairs.items))
         if (numbers < 0).any():
-            notice(
+            warn(
                 f"{(numbers < 0).sum():,} of the allowed items are not known, such as "
                 f"{first_unknown(pairs.items, numbers)!r}, and cannot be listed. Add them with partial_fit(items=...)."
             )

@@ -227,6 +227,6 @@ def _fingerprint(model: Model) -> str:
         if weight.dtype != np.float64 or weight.any():  # a regression's center of 0, which format 1 does not have
             digest.update(weight.tobytes())
     if (cells := model.state.cells) is not None:
-        digest.update(json.dumps([cross.levels for cross in model.description.crosses], default=int).encode())
+        digest.update(json.dumps([cross.levels for cross in model.config.crosses], default=int).encode())
         digest.update(cells.keys.tobytes() + cells.weights.tobytes())
     return digest.hexdigest()

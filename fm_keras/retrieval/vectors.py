@@ -17,7 +17,7 @@ from fm_keras import backend
 from fm_keras.core.cores import using_threads
 from fm_keras.core.entries import Entries
 from fm_keras.core.errors import InputError
-from fm_keras.core.warnings import notice
+from fm_keras.core.warnings import warn
 from fm_keras.features.table_encoder import TableEncoder
 from fm_keras.model.base import Model
 from fm_keras.model.pairwise import Array
@@ -30,7 +30,7 @@ class Sides:
     """A model's fields, split into the item's and the rest."""
 
     def __init__(self, model: Model, item_fields: Sequence[int], pooling: str) -> None:
-        form, name = model.pairwise(), model.recipe.name
+        form, name = model.pairwise(), model.spec.name
         if form is None or form.own_weights is not None:
             why = "gives each pair a weight of its own" if form else "is not linear in the item's vectors"
             raise InputError(
@@ -57,7 +57,7 @@ class Sides:
 
     def warn_of_spanning_crosses(self, consequence: str) -> None:
         if self._crosses is not None and self.pooling == "exact":
-            warn_of_crosses([self._model.description.crosses[one] for one in self._crosses.spanning], consequence)
+            warn_of_crosses([self._model.config.crosses[one] for one in self._crosses.spanning], consequence)
 
     def scores_alone(self, entries: Entries, is_item: bool) -> np.ndarray:
         """The bias, and every term whose columns are all on this side."""
@@ -123,15 +123,15 @@ def embeddings(model: Any, column: str | None = None) -> pd.DataFrame:
         raise InputError(f"The model has no column {column!r}. Its columns are: {', '.join(encoder.field_names)}")
     vectors, labels = model.vector_rows(np.arange(encoder.n_features)), None
     if vectors is None:
-        raise InputError(f"{model.recipe.name} has no vectors.")
+        raise InputError(f"{model.spec.name} has no vectors.")
     warn_of_dropped_vectors(model)
-    if crosses := model.description.crosses:
-        columns = [{encoder.field_names[field] for field in one} for one in model.description.cross_keys.fields]
+    if crosses := model.config.crosses:
+        columns = [{encoder.field_names[field] for field in one} for one in model.config.cross_keys.fields]
         left_out = [cross for cross, its in zip(crosses, columns, strict=True) if column is None or column in its]
         warn_of_crosses(left_out, "they show only part of how those columns interact")
     if vectors.ndim == 3:
         names = np.array(encoder.field_names)
-        groups = np.array(model.description.groups or range(len(names)))
+        groups = np.array(model.config.groups or range(len(names)))
         fields = ["+".join(names[groups == group]) for group in range(vectors.shape[1])]
         labels = pd.MultiIndex.from_product([fields, range(vectors.shape[2])], names=["field", "factor"])
     frame = pd.DataFrame(vectors.reshape(len(vectors), -1), pd.MultiIndex.from_frame(encoder.features()), labels)
@@ -141,8 +141,8 @@ def embeddings(model: Any, column: str | None = None) -> pd.DataFrame:
 def warn_of_dropped_vectors(model: Model) -> None:
     """Dropped vectors are tiny random ones, from which more training could start. Their directions mean nothing."""
     if model.state.chosen.get("linear_share") == 1:
-        advice = " With crosses=False they may have something to learn." if model.description.crosses else ""
-        notice(f"The first fit dropped this model's vectors as useless, so they may be mere noise.{advice}")
+        advice = " With crosses=False they may have something to learn." if model.config.crosses else ""
+        warn(f"The first fit dropped this model's vectors as useless, so they may be mere noise.{advice}")
 
 
 def fields_named(model: Model, columns: Sequence[str]) -> list[int]:

@@ -17,7 +17,7 @@ import tensorflow as tf
 from tensorflow.core.protobuf import saved_model_pb2
 
 from fm_keras.core.errors import InputError
-from fm_keras.core.warnings import notice
+from fm_keras.core.warnings import warn
 from fm_keras.features.encoders.history import History
 from fm_keras.features.parsing.lists import broken_by_splitting
 from fm_keras.features.parsing.values import MAX_EXACT
@@ -250,7 +250,7 @@ def _tensors(graph: Graph, columns: Columns) -> dict[str, Tensor]:
 def _name_ids_that_no_request_carries(column: History) -> None:
     broken = broken_by_splitting(pa.array(column.vocabulary.tokens, pa.string()), column.separators, column.keeps_marks)
     if len(broken):
-        notice(
+        warn(
             f"A request gives the history {column.name!r} as text, in which {len(broken):,} known ids would be cut "
             f"apart, such as {broken[0].as_py()!r}. They count as unknown. Fit anew with `list_separators` for it."
         )

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from fm_keras.core.errors import InputError
 from fm_keras.core.tasks import TASKS
-from fm_keras.core.warnings import notice
+from fm_keras.core.warnings import warn
 from fm_keras.features.parsing.values import NO_NUMBER, is_null, matches, numbers, read_numbers, tokens
 from fm_keras.io.cells import Cells
 from fm_keras.io.files import Chunk
@@ -235,7 +235,7 @@ class Target:
         for spelling in counts.spellings():
             if spelling.text not in kept:
                 (position,) = names.positions_in(kept, [spelling.text])
-                notice(f"The labels {spelling.text!r} and {kept[int(position)]!r} are read as one class.")
+                warn(f"The labels {spelling.text!r} and {kept[int(position)]!r} are read as one class.")
 
     def _click_rates(self, labels: Cells, shown: np.ndarray) -> np.ndarray:
         clicks = amounts(labels)
@@ -286,14 +286,14 @@ def weigh_classes(
     return np.divide(positive, both, out=np.zeros(len(both)), where=both > 0), weights * both
 
 
-def notice_unsure_negatives(target: Target, counts: LabelCounts) -> None:
+def warn_of_unsure_negatives(target: Target, counts: LabelCounts) -> None:
     """For down-sampled rows: the rarer class may be rarer only because it was thinned out."""
     labels = counts.labels()
     if target.positive is None or len(labels) != 2 or names.positive_by_name(*target.class_names):
         return
     rarer, commoner = sorted(label.weight for label in labels)
     if rarer > commoner / 2:
-        notice(
+        warn(
             f"The negative rate is taken to be that of {target.class_names[0]!r}, the commoner label. "
             "Name the positive class, with --positive or positive=, to be sure."
         )

@@ -25,7 +25,7 @@ Piece = tuple[np.ndarray, keras.Variable, np.ndarray]  # a view of the arrays, i
 
 def read_weights(network: Network, optimizer: RowAdagrad | None = None, threads: int = 1) -> Weights:
     """With the optimizer's state, if one is given."""
-    shape = network.output.description.table_shape
+    shape = network.output.config.table_shape
     weights = Weights(shape, spare_rows(shape, threads))
     for view, variable, rows in _pieces(weights, network, optimizer):
         view[...] = _read_rows(variable, rows).reshape(view.shape)
@@ -40,12 +40,12 @@ def write_weights(weights: Weights, network: Network, optimizer: RowAdagrad | No
 
 def kernel_scorer(network: Network) -> Scorer:
     """Scores from the kernels. A small batch copies only the table's rows that it uses; large ones share a copy."""
-    description, scaling = network.output.description, network.scaling
+    config, scaling = network.output.config, network.scaling
     whole = cache(lambda: Solver(read_weights(network)))
 
     def scores(entries: Entries) -> np.ndarray:
-        entries = entries.in_groups(description.groups)
-        if len(entries.ids) >= description.encoder.n_features:
+        entries = entries.in_groups(config.groups)
+        if len(entries.ids) >= config.encoder.n_features:
             return scaling.scores(whole().scores(entries))
         ids, positions = np.unique(entries.ids, return_inverse=True)
         return scaling.scores(Solver(_some_weights(network, ids)).scores(entries.with_ids(positions)))
@@ -128,7 +128,7 @@ def _pieces(weights: Weights, network: Network, optimizer: RowAdagrad | None) ->
 
 
 def _some_weights(network: Network, ids: np.ndarray) -> Weights:
-    shape = (len(ids), *network.output.description.table_shape[1:])
+    shape = (len(ids), *network.output.config.table_shape[1:])
     weights = Weights(shape, spare_rows(shape))
     weights.bias[:] = network.linear.bias.numpy()
     weights.linear[:] = _read_rows(network.linear.kernel, ids)[:, 0]

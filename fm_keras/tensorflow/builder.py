@@ -15,9 +15,9 @@ from fm_keras.features.encoders.base import Encoder
 from fm_keras.features.encoders.frames import Stamp
 from fm_keras.features.sparse import MatrixEncoder
 from fm_keras.layers.base import Tensor
-from fm_keras.model.config import Description, Settings, as_penalty
+from fm_keras.model.config import ModelConfig, Settings, as_penalty
 from fm_keras.model.defaults import INIT_STDDEV
-from fm_keras.model.specs import RECIPES, Labels, Recipe
+from fm_keras.model.specs import SPECS, Labels, ModelSpec
 from fm_keras.solvers.objective import Penalty
 from fm_keras.targets.several_labels import SeveralTargets
 from fm_keras.targets.target import Target
@@ -29,7 +29,7 @@ Builder = Callable[..., FactorizationModel]
 
 
 def builder(
-    name: str | Recipe,
+    name: str | ModelSpec,
     *,
     optimizer: type[keras.optimizers.Optimizer] = keras.optimizers.Adam,
     learning_rate: Callable[[int], float] | None = None,
@@ -58,11 +58,11 @@ def builder(
 
     def register(terms: Terms) -> Builder:
         _, *own = inspect.signature(terms).parameters.values()
-        if isinstance(name, Recipe):
-            recipe = name
+        if isinstance(name, ModelSpec):
+            spec = name
         else:
             defaults = {parameter.name: parameter.default for parameter in own}
-            recipe = Recipe(
+            spec = ModelSpec(
                 name,
                 defaults,
                 learning_rate=learning_rate,
@@ -71,13 +71,13 @@ def builder(
                 wants_history=wants_history,
                 labels=labels,
             )
-        RECIPES[recipe.name], ARCHITECTURES[recipe.name] = recipe, Architecture(terms, optimizer, pairwise)
+        SPECS[spec.name], ARCHITECTURES[spec.name] = spec, Architecture(terms, optimizer, pairwise)
 
         def build_model(features: Any, *args: Any, **options: Any) -> FactorizationModel:
             if len(args) > len(own):
                 raise TypeError(f"{terms.__name__} takes at most {len(own) + 1} positional arguments.")
             positional = {parameter.name: value for parameter, value in zip(own, args, strict=False)}
-            return build(recipe, features, **positional, **options)
+            return build(spec, features, **positional, **options)
 
         _, features, *shared, _ = inspect.signature(build).parameters.values()
         signature = inspect.Signature([features, *own, *shared], return_annotation=FactorizationModel)
@@ -90,7 +90,7 @@ def builder(
 
 
 def build(
-    recipe: Recipe,
+    spec: ModelSpec,
     features: Any,
     *,
     task: str | Target = "binary",
@@ -121,15 +121,15 @@ def build(
         threads: By default all cores read and predict, and one takes the compiled solver's steps, so that a seed
             gives the same bits. With a number, that many do all of it.
     """
-    encoder, target = _encoder_of(features), _target_of(recipe, task, labels)
+    encoder, target = _encoder_of(features), _target_of(spec, task, labels)
     if threads is not None:
         check_number("threads", threads, 1, 1024, whole=True)
-    rate = recipe.default_rate(encoder) if learning_rate is None else learning_rate
+    rate = spec.default_rate(encoder) if learning_rate is None else learning_rate
     if not callable(rate):
         check_number("learning_rate", rate, 0)
     settings = Settings(
         target=target,
-        penalty=recipe.default_penalty(encoder, target.task) if l2 is None else as_penalty(l2),
+        penalty=spec.default_penalty(encoder, target.task) if l2 is None else as_penalty(l2),
         use_bias=use_bias,
         use_linear=use_linear,
         init_stddev=init_stddev,
@@ -137,19 +137,19 @@ def build(
         seed=random.getrandbits(31) if seed is None else seed,
         seed_was_given=seed is not None,
     )
-    return FactorizationModel.for_training(Description.of(recipe, encoder, arguments, settings), rate, threads)
+    return FactorizationModel.for_training(ModelConfig.of(spec, encoder, arguments, settings), rate, threads)
 
 
-def _target_of(recipe: Recipe, task: str | Target, labels: Sequence[str] | Mapping[str, str] | None) -> Target:
+def _target_of(spec: ModelSpec, task: str | Target, labels: Sequence[str] | Mapping[str, str] | None) -> Target:
     target = task if isinstance(task, Target) else Target(task)
     if labels is None:
         return target
-    if recipe.labels == "separate":
-        raise InputError(f"{recipe.name} has one label. Use MMoE or ESMM, or an estimator, which trains one for each.")
+    if spec.labels == "separate":
+        raise InputError(f"{spec.name} has one label. Use MMoE or ESMM, or an estimator, which trains one for each.")
     if isinstance(labels, str) or len(labels) < 2:
         raise InputError(f"labels must name two or more, not {labels!r}.")
     tasks = labels if isinstance(labels, Mapping) else dict.fromkeys(labels, target.task)
-    return recipe.suited(SeveralTargets(labels=tuple(Target(tasks[name], label=name) for name in labels)))
+    return spec.suited(SeveralTargets(labels=tuple(Target(tasks[name], label=name) for name in labels)))
 
 
 def _encoder_of(features: Any) -> Encoder:

@@ -11,9 +11,9 @@ import numpy as np
 from fm_keras.serving.export import input_names
 from fm_keras.tensorflow import callback_state, keras_internals
 from fm_keras.tensorflow.arrays import MirroredEngine
-from fm_keras.tensorflow.metrics import KerasMeter
+from fm_keras.tensorflow.metrics import KerasMetrics
 from fm_keras.training.loop import Callback, Run
-from fm_keras.training.metrics import Logs, Meter
+from fm_keras.training.metrics import Logs, Metric
 
 WRITERS = (keras.callbacks.ModelCheckpoint, keras.callbacks.CSVLogger, keras.callbacks.TensorBoard)
 ONLY_READ_LOGS = (keras.callbacks.ProgbarLogger, keras.callbacks.History, keras.callbacks.CSVLogger)
@@ -29,7 +29,7 @@ class KerasCallbacks(Callback):
         self, model: keras.Model, callbacks: Sequence[Any], batch_size: int, verbose: Any, trains: bool, **params: Any
     ) -> None:
         self._model, self._batch_size = model, batch_size
-        self._meter: KerasMeter | None = None
+        self._metric: KerasMetrics | None = None
         self._all = keras.callbacks.CallbackList(
             list(callbacks), add_history=trains, add_progbar=verbose != 0, model=model, verbose=verbose, **params
         )
@@ -44,7 +44,7 @@ class KerasCallbacks(Callback):
 
     def on_train_begin(self, run: Run) -> None:
         self._model.stop_training, self._model.epoch_seconds = False, []
-        self._meter = run.meter if isinstance(run.meter, KerasMeter) else None
+        self._metric = run.metric if isinstance(run.metric, KerasMetrics) else None
         with self._weights_shown(run):
             self._all.on_train_begin()
         run.position.epoch = keras_internals.restored_epoch(self._model) or run.position.epoch
@@ -61,9 +61,9 @@ class KerasCallbacks(Callback):
             self._all.on_train_batch_begin(run.position.rows // self._batch_size)
 
     def on_batch_end(self, run: Run) -> None:
-        assert run.meter is not None
+        assert run.metric is not None
         with self._weights_shown(run) if self._acts_on_batches else nullcontext():
-            self._all.on_train_batch_end(max(run.position.rows - 1, 0) // self._batch_size, run.meter.logs())
+            self._all.on_train_batch_end(max(run.position.rows - 1, 0) // self._batch_size, run.metric.logs())
         run.should_stop |= bool(self._model.stop_training)
 
     def after_training_pass(self, run: Run) -> None:
@@ -78,8 +78,8 @@ class KerasCallbacks(Callback):
     def on_test_batch_begin(self, step: int) -> None:
         self._all.on_test_batch_begin(step)
 
-    def on_test_batch_end(self, step: int, meter: Meter) -> None:
-        self._all.on_test_batch_end(step, meter.logs())
+    def on_test_batch_end(self, step: int, metric: Metric) -> None:
+        self._all.on_test_batch_end(step, metric.logs())
         self.stops_testing = bool(self._model.stop_evaluating)
 
     def on_test_end(self, logs: Logs) -> None:
@@ -101,14 +101,14 @@ class KerasCallbacks(Callback):
         return [callback_state.settings_of(callback) for callback in self._callbacks]
 
     def state(self) -> dict[str, Any]:
-        state: dict[str, Any] = {"meter": self._meter.state() if self._meter else []}
+        state: dict[str, Any] = {"metric": self._metric.state() if self._metric else []}
         for number, callback in enumerate(self._callbacks):
             state[f"values {number}"], state[f"arrays {number}"] = callback_state.state_of(callback)
         return state
 
     def set_state(self, state: dict[str, Any]) -> None:
-        if self._meter:
-            self._meter.set_state(state["meter"])
+        if self._metric:
+            self._metric.set_state(state["metric"])
         for number, callback in enumerate(self._callbacks):
             callback_state.restore(callback, state[f"values {number}"], state[f"arrays {number}"])
 

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from fm_keras.layers.base import Tensor, serializable
 from fm_keras.linear.crosses import Cells, CrossKeys
-from fm_keras.model.config import Description
+from fm_keras.model.config import ModelConfig
 
 
 class _Table:
@@ -26,9 +26,9 @@ class CrossLookup(keras.layers.Layer):
     Shapes: entries to `(batch, 1)`. Parameters: none that Keras trains; the model sets the cells, and saves them.
     """
 
-    def __init__(self, description: Description, **kwargs: Any) -> None:
+    def __init__(self, config: ModelConfig, **kwargs: Any) -> None:
         super().__init__(**kwargs | {"autocast": False})
-        self._description, self._table = description, _Table()
+        self._config, self._table = config, _Table()
         self.built = True
 
     def set_cells(self, cells: Cells) -> None:
@@ -36,24 +36,25 @@ class CrossLookup(keras.layers.Layer):
         self._table.weights.assign(cells.weights)
 
     def call(self, entries: dict[str, Tensor]) -> Tensor:
-        keys = tf.reshape(self._keys(self._description.cross_keys, entries), (-1,))
+        keys = tf.reshape(self._keys(self._config.cross_keys, entries), (-1,))
         known = self._table.keys.read_value()
         positions = tf.minimum(tf.searchsorted(known, keys), tf.size(known) - 1)
         weights = tf.where(
             tf.gather(known, positions) == keys, tf.gather(self._table.weights.read_value(), positions), 0.0
         )
-        by_row = tf.reshape(weights, (-1, len(self._description.crosses)))
+        by_row = tf.reshape(weights, (-1, len(self._config.crosses)))
         return tf.cast(tf.reduce_sum(by_row, axis=1, keepdims=True), self.compute_dtype)
 
     def compute_output_spec(self, entries: dict[str, Any]) -> keras.KerasTensor:
         return keras.KerasTensor((None, 1), self.compute_dtype)
 
     def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"description": self._description.to_config()}
+        return super().get_config() | {"description": self._config.to_config()}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "CrossLookup":
-        return cls(**config | {"description": Description.from_config(config["description"])})
+        others = {name: value for name, value in config.items() if name != "description"}
+        return cls(ModelConfig.from_config(config["description"]), **others)
 
     @staticmethod
     def _keys(crosses: CrossKeys, entries: dict[str, Tensor]) -> Tensor:

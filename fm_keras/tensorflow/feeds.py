@@ -17,7 +17,7 @@ from fm_keras.diagnostics import batches
 from fm_keras.features.encoders.base import Encoder
 from fm_keras.io.files import Files
 from fm_keras.io.inputs import as_files
-from fm_keras.model.config import Description
+from fm_keras.model.config import ModelConfig
 from fm_keras.targets.target import Target, weigh_classes
 from fm_keras.tensorflow.streams import Stream, is_stream, merged, raw_batches, to_numpy
 
@@ -95,12 +95,12 @@ class Feed:
         valid = Feed(*validation_data if isinstance(validation_data, tuple | list) else [validation_data])
         return replace(valid, y=self.y) if valid.y is None and as_files(self.x) else valid
 
-    def split(self, data: Dataset, share: float, description: Description) -> tuple[Dataset, "Feed"]:
+    def split(self, data: Dataset, share: float, config: ModelConfig) -> tuple[Dataset, "Feed"]:
         """This feed's `data`, as rows to train on and rows to validate by."""
-        settings = description.settings
+        settings = config.settings
         train, held_out = _hold_out(data, share, settings.seed)
         if self.class_weight:  # which does not apply to validation
-            unweighted = replace(self, class_weight=None).dataset(description.encoder, settings.target)
+            unweighted = replace(self, class_weight=None).dataset(config.encoder, settings.target)
             _, held_out = _hold_out(unweighted, share, settings.seed)
         return train, Feed(held_out)
 

@@ -14,7 +14,7 @@ from fm_keras.layers.base import Tensor
 from fm_keras.layers.history import HistoryEmbedding
 from fm_keras.layers.scale import Scale
 from fm_keras.layers.tables import FeatureTable, FieldEmbedding, Linear, lookup
-from fm_keras.model.config import Description, check_memory
+from fm_keras.model.config import ModelConfig, check_memory
 from fm_keras.solvers.weights import MAX_FACTORS
 from fm_keras.tensorflow.cross_lookup import CrossLookup
 from fm_keras.tensorflow.output import Activation
@@ -33,12 +33,12 @@ class Graph:
         n_labels: It is 1, unless the builder shares its vectors between labels.
     """
 
-    def __init__(self, description: Description, for_training: bool) -> None:
-        self._description, self.encoder, self.settings = description, description.encoder, description.settings
+    def __init__(self, config: ModelConfig, for_training: bool) -> None:
+        self._config, self.encoder, self.settings = config, config.encoder, config.settings
         self.initializer = keras.initializers.RandomNormal(stddev=self.settings.init_stddev)
         self.n_labels = len(self.settings.tasks)
         self.inputs: Any
-        if description.input_is_matrix:
+        if config.input_is_matrix:
             self.inputs = keras.Input((self.encoder.n_features,), name="x", sparse=True)
         else:
             self.inputs = {name: keras.Input((None,), dtype=spec.dtype.name, name=name) for name, spec in BATCH.items()}
@@ -135,11 +135,11 @@ class Graph:
         """The model's output."""
         score = keras.layers.Add(name="score")(terms) if len(terms) > 1 else terms[0]
         has_classes, parts = self.settings.target.has_classes, [score]
-        if self._description.crosses:
-            parts.append(CrossLookup(self._description, name="crosses")(self.inputs))
+        if self._config.crosses:
+            parts.append(CrossLookup(self._config, name="crosses")(self.inputs))
         parts = parts if has_classes else list(map(Scale(name="scale"), parts))
         whole = keras.layers.Add(name="with_crosses")(parts) if len(parts) > 1 else parts[0]
-        output = Activation(self._description, name="probability" if has_classes else "prediction")(whole)
+        output = Activation(self._config, name="probability" if has_classes else "prediction")(whole)
         if reserved := self.encoder.reserved_ids():
             for layer in keras.Model(self.inputs, score).layers:
                 if isinstance(layer, FeatureTable) and layer is not self._linear:

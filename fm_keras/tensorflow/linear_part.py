@@ -26,6 +26,6 @@ def silence_the_rest(network: Network, labels: Sequence[bool]) -> None:
     if network.tower_shares is not None:
         network.tower_shares.factor.assign(network.tower_shares.factor.numpy() * ~np.array(labels))
         return
-    shrink = NEGLIGIBLE_STDDEV / network.output.description.settings.init_stddev
+    shrink = NEGLIGIBLE_STDDEV / network.output.config.settings.init_stddev
     for table in (network.linear, *network.tables):
         table.kernel.assign(table.kernel * shrink)

@@ -12,7 +12,7 @@ from fm_keras.training.metrics import Logs, SomeRows
 ONE_EMPTY_ROW = Entries([0, 0], [], []).padded()
 
 
-class KerasMeter:
+class KerasMetrics:
     """As in Keras, a weighted loss is divided by the number of rows, and includes what the layers add to it."""
 
     def __init__(self, model: keras.Model, network: Network, has_layer_losses: bool) -> None:

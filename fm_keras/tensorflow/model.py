@@ -29,7 +29,7 @@ from fm_keras.layers.tables import lookup
 from fm_keras.linear.crosses import Cells
 from fm_keras.model import layout
 from fm_keras.model.base import Model, Scorer
-from fm_keras.model.config import Description
+from fm_keras.model.config import ModelConfig
 from fm_keras.model.defaults import BATCH_SIZE
 from fm_keras.model.pairwise import Pairwise
 from fm_keras.model.state import TrainingState
@@ -70,8 +70,8 @@ class FactorizationModel(keras.Model, Model):
         super().__init__(*graph, **kwargs)
         self.network = Network(self)
         if type(self.encoder) is TableEncoder:  # users get it as a scikit-learn transformer
-            self.description = replace(self.description, encoder=FeatureEncoder.of(self.encoder))
-        self.architecture = ARCHITECTURES[self.recipe.name]
+            self.config = replace(self.config, encoder=FeatureEncoder.of(self.encoder))
+        self.architecture = ARCHITECTURES[self.spec.name]
         self.state = TrainingState.untrained(self.encoder.n_features)
         self.workers, self.threads = Workers.current(), None
         self.epoch_seconds: list[float] = []
@@ -79,21 +79,21 @@ class FactorizationModel(keras.Model, Model):
 
     @classmethod
     def assemble(
-        cls, description: Description, architecture: Architecture | None = None, for_training: bool = False
+        cls, config: ModelConfig, architecture: Architecture | None = None, for_training: bool = False
     ) -> FactorizationModel:
         """The described model, with new weights and not yet compiled. `for_training` needs the memory for that."""
         check_not_forked()
-        architecture = architecture or ARCHITECTURES[description.recipe.name]
+        architecture = architecture or ARCHITECTURES[config.spec.name]
 
         @outside_scope
         def create() -> FactorizationModel:
-            graph = Graph(description, for_training)
-            output = graph.finish(architecture.terms(graph, **description.arguments))
-            return cls(graph.inputs, output, name=description.recipe.name.replace("-", "_"))
+            graph = Graph(config, for_training)
+            output = graph.finish(architecture.terms(graph, **config.arguments))
+            return cls(graph.inputs, output, name=config.spec.name.replace("-", "_"))
 
         with _BUILDING:  # Keras seeds every initializer and dropout from Python's generator
             callers_state = random.getstate()
-            random.seed(int(description.settings.seed))
+            random.seed(int(config.settings.seed))
             try:
                 model = create()
             finally:
@@ -102,9 +102,9 @@ class FactorizationModel(keras.Model, Model):
         return model
 
     @classmethod
-    def for_training(cls, description: Description, learning_rate: Any, threads: int | None) -> FactorizationModel:
+    def for_training(cls, config: ModelConfig, learning_rate: Any, threads: int | None) -> FactorizationModel:
         """The same, compiled as a builder does it."""
-        model = cls.assemble(description, for_training=True)
+        model = cls.assemble(config, for_training=True)
         model.threads = threads
         compile_as_built(model, learning_rate if callable(learning_rate) else float(learning_rate))
         return model
@@ -113,7 +113,7 @@ class FactorizationModel(keras.Model, Model):
     def from_saved(cls, saved: layout.Saved, threads: int | None = None) -> FactorizationModel:
         """An LR, FM or FFM with a copy of these arrays."""
         with float32_policy():  # as the arrays were trained and scored
-            model = cls.assemble(saved.description)
+            model = cls.assemble(saved.config)
         model.threads = threads
         compile_as_built(model, float(saved.learning_rate))
         model.optimizer.build(model.trainable_variables)
@@ -130,17 +130,17 @@ class FactorizationModel(keras.Model, Model):
             return None
         weights = arrays.read_weights(self.network, self.optimizer)
         state = replace(self.state)
-        return layout.Saved(self.description, weights, self.scaling, state, self.learning_rate, self.steps_taken())
+        return layout.Saved(self.config, weights, self.scaling, state, self.learning_rate, self.steps_taken())
 
     # ---- What it is ----
 
     @property
-    def description(self) -> Description:
-        return self.network.output.description
+    def config(self) -> ModelConfig:
+        return self.network.output.config
 
-    @description.setter
-    def description(self, description: Description) -> None:
-        self.network.output.description = description
+    @config.setter
+    def config(self, config: ModelConfig) -> None:
+        self.network.output.config = config
 
     @property
     def scaling(self) -> Scaling:
@@ -206,7 +206,7 @@ class FactorizationModel(keras.Model, Model):
     def __call__(self, x: Any, *args: Any, **kwargs: Any) -> Any:
         """Takes a frame or an array as `predict` does, besides the graph's own input."""
         is_table = has_names(x) and not isinstance(x, dict)
-        if is_table or (isinstance(x, np.ndarray) and not self.description.input_is_matrix):
+        if is_table or (isinstance(x, np.ndarray) and not self.config.input_is_matrix):
             x = self.network.feed(self.encoder.entries(x).padded())
         return super().__call__(x, *args, **kwargs)
 
@@ -259,9 +259,9 @@ class FactorizationModel(keras.Model, Model):
             if validation_data is not None:
                 valid_feed = feed.for_validation(validation_data)
             elif validation_split:
-                data, valid_feed = feed.split(data, validation_split, self.description)
+                data, valid_feed = feed.split(data, validation_split, self.config)
             if not self.state.rows:
-                self.description = self.description.with_settings(target=feed.spelling(self.settings.target))
+                self.config = self.config.with_settings(target=feed.spelling(self.settings.target))
             batch_size = data.batch_size if isinstance(data, Stream) else batch_size or BATCH_SIZE
             valid = None
             if valid_feed is not None:
@@ -305,8 +305,8 @@ class FactorizationModel(keras.Model, Model):
         return _as_keras_returns(logs, return_dict)
 
     def grown(self, encoder: Encoder, new_ids: np.ndarray) -> FactorizationModel:
-        description = replace(self.description.with_settings(), encoder=encoder)
-        grown = self.assemble(description, self.architecture, for_training=True)
+        config = replace(self.config.with_settings(), encoder=encoder)
+        grown = self.assemble(config, self.architecture, for_training=True)
         grown.threads, grown.workers, grown.has_diverged = self.threads, self.workers, self.has_diverged
         grown.state = self.state.renumbered(new_ids, encoder.n_features)
         grown.set_cells(self.state.cells)
@@ -336,7 +336,7 @@ class FactorizationModel(keras.Model, Model):
             size = data.batch_size if isinstance(data, Stream) else size
             adapter = KerasCallbacks(self, listed(callbacks), size, verbose, trains=False, epochs=1, steps=steps)
             is_by_batch = batch_size or steps or adapter.acts_on_test_batches
-            logs = measure(self.scorer(), data, running.keras_meter(self), [adapter], size if is_by_batch else None)
+            logs = measure(self.scorer(), data, running.keras_metrics(self), [adapter], size if is_by_batch else None)
         return _as_keras_returns(logs, return_dict)
 
     def test_on_batch(self, x: Any, y: Any = None, sample_weight: Any = None, return_dict: bool = False) -> Any:
@@ -375,7 +375,7 @@ class FactorizationModel(keras.Model, Model):
         return self._predictions(feeds.entries_of(x, self.encoder, steps, BATCH_SIZE))
 
     def scorer_without_crosses(self) -> Scorer:
-        return outside_scope(arrays.kernel_scorer(self.network) if self.recipe.kernel else self.network.scores)
+        return outside_scope(arrays.kernel_scorer(self.network) if self.spec.kernel else self.network.scores)
 
     def serve(self, entries: dict[str, Any]) -> Any:
         """Predictions for padded entries, as graph ops."""
@@ -419,12 +419,12 @@ class FactorizationModel(keras.Model, Model):
         self.set_cells(self.state.cells)
 
     def get_config(self) -> dict[str, Any]:
-        return self.description.to_config() | frozen.describe(self)
+        return self.config.to_config() | frozen.describe(self)
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> FactorizationModel:
         importlib.import_module("fm_keras.models")  # the builders, which a pickle does not bring with it
-        model = cls.assemble(Description.from_config(config))
+        model = cls.assemble(ModelConfig.from_config(config))
         frozen.restore(model, config)
         return model
 

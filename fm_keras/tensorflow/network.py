@@ -44,11 +44,11 @@ class Network:
         self.tables = [layer for layer in model.layers if isinstance(layer, FeatureTable) and layer is not self.linear]
         scales = {layer.name: layer for layer in model.layers if isinstance(layer, Scale)}
         self.scale, self.tower_shares = scales.get("scale"), scales.get("tower_shares")
-        labels = len(self.output.description.settings.target.names)
+        labels = len(self.output.config.settings.target.names)
         self.has_several_labels = labels > 0
         self.by_row = tf.TensorSpec((None, labels), tf.float32) if labels else COLUMN
         self.cross: Any = next((layer for layer in reversed(model.layers) if self._has_terms(layer)), None)
-        self.n_fields = self.output.description.encoder.n_fields
+        self.n_fields = self.output.config.encoder.n_fields
         self.trainable_as_built = [position for position, weight in enumerate(model.weights) if weight.trainable]
         self.optimized: list[int] | None = None
         self._graphs: dict[Any, Any] = {}
@@ -77,12 +77,12 @@ class Network:
 
     def feed(self, batch: dict[str, Tensor]) -> Any:
         """The scorer's input for padded entries: themselves, or for `FM(n)` a sparse matrix."""
-        description = self.output.description
-        if not description.input_is_matrix:
+        config = self.output.config
+        if not config.input_is_matrix:
             return batch
         places = tf.where(batch["values"] != 0)
         columns = tf.cast(tf.gather_nd(batch["ids"], places), tf.int64)
-        shape = [tf.shape(batch["ids"], tf.int64)[0], description.encoder.n_features]
+        shape = [tf.shape(batch["ids"], tf.int64)[0], config.encoder.n_features]
         return tf.SparseTensor(tf.stack([places[:, 0], columns], 1), tf.gather_nd(batch["values"], places), shape)
 
     def scores(self, entries: Entries) -> np.ndarray:

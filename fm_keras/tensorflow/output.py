@@ -9,7 +9,7 @@ from keras import ops
 
 from fm_keras.core.tasks import LARGEST_EXPONENT
 from fm_keras.layers.base import Tensor, serializable
-from fm_keras.model.config import Description
+from fm_keras.model.config import ModelConfig
 
 
 @serializable
@@ -20,12 +20,12 @@ class Activation(keras.layers.Layer):
         center: A regression adds this to its score. It is 0 unless the targets lie far from 0.
     """
 
-    def __init__(self, description: Description, **kwargs: Any) -> None:
+    def __init__(self, config: ModelConfig, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.description = description
+        self.config = config
         self.center = None
-        if not description.settings.target.has_classes:
-            shape = (len(description.settings.tasks),) if description.settings.target.names else ()
+        if not config.settings.target.has_classes:
+            shape = (len(config.settings.tasks),) if config.settings.target.names else ()
             self.center = self.add_weight(
                 name="center", shape=shape, initializer="zeros", dtype="float64", trainable=False, autocast=False
             )
@@ -36,10 +36,10 @@ class Activation(keras.layers.Layer):
 
     def link(self, scores: Tensor) -> Tensor:
         """Without the center, which training takes off the targets instead."""
-        if self.description.settings.target.names:
-            has_classes = np.array([task.predicts_classes for task in self.description.settings.tasks])
+        if self.config.settings.target.names:
+            has_classes = np.array([task.predicts_classes for task in self.config.settings.tasks])
             return ops.where(has_classes, ops.sigmoid(scores), scores)
-        match self.description.task.link:
+        match self.config.task.link:
             case "sigmoid":
                 return keras.activations.sigmoid(scores)
             case "exp":
@@ -53,8 +53,9 @@ class Activation(keras.layers.Layer):
             super().load_own_variables(store)
 
     def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"description": self.description.to_config()}
+        return super().get_config() | {"description": self.config.to_config()}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "Activation":
-        return cls(**config | {"description": Description.from_config(config["description"])})
+        others = {name: value for name, value in config.items() if name != "description"}
+        return cls(ModelConfig.from_config(config["description"]), **others)

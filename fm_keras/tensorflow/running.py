@@ -19,14 +19,14 @@ from fm_keras.tensorflow import distributed, frozen, keras_internals
 from fm_keras.tensorflow.arrays import MirroredEngine, read_weights
 from fm_keras.tensorflow.callbacks import WRITERS, KerasCallbacks
 from fm_keras.tensorflow.graph_engine import GraphEngine
-from fm_keras.tensorflow.metrics import ONE_EMPTY_ROW, KerasMeter
+from fm_keras.tensorflow.metrics import ONE_EMPTY_ROW, KerasMetrics
 from fm_keras.tensorflow.optimizers import RowAdagrad
 from fm_keras.tensorflow.streams import FollowStream, Stream
 from fm_keras.training.checkpoint import Checkpoint
 from fm_keras.training.compiled_engine import CompiledEngine
 from fm_keras.training.engine import Engine
 from fm_keras.training.loop import Callback, Position, Run, Schedule
-from fm_keras.training.metrics import LabelMeters, LossMeter, Meter, ScoreMeter
+from fm_keras.training.metrics import LabelMetrics, LossMetric, Metric, ScoreMetric
 
 OPTIMIZER_EXTRAS = (
     "weight_decay",
@@ -82,10 +82,10 @@ class Training:
         if adapter.acts_on_test_batches and not schedule.validation_batch_size:
             schedule = replace(schedule, validation_batch_size=schedule.batch_size)
         callbacks = self._all_callbacks(adapter, counts_stream=model.state.rows > rows_before)
-        meter, valid_meter = self._meters()
+        metric, valid_metric = self._metrics()
         try:
             crosses = model.cross_scorer(), model.scaling.unit
-            position = Run(engine, data, schedule, meter, self.valid, valid_meter, callbacks, *crosses).fit()
+            position = Run(engine, data, schedule, metric, self.valid, valid_metric, callbacks, *crosses).fit()
         except DivergenceError:
             model.has_diverged = True
             raise
@@ -104,7 +104,7 @@ class Training:
         if model.engine == "compiled":
             threads = model.threads or 1
             weights = read_weights(network, model.optimizer, threads)
-            compiled = CompiledEngine(weights, objective, model.learning_rate, model.description.groups, threads)
+            compiled = CompiledEngine(weights, objective, model.learning_rate, model.config.groups, threads)
             engine = MirroredEngine(compiled, network, model.optimizer)
         else:
             engine = graph_engine = GraphEngine.of(model, network, objective)
@@ -113,21 +113,21 @@ class Training:
         engine.set_counts(model.state.counts)
         return engine
 
-    def _meters(self) -> tuple[Meter, Meter]:
+    def _metrics(self) -> tuple[Metric, Metric]:
         model = self.model
         if self.verbose is not None:
-            return keras_meter(model), keras_meter(model)
+            return keras_metrics(model), keras_metrics(model)
         if not model.target.names:
-            return LossMeter(model.task), ScoreMeter(model.task)
+            return LossMetric(model.task), ScoreMetric(model.task)
         names, tasks, units = model.target.names, model.settings.tasks, model.scaling.unit
-        losses, scores = [LossMeter(task) for task in tasks], [ScoreMeter(task) for task in tasks]
-        return LabelMeters(names, losses, units), LabelMeters(names, scores, units)
+        losses, scores = [LossMetric(task) for task in tasks], [ScoreMetric(task) for task in tasks]
+        return LabelMetrics(names, losses, units), LabelMetrics(names, scores, units)
 
     def _adapter(self, data: Dataset) -> KerasCallbacks:
         schedule, is_chief = self.schedule, self.model.workers.is_chief
         of_keras = [callback for callback in self.callbacks if not isinstance(callback, Callback)]
         if of_keras:  # they ask the compiled metrics, which this builds, whether a figure should rise or fall
-            keras_meter(self.model)
+            keras_metrics(self.model)
         rows = data.rows_per_worker if isinstance(data, distributed.SharedData) else data.summary.rows
         length_is_known = not isinstance(self.data, Stream) or self.data.is_summarised
         return KerasCallbacks(
@@ -156,7 +156,7 @@ class Training:
 
 def solver_can_train(model: KerasModel) -> bool:
     """Whether the compiled solver would do exactly what the model was compiled to do."""
-    if model.recipe.kernel is None or not model.compiled or model.run_eagerly or model.workers.has_strategy:
+    if model.spec.kernel is None or not model.compiled or model.run_eagerly or model.workers.has_strategy:
         return False
     optimizer = model.optimizer
     has_plain_optimizer = type(optimizer) is RowAdagrad and not any(getattr(optimizer, one) for one in OPTIMIZER_EXTRAS)
@@ -164,17 +164,17 @@ def solver_can_train(model: KerasModel) -> bool:
     return has_plain_optimizer and _has_usual_loss(model) and not has_weighted_loss and _has_plain_layers(model)
 
 
-def keras_meter(model: KerasModel) -> KerasMeter:
+def keras_metrics(model: KerasModel) -> KerasMetrics:
     """The model's meter, traced once for each `compile`."""
     network = model.network
 
-    def make() -> KerasMeter:
-        if model.recipe.kernel and _has_plain_layers(model):
-            return KerasMeter(model, network, has_layer_losses=False)
+    def make() -> KerasMetrics:
+        if model.spec.kernel and _has_plain_layers(model):
+            return KerasMetrics(model, network, has_layer_losses=False)
         network.scorer(network.feed(ONE_EMPTY_ROW))
-        return KerasMeter(model, network, has_layer_losses=bool(model.losses))
+        return KerasMetrics(model, network, has_layer_losses=bool(model.losses))
 
-    return network.cached((KerasMeter, model.run_eagerly, _has_plain_layers(model)), make)
+    return network.cached((KerasMetrics, model.run_eagerly, _has_plain_layers(model)), make)
 
 
 def _check_loss_of_missing_labels(model: KerasModel, summary: Summary) -> None:

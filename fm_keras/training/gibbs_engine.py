@@ -12,7 +12,7 @@ from fm_keras.model import defaults
 from fm_keras.solvers.gibbs.average import Average
 from fm_keras.solvers.gibbs.chain import Chain
 from fm_keras.solvers.gibbs.design import Design
-from fm_keras.solvers.gibbs.posterior import Spread
+from fm_keras.solvers.gibbs.posterior import PosteriorSamples
 from fm_keras.solvers.objective import Objective
 from fm_keras.solvers.solver import Solver
 from fm_keras.solvers.weights import Weights, spare_rows
@@ -158,10 +158,12 @@ class GibbsEngine:
         weights.set_counts(counts)
         return weights
 
-    def spread(self) -> Spread | None:
+    def posterior(self) -> PosteriorSamples | None:
         if not self._kept_sweeps:
             return None
-        return Spread(np.concatenate(self._samples), self._biases.ravel(), float(self._noise_variances.mean()))
+        return PosteriorSamples(
+            np.concatenate(self._samples), self._biases.ravel(), float(self._noise_variances.mean())
+        )
 
     def _lost_mean(self, weights: Weights, rows: Examples) -> float:
         """Cutting the mean of the samples to fewer factors shifts the scores, most where rows hold many tags."""

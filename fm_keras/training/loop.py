@@ -13,10 +13,10 @@ import numpy as np
 
 from fm_keras.core.entries import Entries, Examples
 from fm_keras.core.errors import DivergenceError, InputError
-from fm_keras.core.warnings import notice
+from fm_keras.core.warnings import warn
 from fm_keras.data.dataset import Batch, Dataset
 from fm_keras.training.engine import Engine
-from fm_keras.training.metrics import Logs, Meter
+from fm_keras.training.metrics import Logs, Metric
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ class Callback:
 
     def on_test_batch_begin(self, step: int) -> None: ...
 
-    def on_test_batch_end(self, step: int, meter: Meter) -> None: ...
+    def on_test_batch_end(self, step: int, metric: Metric) -> None: ...
 
     def on_test_end(self, logs: Logs) -> None: ...
 
@@ -119,9 +119,9 @@ class Run:
     engine: Engine
     data: Dataset
     schedule: Schedule
-    meter: Meter | None = None
+    metric: Metric | None = None
     valid: Dataset | None = None
-    valid_meter: Meter | None = None
+    valid_metric: Metric | None = None
     callbacks: Sequence[Callback] = ()
     cross_scores: Callable[[Entries], np.ndarray] | None = None
     unit: float = 1.0
@@ -152,10 +152,10 @@ class Run:
             callback.on_epoch_begin(self)
         seconds = self._training_pass()
         if seconds is None:
-            notice(f"The data ran out before epoch {position.epoch + 1}, so training ends here.")
+            warn(f"The data ran out before epoch {position.epoch + 1}, so training ends here.")
             self.should_stop = True
             return
-        logs = self.meter.logs() if self.meter else {}
+        logs = self.metric.logs() if self.metric else {}
         if not (math.isfinite(logs.get("loss", 0)) and self.engine.is_finite()):
             raise DivergenceError(
                 f"Training diverged in epoch {position.epoch + 1}: the loss or the weights are not finite. "
@@ -179,8 +179,8 @@ class Run:
         position = self.position
         if not position.rows and not (self.schedule.steps_per_epoch and position.history):
             position.shuffle_key = self.engine.steps
-        if self.meter and not position.rows:
-            self.meter.reset()
+        if self.metric and not position.rows:
+            self.metric.reset()
         rows_done_before, position.rows = position.rows, 0  # not 0 only where a checkpoint was restored
         seconds, started = None, time.perf_counter()
         for block, rows in self._batches():
@@ -192,8 +192,8 @@ class Run:
             scores = self.engine.train(self._with_offsets(block), rows, self.schedule.batch_size)
             seconds = (seconds or 0.0) + time.perf_counter() - started
             position.rows += len(rows)
-            if self.meter:
-                self.meter.add(block, rows, scores)
+            if self.metric:
+                self.metric.add(block, rows, scores)
             for callback in self.callbacks:
                 callback.on_batch_end(self)
             if self.should_stop:
@@ -238,22 +238,22 @@ class Run:
         return one_pass(math.ceil(most_rows / schedule.batch_size) * schedule.batch_size)
 
     def _validate(self) -> Logs:
-        if self.valid is None or self.valid_meter is None or not self.schedule.validates(self.position.epoch):
+        if self.valid is None or self.valid_metric is None or not self.schedule.validates(self.position.epoch):
             return {}
         batch_size = self.schedule.validation_batch_size
-        logs = measure(self._scores, self.valid, self.valid_meter, self.callbacks, batch_size)
+        logs = measure(self._scores, self.valid, self.valid_metric, self.callbacks, batch_size)
         return {f"val_{name}": value for name, value in logs.items()}
 
 
 def measure(
     score: Callable[[Entries], np.ndarray],
     data: Dataset,
-    meter: Meter,
+    metric: Metric,
     callbacks: Sequence[Callback] = (),
     batch_size: int | None = None,
 ) -> Logs:
     """The meter's figures for all rows. Without a batch size, each block is one batch."""
-    meter.reset()
+    metric.reset()
     for callback in callbacks:
         callback.on_test_begin()
 
@@ -266,12 +266,12 @@ def measure(
     for step, batch in enumerate(scored_batches()):
         for callback in callbacks:
             callback.on_test_batch_begin(step)
-        meter.add(*batch)
+        metric.add(*batch)
         for callback in callbacks:
-            callback.on_test_batch_end(step, meter)
+            callback.on_test_batch_end(step, metric)
         if any(callback.stops_testing for callback in callbacks):
             break
-    logs = meter.logs()
+    logs = metric.logs()
     for callback in callbacks:
         callback.on_test_end(logs)
     return logs

@@ -12,7 +12,7 @@ Logs = dict[str, float]
 SomeRows = np.ndarray | slice
 
 
-class Meter(Protocol):
+class Metric(Protocol):
     def reset(self) -> None: ...
 
     def add(self, block: Examples, rows: SomeRows, scores: np.ndarray) -> None: ...
@@ -21,7 +21,7 @@ class Meter(Protocol):
         """The figures of all rows since the last reset, with `loss` first."""
 
 
-class LossMeter:
+class LossMetric:
     """The task's loss, as a weighted mean."""
 
     def __init__(self, task: Task) -> None:
@@ -41,7 +41,7 @@ class LossMeter:
         return {"loss": self._total_loss / (self._total_weight or 1)}
 
 
-class ScoreMeter:
+class ScoreMetric:
     """Keeps the scores, for the loss and, with `reports_metric`, the task's exact AUC or RMSE."""
 
     def __init__(self, task: Task, reports_metric: bool = True) -> None:
@@ -69,35 +69,37 @@ class ScoreMeter:
         return logs
 
 
-class LabelMeters:
+class LabelMetrics:
     """A meter for each of several labels, on the rows that have it. The logs name each figure after its label.
 
     Their `loss` is the sum that training minimises, in which a regression's error counts in its `units`. Their `auc`
     is the labels' mean.
     """
 
-    def __init__(self, names: Sequence[str], meters: Sequence[Meter], units: Any) -> None:
-        self._names, self._meters, self._units = names, meters, np.broadcast_to(units, len(names))
+    def __init__(self, names: Sequence[str], metrics: Sequence[Metric], units: Any) -> None:
+        self._names, self._metrics, self._units = names, metrics, np.broadcast_to(units, len(names))
         self.reset()
 
     def reset(self) -> None:
-        self._has_rows = [False] * len(self._meters)
-        for meter in self._meters:
-            meter.reset()
+        self._has_rows = [False] * len(self._metrics)
+        for metric in self._metrics:
+            metric.reset()
 
     def add(self, block: Examples, rows: SomeRows, scores: np.ndarray) -> None:
         targets, weights = block.targets[rows], block.weights[rows]
-        for position, meter in enumerate(self._meters):
+        for position, metric in enumerate(self._metrics):
             known = np.flatnonzero(~np.isnan(targets[:, position]) & (weights > 0))
             no_entries = Entries(np.zeros(len(known) + 1), [], [])
-            meter.add(
+            metric.add(
                 Examples(no_entries, targets[known, position], weights[known]), slice(None), scores[known, position]
             )
             self._has_rows[position] |= len(known) > 0
 
     def logs_by_label(self) -> list[Logs]:
         """They are empty for a label that no row had."""
-        return [meter.logs() if has_rows else {} for meter, has_rows in zip(self._meters, self._has_rows, strict=True)]
+        return [
+            metric.logs() if has_rows else {} for metric, has_rows in zip(self._metrics, self._has_rows, strict=True)
+        ]
 
     def logs(self) -> Logs:
         each = self.logs_by_label()

@@ -12,7 +12,7 @@ import numpy as np
 from fm_keras.core.cores import in_parallel
 from fm_keras.core.entries import Entries, Examples
 from fm_keras.linear.part import LinearPart
-from fm_keras.model.config import Description
+from fm_keras.model.config import ModelConfig
 from fm_keras.model.defaults import NEGLIGIBLE_STDDEV
 from fm_keras.solvers.objective import Objective
 from fm_keras.solvers.solver import Solver
@@ -33,7 +33,7 @@ class Ensemble:
         addition: An FM whose vectors stand after the members', as they are.
     """
 
-    description: Description
+    config: ModelConfig
     vector_of: np.ndarray
     weight: float
     linear: LinearPart | None
@@ -41,10 +41,10 @@ class Ensemble:
     learning_rate: float
 
     def joined(self, members: Sequence[Weights]) -> Weights:
-        shape = self.description.table_shape
+        shape = self.config.table_shape
         joined, has_none = Weights(shape, spare_rows(shape)), self.vector_of < 0
         if not (members and self.weight):
-            joined.randomize(NEGLIGIBLE_STDDEV, [self.description.settings.seed])
+            joined.randomize(NEGLIGIBLE_STDDEV, [self.config.settings.seed])
         if members:
             own = np.append(self.vector_of, joined.n_features)  # and the bias
             joined.scalars[: len(own)] = np.mean([member.scalars[own] for member in members], axis=0)
@@ -107,4 +107,4 @@ class EnsembleEngine(CompiledEngine):
         return np.mean(in_parallel(train_member, range(len(self._solvers))), axis=0)
 
     def _sums(self, entries: Entries) -> np.ndarray:
-        return Solver(self.result()).scores(entries.in_groups(self._ensemble.description.groups))
+        return Solver(self.result()).scores(entries.in_groups(self._ensemble.config.groups))

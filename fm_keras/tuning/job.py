@@ -23,8 +23,8 @@ from fm_keras.features.table_encoder import TableEncoder
 from fm_keras.linear.crosses import Cross
 from fm_keras.model import defaults
 from fm_keras.model.base import Model
-from fm_keras.model.config import Description, Settings, as_penalty
-from fm_keras.model.specs import Recipe
+from fm_keras.model.config import ModelConfig, Settings, as_penalty
+from fm_keras.model.specs import ModelSpec
 from fm_keras.model.weighting import evidence_scale
 from fm_keras.solvers.objective import Objective, Penalty, Scaling
 from fm_keras.targets.target import Target
@@ -53,7 +53,7 @@ class Backend:
         worker: The number of this one.
     """
 
-    new_model: Callable[[Description, float, int | None], Model]
+    new_model: Callable[[ModelConfig, float, int | None], Model]
     adopt: Callable[[Model], Model] = lambda model: model
     chiefs: Callable[[Any], Any] | None = None
     worker: int = 0
@@ -70,7 +70,7 @@ class Job:
         originals: For each row, a number that it shares with its copies, if there are any.
     """
 
-    recipe: Recipe
+    spec: ModelSpec
     encoder: Encoder
     target: Target
     data: Dataset
@@ -95,7 +95,7 @@ class Job:
     @property
     def has_vectors(self) -> bool:
         """Whether the model is more than linear."""
-        return self.recipe.kernel is None or "factors" in self.recipe.arguments
+        return self.spec.kernel is None or "factors" in self.spec.arguments
 
     @property
     def has_linear_stage(self) -> bool:
@@ -165,21 +165,21 @@ class Job:
 
     def given_arguments(self) -> dict[str, Any]:
         """The builder's own arguments that the user has fixed. A model without vectors ignores `factors`."""
-        has_factors = self.options.factors and "factors" in self.recipe.arguments
+        has_factors = self.options.factors and "factors" in self.spec.arguments
         return ({"factors": self.options.factors} if has_factors else {}) | dict(self.options.model_options or {})
 
     def first_penalty(self, usual: Penalty | None = None) -> Penalty:
         """The user's, or else `usual`, or else the builder's."""
         if self.options.l2 is not None:
             return as_penalty(self.options.l2)
-        return usual or self.recipe.default_penalty(self.encoder, self.target.task)
+        return usual or self.spec.default_penalty(self.encoder, self.target.task)
 
     def describe(
         self,
         penalty: Penalty,
         crosses: Sequence[Cross] | None = None,
         **arguments: Any,
-    ) -> Description:
+    ) -> ModelConfig:
         """A model with these settings, except where the user has given others."""
         options = self.options
         settings = Settings(
@@ -192,7 +192,7 @@ class Job:
             seed=options.seed,
             link=POISSON.link if options.loss == "poisson" else None,
         )
-        return Description.of(self.recipe, self.encoder, arguments | self.given_arguments(), settings, crosses or ())
+        return ModelConfig.of(self.spec, self.encoder, arguments | self.given_arguments(), settings, crosses or ())
 
     def first_objective(self) -> tuple[Objective, float]:
         """What a new model minimises on these rows, and the bias that it starts with."""
@@ -200,9 +200,9 @@ class Job:
         scaling = self.scaling or settings.first_scaling(summary)
         return settings.objective(summary, scaling), settings.first_bias(summary, scaling)
 
-    def new_model(self, description: Description, learning_rate: float | None = None) -> Model:
-        rate = self.options.learning_rate or learning_rate or self.recipe.default_rate(self.encoder)
-        return self.backend.new_model(description, rate, self.options.threads)
+    def new_model(self, config: ModelConfig, learning_rate: float | None = None) -> Model:
+        rate = self.options.learning_rate or learning_rate or self.spec.default_rate(self.encoder)
+        return self.backend.new_model(config, rate, self.options.threads)
 
     def begin(self, model: Model) -> Model:
         """Let a new model count the rows and take the job's unit, so that its weights can be set."""
@@ -254,7 +254,7 @@ class Job:
     def announce(self, model: Model) -> None:
         weights = model.count_params()
         logger.info(
-            f"{model.recipe.name}: {self.data.summary.rows:,} rows, {self.encoder.n_features:,} features, "
+            f"{model.spec.name}: {self.data.summary.rows:,} rows, {self.encoder.n_features:,} features, "
             f"{weights:,} weights ({4 * weights / 1e6:,.1f} MB). "
             f"Training needs up to {1 + 4 * weights * defaults.COPIES_IN_TRAINING / 1e9:.1f} GB of memory."
         )
@@ -266,4 +266,4 @@ class Job:
     def _batch_size(self) -> int:
         """A power of two. The compiled solver takes its steps row by row, whatever this is."""
         size = 2 ** math.floor(math.log2(self.data.summary.rows / defaults.FEWEST_STEPS_IN_EPOCH))
-        return int(np.clip(size, SMALLEST_BATCH, defaults.BATCH_SIZE if self.recipe.kernel else LARGEST_BATCH))
+        return int(np.clip(size, SMALLEST_BATCH, defaults.BATCH_SIZE if self.spec.kernel else LARGEST_BATCH))

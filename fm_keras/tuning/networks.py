@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from fm_keras.core.entries import Examples
-from fm_keras.core.warnings import notice
+from fm_keras.core.warnings import warn
 from fm_keras.linear.part import LinearPart
 from fm_keras.model.base import Model
 from fm_keras.training.callbacks import WeightAverage
@@ -30,7 +30,7 @@ class Networks:
 
     def __init__(self, job: Job) -> None:
         options, rows = job.options, job.data.summary.rows
-        rate = options.learning_rate or job.recipe.default_rate(job.encoder)
+        rate = options.learning_rate or job.spec.default_rate(job.encoder)
         self.first = Hyperparameters(job.first_penalty(), rate, options.epochs)
         self.steps = [("penalty", PENALTY_STEP)] if options.l2 is None else []
         most_rows = min(MOST_SEARCHED_ROWS, MOST_SEARCHED_PAIRS / job.encoder.n_fields**2)
@@ -57,8 +57,8 @@ class Networks:
         parts = [stage.blended(blend) for stage, blend in zip(stages, plan.blends, strict=False)]
         are_linear = [not blend.vectors for blend in plan.blends]
         if plan.is_linear and not (job.options.blend or job.options.linear_share):
-            name = job.recipe.name
-            notice(f"The network of {name} gained nothing on held-out rows, so the model is its linear part alone.")
+            name = job.spec.name
+            warn(f"The network of {name} gained nothing on held-out rows, so the model is its linear part alone.")
         if plan.is_linear and not job.options.callbacks:
             return job.without_training(_new_model(job, parts, plan.hyperparameters, are_linear))
         result = _fit(job, stages, parts, plan.hyperparameters)
@@ -70,8 +70,8 @@ class Networks:
 def _new_model(
     job: Job, parts: Sequence[LinearPart], hyperparameters: Hyperparameters, are_linear: Sequence[bool] = ()
 ) -> Model:
-    description = job.describe(hyperparameters.penalty, crosses=parts[0].crosses if parts else None)
-    model = job.new_model(description, hyperparameters.learning_rate)
+    config = job.describe(hyperparameters.penalty, crosses=parts[0].crosses if parts else None)
+    model = job.new_model(config, hyperparameters.learning_rate)
     if are_linear:
         model.silence_all_but_linear(are_linear)
     if parts:

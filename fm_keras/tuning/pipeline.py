@@ -25,7 +25,7 @@ from fm_keras.tuning.vectors import Vectors
 
 def train_by_pipeline(job: Job) -> list[Result]:
     """Choose what the options leave open, and train on all rows. There is a result for each label."""
-    family: Family = Vectors(job) if job.recipe.kernel else Networks(job)
+    family: Family = Vectors(job) if job.spec.kernel else Networks(job)
     plan = _given_plan(job, family)
     held_outs: list[HeldOut | None] = [None] * len(job.target.each)
     history: Sequence[Logs] = []

@@ -12,7 +12,7 @@ from fm_keras.model.base import Model
 from fm_keras.model.joined import chosen_by
 from fm_keras.targets.target import Target
 from fm_keras.training.loop import Position
-from fm_keras.training.metrics import LabelMeters, Logs
+from fm_keras.training.metrics import LabelMetrics, Logs
 from fm_keras.tuning.reports import HeldOut, Update
 
 
@@ -64,7 +64,7 @@ class Result:
             "init_stddev": self.model.settings.init_stddev,
             "members": 1,
             "linear_share": 0.0,
-            **({"solver": "adagrad"} if self.model.recipe.kernel else {}),
+            **({"solver": "adagrad"} if self.model.spec.kernel else {}),
             **self.settings,
         }
         own = {name: value for name, value in arguments.items() if value is not None}
@@ -75,7 +75,7 @@ class Result:
 
         def of_label(name: str) -> Result:
             history, searched = (
-                [LabelMeters.of_label(name, logs) for logs in one] for one in (self.position.history, self.searched)
+                [LabelMetrics.of_label(name, logs) for logs in one] for one in (self.position.history, self.searched)
             )
             return replace(self, position=replace(self.position, history=history), searched=searched)
 

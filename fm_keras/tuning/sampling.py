@@ -16,7 +16,7 @@ from fm_keras.solvers.gibbs.kernels import lanes
 from fm_keras.training.callbacks import Progress
 from fm_keras.training.gibbs_engine import GibbsEngine, Sampling
 from fm_keras.training.loop import Run, Schedule
-from fm_keras.training.metrics import Logs, ScoreMeter
+from fm_keras.training.metrics import Logs, ScoreMetric
 from fm_keras.tuning.job import Job
 from fm_keras.tuning.reports import HeldOut
 from fm_keras.tuning.result import Result
@@ -53,7 +53,7 @@ def _suits_sampling(job: Job) -> bool:
 
 def train_sampled(job: Job) -> Result:
     """A short run on held-out rows shows what the model is worth, and whether it beats a linear one."""
-    options, has_vectors = job.options, "factors" in job.recipe.arguments
+    options, has_vectors = job.options, "factors" in job.spec.arguments
     factors = job.given_arguments().get("factors", defaults.SAMPLED_FACTORS) if has_vectors else 0
     k = min(_usual_k(job), factors)
     check_memory(job.encoder.n_features * (2 if options.implicit else 1), 2 * factors + 12 * k + 1)
@@ -82,11 +82,9 @@ def train_sampled(job: Job) -> Result:
     )
 
     # What more training goes on with.
-    model.description = model.description.with_settings(
-        penalty=replace(job.first_penalty(), linear_prior=engine.linear_prior())
-    )
+    model.config = model.config.with_settings(penalty=replace(job.first_penalty(), linear_prior=engine.linear_prior()))
     model.learning_rate *= defaults.LATER_RATE_SHARE
-    model.state.spread = engine.spread()
+    model.state.posterior = engine.posterior()
     mix = dict.fromkeys(("l2", "learning_rate", "init_stddev")) | {"epochs": options.epochs, "solver": "gibbs"}
     mix |= {"linear_share": float(is_linear)} | ({"implicit": list(options.implicit)} if options.implicit else {})
     return Result(model, position, len(position.history), model.learning_rate, mix, history, held_out)
@@ -94,8 +92,8 @@ def train_sampled(job: Job) -> Result:
 
 def _obstacle(job: Job) -> str | None:
     """What rules the sampler out, in words."""
-    if not (job.recipe.kernel and job.recipe.kernel.can_be_sampled):
-        return f"the model {job.recipe.name}: it is for lr and fm"
+    if not (job.spec.kernel and job.spec.kernel.can_be_sampled):
+        return f"the model {job.spec.name}: it is for lr and fm"
     if job.encoder.histories():
         return "a history column"
     if job.backend.chiefs:
@@ -114,10 +112,10 @@ def _try_on_held_out_rows(job: Job, k: int, factors: int) -> tuple[list[Logs], H
 
     def sample(k: int, factors: int) -> tuple[list[Logs], np.ndarray]:
         """The logs of each epoch, and the held-out rows' scores."""
-        sampling, meter = Sampling(k, factors, epochs, job.options.seed), ScoreMeter(job.task, reports_metric=False)
+        sampling, metric = Sampling(k, factors, epochs, job.options.seed), ScoreMetric(job.task, reports_metric=False)
         run = Run(_engine(job, design, sampling, rows), InMemory(rows, train.n_features), _schedule(rows, sampling))
-        run.valid, run.valid_meter, run.callbacks = InMemory(held, train.n_features), meter, [Progress()]
-        return run.fit().history, meter.rows()[1]
+        run.valid, run.valid_metric, run.callbacks = InMemory(held, train.n_features), metric, [Progress()]
+        return run.fit().history, metric.rows()[1]
 
     history, scores = sample(k, factors)
     linear = {"linear": sample(0, 0)[1]} if k else {}
@@ -137,7 +135,7 @@ def _design(job: Job, rows: Examples) -> Design:
 
 def _engine(job: Job, design: Design, sampling: Sampling, rows: Examples) -> GibbsEngine:
     check_memory(max(design.most_ids, 1), lanes(sampling.k) ** 2 // 2)  # a matrix for each id, in each of two chains
-    (objective, bias), parts = job.first_objective(), job.encoder.parts()
+    (objective, bias), parts = job.first_objective(), job.encoder.prior_groups()
     groups = parts.of_feature
     return GibbsEngine(
         design,

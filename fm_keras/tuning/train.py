@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from fm_keras.core.cores import using_threads
 from fm_keras.core.errors import InputError
-from fm_keras.core.warnings import notice
+from fm_keras.core.warnings import warn
 from fm_keras.model.importances import note_importances
 from fm_keras.model.weighting import Weighting
 from fm_keras.training.callbacks import WeightAverage
@@ -42,7 +42,7 @@ def check_rows(job: Job) -> None:
     if not all(data.summary.counted_rows for data in (job.data, job.valid) if data is not None):
         raise InputError("There is nothing to train or validate on: every row has weight zero.")
     if job.target.names and job.backend.chiefs:
-        raise InputError(f"With several labels, {job.recipe.name} trains on one worker only.")
+        raise InputError(f"With several labels, {job.spec.name} trains on one worker only.")
     if job.options.monitor == "auc" and not job.target.has_classes:
         raise InputError("monitor='auc' needs the task 'binary'.")
 
@@ -62,13 +62,13 @@ def _train_as_given(job: Job) -> list[Result]:
 
 
 def _check_options_of_model(job: Job) -> None:
-    options, name = job.options, job.recipe.name
+    options, name = job.options, job.spec.name
     job.describe(job.first_penalty()).settings.check_labels(job.data.summary)  # a wrong option, before any work
     if job.given_crosses and job.backend.chiefs:
         raise InputError("crosses cannot be used with several workers.")
-    if not job.recipe.kernel and ((options.members or 1) > 1 or options.linear_share not in (None, 0, 1)):
+    if not job.spec.kernel and ((options.members or 1) > 1 or options.linear_share not in (None, 0, 1)):
         raise InputError(f"members, and a linear_share between 0 and 1, are for FM and FFM, not for {name}.")
-    if not job.recipe.kernel and options.solver == "adagrad":
+    if not job.spec.kernel and options.solver == "adagrad":
         raise InputError(f"solver is for LR, FM and FFM. {name} trains in TensorFlow.")
-    if job.recipe.wants_history and not job.encoder.histories():
-        notice(f"{name} has no history to attend to. Name one with history= or --history.")
+    if job.spec.wants_history and not job.encoder.histories():
+        warn(f"{name} has no history to attend to. Name one with history= or --history.")

@@ -52,7 +52,7 @@ class Vectors:
     steps: Sequence[Step]
 
     def __init__(self, job: Job) -> None:
-        options, kernel = job.options, job.recipe.kernel
+        options, kernel = job.options, job.spec.kernel
         assert kernel is not None
         usual = job.describe(Penalty())
         self._groups, self._shape = usual.groups, usual.table_shape[1:]
@@ -67,7 +67,7 @@ class Vectors:
             self._members = options.members or (1 if options.has_plain_l2 else self._affordable_members(job))
         check_memory(job.encoder.n_features, *self._shape)
 
-        rate = kernel.averaged_rate_factor * job.recipe.default_rate(job.encoder)
+        rate = kernel.averaged_rate_factor * job.spec.default_rate(job.encoder)
         rate = options.learning_rate or rounded(rate if job.target.has_classes else rate / STEEPER)
         penalty = job.first_penalty()
         if job.has_linear_stage and options.l2 is None:
@@ -114,16 +114,14 @@ class Vectors:
         members = self._members if blend.vectors or options.callbacks else 0
         own_factors = members * self._shape[-1] + MATCH_FACTORS * bool(blend.match) or IDLE_FACTORS
         arguments = {"factors": own_factors} if self._shape[-1] else {}
-        description = job.describe(hyperparameters.penalty, linear.crosses if linear else (), **arguments)
-        model = job.begin(job.new_model(description, hyperparameters.learning_rate))
+        config = job.describe(hyperparameters.penalty, linear.crosses if linear else (), **arguments)
+        model = job.begin(job.new_model(config, hyperparameters.learning_rate))
         if linear:
             model.set_linear_parts([linear])
 
         residuals = _Residuals(job, stages, self._groups)
         match = match_part(job, blend.match) if blend.match else None
-        ensemble = Ensemble(
-            description, residuals.vector_of, blend.vectors, linear, match, hyperparameters.learning_rate
-        )
+        ensemble = Ensemble(config, residuals.vector_of, blend.vectors, linear, match, hyperparameters.learning_rate)
         if members:
             weights, objective = self._first_weights(job, residuals, members), residuals.objective(hyperparameters)
             threads = (options.threads or 1) if members == 1 else 1
@@ -201,7 +199,7 @@ class _Residuals:
     def objective(self, hyperparameters: Hyperparameters) -> Any:
         objective, penalty = self._job.first_objective()[0], hyperparameters.penalty
         objective = replace(
-            objective, penalty=penalty, prior_scales=self._job.encoder.parts().scales(penalty.prior_scales)
+            objective, penalty=penalty, prior_scales=self._job.encoder.prior_groups().scales(penalty.prior_scales)
         )
         return objective.with_fixed_linear_part() if self._stages else objective
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from fm_keras.core.entries import Examples
 from fm_keras.core.errors import InputError
-from fm_keras.core.warnings import notice
+from fm_keras.core.warnings import warn
 from fm_keras.data.dataset import Dataset
 from fm_keras.data.summary import Summary
 from fm_keras.diagnostics.surprise import Outcomes
@@ -49,7 +49,7 @@ def without_outliers(data: Dataset, model: Model) -> Dataset:
             for extreme in {new.target_range.lowest, new.target_range.highest}:
                 if (limited := np.clip(extreme, *limits[label])) != extreme:
                     has_outliers = True
-                    notice(
+                    warn(
                         f"The label {extreme:g} is an outlier: earlier ones lie from {seen.lowest:g} to "
                         f"{seen.highest:g}. It counts as {limited:g}, unless you give --force or force=True."
                     )

@@ -31,9 +31,7 @@ def update_linear_part(model: Model, data: Dataset, starts: np.ndarray) -> None:
         changes = []
         for task, its_precisions, targets, scores in zip(tasks, precisions, *both, strict=True):
             weights = block.weights * data.summary.weight_scale * ~np.isnan(targets)
-            so_far = LinearPart(
-                model.encoder, 0.0, zeros, its_precisions, zeros, model.description.crosses, state.cells
-            )
+            so_far = LinearPart(model.encoder, 0.0, zeros, its_precisions, zeros, model.config.crosses, state.cells)
             new_rows = NewRows(task, block.entries, np.nan_to_num(targets), weights, scores)
             changes.append(updated(so_far, new_rows, model.settings.use_bias))
         model.add_to_linear(np.array([one.bias for one in changes]), np.array([one.weights for one in changes]))
@@ -53,5 +51,5 @@ def _estimated_precisions(model: Model, data: Dataset) -> np.ndarray:
 def _priors(model: Model) -> np.ndarray:
     """The precision of each linear weight before any rows, by the model's penalty."""
     penalty, linear = model.settings.penalty, model.state.chosen.get("linear_settings", {})  # as format 2 has them
-    scales = model.encoder.parts().scales(linear.get("prior_scales", penalty.prior_scales))
+    scales = model.encoder.prior_groups().scales(linear.get("prior_scales", penalty.prior_scales))
     return np.minimum(linear.get("prior", penalty.linear_prior) * scales + LEAST_PRECISION, 1e12)

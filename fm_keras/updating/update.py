@@ -8,7 +8,7 @@ import numpy as np
 
 from fm_keras.core.entries import Entries
 from fm_keras.core.tasks import CLASSES, Task
-from fm_keras.core.warnings import notice
+from fm_keras.core.warnings import warn
 from fm_keras.model.base import Model
 from fm_keras.model.config import as_penalty
 from fm_keras.model.importances import note_importances
@@ -51,7 +51,7 @@ def train_more(jobs: Sequence[Job], olds: Sequence[Model], new_ids: np.ndarray, 
     if is_kept:
         return [replace(result, update=update) for result, update in zip(results, updates, strict=True)]
     judges = "validation" if job.valid else "new"
-    notice(f"More training made the model worse on the {judges} rows, so the old model is kept.")
+    warn(f"More training made the model worse on the {judges} rows, so the old model is kept.")
     each = zip(owners, results, updates, strict=True)
     return [
         Result(old, new.position, 0, old.learning_rate, update=one and replace(one, kept=False))
@@ -108,7 +108,7 @@ class _Updater:
             return job.without_training(model)
         model.threads = options.threads
         if options.l2 is not None:
-            model.description = model.description.with_settings(penalty=as_penalty(options.l2))
+            model.config = model.config.with_settings(penalty=as_penalty(options.l2))
         if options.learning_rate is not None:
             model.learning_rate = options.learning_rate
         data = job.data if options.force else without_outliers(job.data, old)
@@ -130,7 +130,7 @@ class _Updater:
                 update_vectors(model, data.with_weight_scale(weight_scale))
             result = job.without_training(job.begin(model))
         else:
-            was_averaged = chosen and not (model.recipe.kernel or options.asks_for_plain_fit)
+            was_averaged = chosen and not (model.spec.kernel or options.asks_for_plain_fit)
             rate_share = RATE_WITHOUT_AVERAGING if was_averaged and not options.learning_rate else 1.0
             epochs = options.epochs or (None if job.valid else 1)
             result = job.fit(model, epochs, rate_share=rate_share, trains_linear=not by_bayes)

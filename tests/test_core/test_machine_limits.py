@@ -6,7 +6,7 @@ from conftest import planted
 
 import fm_keras as fk
 from fm_keras.core import memory
-from fm_keras.model import config as description
+from fm_keras.model import config
 
 TABLE, Y = planted(200)
 
@@ -17,7 +17,7 @@ def test_a_model_too_large_to_train_still_loads_predicts_and_exports(name, cli, 
     clf = fk.FMClassifier(name, factors=8, epochs=1, l2=0).fit(TABLE, Y)
     clf.save("model.keras")
     expected, size = clf.predict_proba(TABLE)[:, 1:], 4 * clf.model_.count_params()
-    monkeypatch.setattr(description, "machine_memory", lambda: 2 * size)
+    monkeypatch.setattr(config, "machine_memory", lambda: 2 * size)
 
     model = fk.load("model.keras")
     cli("export", "model.keras", "serving")

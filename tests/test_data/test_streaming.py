@@ -166,7 +166,7 @@ def test_a_run_with_averaged_weights_resumes_to_the_same_model(model, kills, sma
 
     def save_and_die(self, run):
         save(self, run)
-        if run.position.epoch == 1 and run.meter and self._path not in killed:  # a trial has no meter
+        if run.position.epoch == 1 and run.metric and self._path not in killed:  # a trial has no meter
             killed.add(self._path)
             raise OSError("killed")
 

@@ -22,7 +22,7 @@ def leaks(column, y, task=None):
     rows = LabelledRows(pd.DataFrame({"ad": np.arange(len(y)) % 7, "suspect": column}), y)
     with warnings.catch_warnings(record=True) as said:
         warnings.simplefilter("always")
-        encoder, (counts,) = rows.survey(fk.FeatureEncoder(dense_transform="number"))
+        encoder, (counts,) = rows.profile(fk.FeatureEncoder(dense_transform="number"))
         encode_training_rows(rows, encoder, rows.columns.inferred(counts, task, allows_several=True))
     return [str(warning.message).split("'")[1] for warning in said if "label away" in str(warning.message)]
 

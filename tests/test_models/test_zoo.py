@@ -10,7 +10,7 @@ from sklearn.pipeline import make_pipeline
 
 import fm_keras as fk
 import fm_keras.models  # noqa: F401 (fills the registry)
-from fm_keras.model.specs import RECIPES
+from fm_keras.model.specs import SPECS
 from fm_keras.tensorflow.builder import build
 
 TABLE, Y = planted(1200)
@@ -18,18 +18,18 @@ FEATS = fk.process_feat(TABLE, [], ["a", "b"], ["tags"])
 
 
 def trained(name, **options):
-    model = build(RECIPES[name], FEATS, seed=1, **options)
+    model = build(SPECS[name], FEATS, seed=1, **options)
     model.fit(FEATS[:1000], Y[:1000], batch_size=32, epochs=6, verbose=0)
     return model
 
 
-@pytest.fixture(scope="module", params=list(RECIPES))
+@pytest.fixture(scope="module", params=list(SPECS))
 def model(request):
     return trained(request.param)
 
 
 def test_the_registry_has_every_public_name():
-    assert set(RECIPES) == set(
+    assert set(SPECS) == set(
         "lr poly2 fm ffm bilinear-ffm fwfm fmfm hofm nfm afm deepfm xdeepfm fibinet ls-plm din dcn-v2 autoint finalmlp "
         "mmoe esmm".split()
     )
@@ -37,11 +37,11 @@ def test_the_registry_has_every_public_name():
 
 def test_learns_a_planted_interaction(model):
     auc = model.evaluate(FEATS[1000:], Y[1000:], verbose=0)[1]
-    assert auc < 0.65 if model.recipe.name == "lr" else auc > 0.97
+    assert auc < 0.65 if model.spec.name == "lr" else auc > 0.97
 
 
 def test_the_same_seed_gives_the_same_model(model):
-    np.testing.assert_array_equal(trained(model.recipe.name).predict(FEATS), model.predict(FEATS))
+    np.testing.assert_array_equal(trained(model.spec.name).predict(FEATS), model.predict(FEATS))
 
 
 def test_the_layers_that_were_built_before_do_not_change_a_seeds_model():
@@ -77,13 +77,13 @@ def test_tables_get_sparse_updates(model):
 @pytest.mark.filterwarnings("ignore:din has no history", "ignore:Column 'tags' gives the label away")
 def test_works_as_an_estimator_of_numbers_from_a_multi_valued_field(model):
     y = np.array([500.0 + 100 * ("x" in tags) for tags in TABLE["tags"]])
-    plain = {"l2": 0.001, "epochs": 6, "batch_size": 32} if model.recipe.kernel is None else {}
-    regressor = fk.FMRegressor(model.recipe.name, random_state=0, **plain).fit(TABLE[:1000], y[:1000])
+    plain = {"l2": 0.001, "epochs": 6, "batch_size": 32} if model.spec.kernel is None else {}
+    regressor = fk.FMRegressor(model.spec.name, random_state=0, **plain).fit(TABLE[:1000], y[:1000])
     assert regressor.score(TABLE[1000:], y[1000:]) > 0.84
 
 
 @pytest.mark.filterwarnings("ignore:din has no history")
-@pytest.mark.parametrize("name", [name for name in RECIPES if name != "lr"])
+@pytest.mark.parametrize("name", [name for name in SPECS if name != "lr"])
 def test_with_a_linear_share_of_one_a_model_scores_as_lr(name):
     y = np.random.default_rng(0).random(len(TABLE)) < np.where(TABLE["a"] == "a0", 0.8, 0.2)
     own = fk.FMClassifier(name, linear_share=1, crosses=False, random_state=0).fit(TABLE, y)

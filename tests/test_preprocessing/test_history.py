@@ -13,7 +13,7 @@ from serving_tools import serve
 from sklearn.metrics import roc_auc_score
 
 import fm_keras as fk
-from fm_keras.model.specs import RECIPES
+from fm_keras.model.specs import SPECS
 from fm_keras.tensorflow.builder import build
 
 HISTORY = {"history": "item"}
@@ -99,12 +99,10 @@ def odd_rows():
     return table, y, pd.concat([table[:5], odd.assign(kinds=[["k3"], [], ["k1", "k2"] * 70])])
 
 
-@pytest.mark.parametrize("name", RECIPES)
+@pytest.mark.parametrize("name", SPECS)
 def test_every_model_scores_a_row_by_its_history_whatever_rows_are_beside_it(name):
     table, _, rows = odd_rows()
-    model = randomize(
-        build(RECIPES[name], fk.FeatureEncoder(history=HISTORY | {"kinds": "kind"}).fit(table)), spread=0.1
-    )
+    model = randomize(build(SPECS[name], fk.FeatureEncoder(history=HISTORY | {"kinds": "kind"}).fit(table)), spread=0.1)
     scores = model.predict(rows)
     np.testing.assert_allclose(np.vstack([model.predict(rows[:6]), model.predict(rows[6:7])]), scores[:7], atol=1e-5)
     assert model.predict(rows[:1].assign(history=[rows["history"].iloc[0][::-1]])) != scores[0]

@@ -124,14 +124,14 @@ def test_a_schedule_is_followed_batch_by_batch(data):
 
 
 def test_ctrl_c_keeps_what_was_learnt(data, monkeypatch):
-    from fm_keras.tensorflow.metrics import KerasMeter
+    from fm_keras.tensorflow.metrics import KerasMetrics
 
     def interrupt(*_):
         raise KeyboardInterrupt
 
     model, whole = fk.FM(data[0], seed=0), fk.FM(data[0], seed=0)
     whole.fit(*data, verbose=0)
-    monkeypatch.setattr(KerasMeter, "add", interrupt)
+    monkeypatch.setattr(KerasMetrics, "add", interrupt)
     with pytest.raises(KeyboardInterrupt):
         model.fit(*data, epochs=5, verbose=0)
     assert same_weights(model.get_weights(), whole.get_weights())

@@ -12,7 +12,7 @@ from conftest import PINNED, planted, python, randomize
 from sklearn.metrics import log_loss
 
 import fm_keras as fk
-from fm_keras.model.specs import RECIPES
+from fm_keras.model.specs import SPECS
 from fm_keras.tensorflow import streams
 
 TABLE, Y = planted(600)
@@ -23,10 +23,10 @@ CODES = FEATS.to_numpy()
 @pytest.fixture(autouse=True)
 def forget_own_builders():
     fk.FM(2)
-    known = set(RECIPES)
+    known = set(SPECS)
     yield
-    for name in set(RECIPES) - known:
-        del RECIPES[name]
+    for name in set(SPECS) - known:
+        del SPECS[name]
 
 
 def batches(size=100):

@@ -11,7 +11,7 @@ import pandas as pd
 
 from fm_keras.core.entries import Entries
 from fm_keras.features.encoders.groups import FeatureGroup
-from fm_keras.features.encoders.prior_groups import VALUES, Parts
+from fm_keras.features.encoders.prior_groups import VALUES, PriorGroups
 
 
 class Encoder(ABC):
@@ -76,9 +76,9 @@ class Encoder(ABC):
         """The features that stand for any rare or unseen value."""
         return []
 
-    def parts(self) -> Parts:
+    def prior_groups(self) -> PriorGroups:
         """Unless a subclass knows better, each field is one."""
-        return Parts(self.field_names, [VALUES] * self.n_fields, self.fields_of(np.arange(self.n_features)))
+        return PriorGroups(self.field_names, [VALUES] * self.n_fields, self.fields_of(np.arange(self.n_features)))
 
     def groups(self) -> list[FeatureGroup]:
         """Its feature groups, in the order of their ids. Unless a subclass knows better, each field is one."""

@@ -71,13 +71,13 @@ class Column:
         """A name for each feature."""
         raise NotImplementedError
 
-    def parts(self) -> dict[str, int]:
+    def prior_groups(self) -> dict[str, int]:
         """How many features of each kind it has, in their order."""
         return {VALUES: self.size}
 
     def groups(self) -> dict[str, int]:
         """The sizes of its feature groups, in their order. The name of an ordered one ends in `buckets`."""
-        return self.parts()
+        return self.prior_groups()
 
     def reserved(self) -> list[int]:
         """The features that training may never see."""
@@ -178,7 +178,7 @@ class Number(Numeric):
     def labels(self) -> list[str]:
         return [*self.buckets.labels(), "<standard score>"]
 
-    def parts(self) -> dict[str, int]:
+    def prior_groups(self) -> dict[str, int]:
         return {"buckets": self.buckets.size, "slope": 1}
 
 
@@ -264,7 +264,7 @@ class Integer(Category, Numeric):
     def labels(self) -> list[str]:
         return ([*self.buckets.labels(), "<rank>"] if self.buckets else []) + self.vocabulary.labels()
 
-    def parts(self) -> dict[str, int]:
+    def prior_groups(self) -> dict[str, int]:
         return ({"buckets": self.n_buckets, "slope": 1} if self.buckets else {}) | {VALUES: self.vocabulary.size}
 
     def reserved(self) -> list[int]:
@@ -351,7 +351,7 @@ class Vector(Column):
         ranges = [f"[{i}] {label}" for i, buckets in enumerate(self.buckets) for label in buckets.labels()]
         return ["<missing>", *scores, *ranges]
 
-    def parts(self) -> dict[str, int]:
+    def prior_groups(self) -> dict[str, int]:
         return {"slope": 1 + self.width, "buckets": self.size - 1 - self.width}
 
     def groups(self) -> dict[str, int]:
@@ -439,7 +439,7 @@ class Date(Column):
             parts += [f"{name} <missing>", *(f"{name} {first + i}" for i in range(count))]
         return ["<missing>", *days, "later", *parts]
 
-    def parts(self) -> dict[str, int]:
+    def prior_groups(self) -> dict[str, int]:
         return {"trend": self.buckets.size, VALUES: self.size - self.buckets.size}
 
     def groups(self) -> dict[str, int]:

@@ -11,7 +11,7 @@ VALUES = "values"  # the other kinds are `buckets`, `slope` and `trend`
 
 
 @dataclass(frozen=True)
-class Parts:
+class PriorGroups:
     """A column's own values go by its name, and its other parts by names such as `age:buckets`.
 
     Attributes:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fm_keras.core.warnings import notice
+from fm_keras.core.warnings import warn
 from fm_keras.features.encoders.coding import RESERVED, UNCLEAR_ID, Vocabulary
 from fm_keras.features.parsing.values import NO_NUMBER, matches, tokens
 from fm_keras.io.cells import Cells
@@ -43,7 +43,7 @@ def id_numbers(vocabulary: Vocabulary, columns: Sequence[Cells]) -> list[np.ndar
     strangers = replace(vocabulary, tokens=[])
     for cells, text, positions in zip(columns, texts, known, strict=True):
         if (is_unclear := vocabulary.is_unclear(cells.distinct))[cells.index].any():
-            notice(f"{cells.first(is_unclear)} {UNCLEAR_ID}")
+            warn(f"{cells.first(is_unclear)} {UNCLEAR_ID}")
         strangers = with_tokens(strangers, text.filter(positions < 0))
     for text, positions in zip(texts, known, strict=True):
         among_strangers = _positions(strangers, text.filter(positions < 0))
@@ -63,10 +63,10 @@ def anonymous_rows(users: Cells) -> np.ndarray:
     text, counts = tokens(users.distinct), users.counts()
     is_word = matches(text, NO_USER)
     if rows := counts[is_word].sum():
-        notice(f"{users.first(is_word)} is taken for no user. Such rows, {rows:,} of {len(users):,}, enter no history.")
+        warn(f"{users.first(is_word)} is taken for no user. Such rows, {rows:,} of {len(users):,}, enter no history.")
     has_most = (counts > len(users) / 2) & ~is_word & text.is_valid().to_numpy(zero_copy_only=False)
     if has_most.any() and np.count_nonzero(counts) > MANY_USERS:
-        notice(f"{users.first(has_most)} has most of the rows. If it stands for unknown users, drop those rows.")
+        warn(f"{users.first(has_most)} has most of the rows. If it stands for unknown users, drop those rows.")
     return is_word[users.index]
 
 

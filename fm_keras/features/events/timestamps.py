@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fm_keras.core.errors import InputError
-from fm_keras.core.warnings import notice
+from fm_keras.core.warnings import warn
 from fm_keras.features.encoders.columns import NOT_A_DATE, Date
-from fm_keras.features.inference.profiler import FEW_TOKENS, Finding, Limits, Survey
+from fm_keras.features.inference.profiler import FEW_TOKENS, ColumnProfiler, FittedColumn, Limits
 from fm_keras.features.inference.timeline import Timeline
 from fm_keras.features.parsing import dates
 from fm_keras.features.parsing.time_numbers import PER_SECOND, YEAR
@@ -105,7 +105,7 @@ def time_column(table: Table, time: str | bool | None, user: str, item: str, oth
         if timeline and not any(_belongs_to(table.cells(name), table.cells(owner)) for owner in (user, item)):
             is_in_order[name] = timeline.newest is not None
     if len(is_in_order) > 1 and not any(is_in_order.values()):
-        notice(
+        warn(
             f"Any of {', '.join(map(repr, is_in_order))} could be the time of an event, so none is used. "
             "Name it with time=, or give time=False or --no-time."
         )
@@ -130,11 +130,11 @@ def _even_rows(rows: int, wanted: int) -> np.ndarray:
     return np.arange(0, rows, max(rows // wanted, 1))
 
 
-def _finding(name: str, cells: Cells, role: str | None = None) -> Finding:
+def _finding(name: str, cells: Cells, role: str | None = None) -> FittedColumn:
     """What the encoder makes of a column of this name."""
-    survey = Survey(name, role, Limits(None, None, FEW_TOKENS, None))
-    survey.add(cells)
-    return survey.finding()
+    profiler = ColumnProfiler(name, role, Limits(None, None, FEW_TOKENS, None))
+    profiler.add(cells)
+    return profiler.finding()
 
 
 def _timeline(table: Table, name: str) -> Timeline | None:

@@ -26,7 +26,7 @@ _DIGITS, _LETTERS = re.compile(r"\d+"), re.compile(r"[^\W\d_]+")
 Shares = dict[str, float]
 
 
-class Look:
+class ColumnSample:
     """A sample of rows, as one column would read them. They may be another column's rows."""
 
     def __init__(self, column: Column, text: pa.Array) -> None:
@@ -67,7 +67,7 @@ class Look:
     def below(self, cuts: list[float]) -> np.ndarray:
         return np.searchsorted(self.numbers, cuts, side="right") / max(len(self.numbers), 1)
 
-    def unseen(self, profile: Profile) -> np.ndarray:
+    def unseen(self, profile: ColumnProfile) -> np.ndarray:
         """Which items training never saw. A hashed column knows only its commonest values."""
         if not isinstance(self.column, Category):
             return np.zeros(0, bool)
@@ -77,7 +77,7 @@ class Look:
 
 
 @dataclass(frozen=True)
-class Profile:
+class ColumnProfile:
     """Shares of the training rows. They never change a score."""
 
     missing: float
@@ -90,13 +90,13 @@ class Profile:
     odd: list[str]  # words among numbers or dates, which fitting has spoken of
 
     @staticmethod
-    def of(column: Column, sample: pa.Array, unseen: float, odd: pa.Array) -> Profile:
-        look = Look(column, sample.take(lowest(lots(0, len(sample)), SAMPLE_ROWS)))
+    def of(column: Column, sample: pa.Array, unseen: float, odd: pa.Array) -> ColumnProfile:
+        look = ColumnSample(column, sample.take(lowest(lots(0, len(sample)), SAMPLE_ROWS)))
         cuts = np.quantile(look.numbers, np.linspace(0, 1, 11), method="nearest").tolist() if len(look.numbers) else []
         values = _commonest(look.values)
         if isinstance(column, Category) and column.vocabulary.hash_buckets:
             unseen = max(unseen, 1 - sum(values.values()))
-        return Profile(
+        return ColumnProfile(
             missing=round(look.missing, 4),
             unseen=round(unseen, 4),
             values=values,
@@ -107,7 +107,7 @@ class Profile:
             odd=sorted(odd[:MOST_ODD_VALUES].to_pylist()),
         )
 
-    def widened(self, newer: Profile) -> Profile:
+    def widened(self, newer: ColumnProfile) -> ColumnProfile:
         """After training on more rows, whatever those held is to be expected too."""
         cuts = self.cuts
         if cuts and newer.cuts:
@@ -120,7 +120,7 @@ class Profile:
             cuts=cuts,
         )
 
-    def distance(self, look: Look) -> float:
+    def distance(self, look: ColumnSample) -> float:
         """From 0 for rows just like those of training, to 1 for rows that have nothing in common with them."""
         gaps = [abs(look.missing - self.missing)]
         if self.cuts and len(look.numbers):

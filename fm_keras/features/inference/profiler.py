@@ -25,7 +25,7 @@ from fm_keras.features.encoders.columns import (
 from fm_keras.features.encoders.history import History
 from fm_keras.features.inference import names, roles
 from fm_keras.features.inference.padding import possible_padding
-from fm_keras.features.inference.profile import Profile
+from fm_keras.features.inference.profile import ColumnProfile
 from fm_keras.features.inference.sketches import EvenSample, Tally
 from fm_keras.features.inference.timeline import Timeline
 from fm_keras.features.parsing import dates, lists, time_numbers
@@ -67,17 +67,17 @@ class Limits:
 
 
 @dataclass(frozen=True)
-class Finding:
+class FittedColumn:
     """A fitted column, and what there is to say about it."""
 
     column: Column
-    profile: Profile
+    profile: ColumnProfile
     carries_nothing: str | None  # why, if so
     remark: str | None
     timeline: Timeline | None  # of a date
 
 
-class Survey:
+class ColumnProfiler:
     """What has been seen of one column: counts of its tokens, and an even sample of its rows.
 
     Args:
@@ -132,7 +132,7 @@ class Survey:
         """Count tokens that belong in the vocabulary, although they are in no row of this column."""
         self._tally.add(text, counts)
 
-    def finding(self) -> Finding:
+    def finding(self) -> FittedColumn:
         column, odd, remark = self._column(), self._seen.text[:0], None
         is_odd = self._odd_values(column)
         if is_odd.any():
@@ -145,12 +145,14 @@ class Survey:
                     f"Column {self.name!r} holds {kind}s, but {odd_rows:,} of {self._rows:,} cells hold something "
                     f"else, such as {odd[0].as_py()[:60]!r}. They count as missing."
                 )
-        profile = Profile.of(column, self._sample.text, self._unseen_share(column), odd)
+        profile = ColumnProfile.of(column, self._sample.text, self._unseen_share(column), odd)
         timeline = None
         if isinstance(column, Date):
             sample = pc.dictionary_encode(self._sample.text, null_encoding="encode")
             timeline = Timeline.of(column.magnitudes(sample.dictionary)[sample.indices])
-        return Finding(column, profile, None if self._is_declared else self.carries_nothing(column), remark, timeline)
+        return FittedColumn(
+            column, profile, None if self._is_declared else self.carries_nothing(column), remark, timeline
+        )
 
     def with_new_values(self, column: AnyCategory) -> AnyCategory:
         """The column, whose vocabulary is followed by the frequent tokens that it lacks."""
@@ -164,8 +166,8 @@ class Survey:
                 return replace(column, vocabulary=with_all)
         return replace(column, vocabulary=known.extended(tally.frequent(self._min_count), limit))
 
-    def profile(self, column: Column) -> Profile:
-        return Profile.of(column, self._sample.text, self._unseen_share(column), self._sample.text[:0])
+    def profile(self, column: Column) -> ColumnProfile:
+        return ColumnProfile.of(column, self._sample.text, self._unseen_share(column), self._sample.text[:0])
 
     def sampled_codes(self, column: Category) -> np.ndarray:
         """The vocabulary's codes for the sample, which has the same rows in every such column."""
@@ -372,13 +374,13 @@ class Survey:
         return Vector(self.name, list(centers), list(spreads), edges, scale=1.0)
 
 
-class HistorySurvey(Survey):
+class HistoryProfiler(ColumnProfiler):
     """Counts a history's items. They belong in the vocabulary of the column whose values they are.
 
     `source` is that column's survey. If the history `is_new`, its padding is yet to be found.
     """
 
-    def __init__(self, column: History, source: Survey, limits: Limits, is_new: bool) -> None:
+    def __init__(self, column: History, source: ColumnProfiler, limits: Limits, is_new: bool) -> None:
         super().__init__(column.name, History.role, limits)
         self._history, self._source, self._is_new = column, source, is_new
         self._tally, self._sample.size = Tally(limits.max_categories), VECTOR_SAMPLE_ROWS
@@ -402,7 +404,7 @@ class HistorySurvey(Survey):
             text = pc.coalesce(own_values.take(pa.array(codes - RESERVED, mask=codes < RESERVED)), text)
         self._source.count_too(text, counts)
 
-    def finding(self) -> Finding:
+    def finding(self) -> FittedColumn:
         """Without its vocabulary, which comes once the other column is fitted."""
         text, counts = self._tally.arrays()
         remark = None
@@ -411,10 +413,10 @@ class HistorySurvey(Survey):
                 f"{text.filter(fills)[0].as_py()!r} fills most of the history {self.name!r}, and counts as an item. "
                 "If it is padding, leave it out: the lists may have any length."
             )
-        return Finding(self._history, self.profile(self._history), None, remark, None)
+        return FittedColumn(self._history, self.profile(self._history), None, remark, None)
 
-    def profile(self, column: Column) -> Profile:
-        return Profile.of(column, self._sample.text, 0.0, self._sample.text[:0])
+    def profile(self, column: Column) -> ColumnProfile:
+        return ColumnProfile.of(column, self._sample.text, 0.0, self._sample.text[:0])
 
 
 def _are_as_many(keys: pa.Array, coarser_keys: pa.Array) -> bool:

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from fm_keras.core.entries import Entries, offsets
-from fm_keras.data.row_hashes import field_codes
+from fm_keras.data.row_hashes import field_hashes
 from fm_keras.solvers.lists import Lists
 
 MOST_SIDES = 6  # each row adds up all its sides for each of them
@@ -107,7 +107,7 @@ def _find_sides(
     entries: Entries, *, most_sides: int, most_values: float, leaders: Sequence[int] = ()
 ) -> list[tuple[list[int], np.ndarray]]:
     """The fields of each side, and each row's id there. Fields with many values lead, and those they decide follow."""
-    codes = field_codes(entries)
+    codes = field_hashes(entries)
     values = {field: int(codes[field].max()) + 1 for field in codes}
     sides = [([field], codes[field]) for field in leaders]
     for field in sorted(codes.keys() - set(leaders), key=lambda field: (-values[field], field)):

@@ -14,7 +14,7 @@ ROWS_PER_BATCH = 1 << 16
 
 
 @dataclass(frozen=True)
-class Spread:
+class PosteriorSamples:
     """A few of the sampled FMs, and the noise that none of them explains. All are before a regression's `Scaling`.
 
     Attributes:
@@ -35,13 +35,13 @@ class Spread:
         return {"samples": self.samples, "sample_biases": self.biases, "noise_variance": np.array(self.noise_variance)}
 
     @staticmethod
-    def from_arrays(saved: Mapping[str, Any], n_features: int) -> Spread | None:
+    def from_arrays(saved: Mapping[str, Any], n_features: int) -> PosteriorSamples | None:
         if "samples" not in list(saved.keys()):
             return None
         samples, biases = np.array(saved["samples"]), np.array(saved["sample_biases"])
         if samples.shape[:2] != (len(biases), n_features):
             raise ValueError(f"Its samples have the shape {samples.shape}, for {n_features} features.")
-        return Spread(samples, biases, float(np.array(saved["noise_variance"])))
+        return PosteriorSamples(samples, biases, float(np.array(saved["noise_variance"])))
 
     def _scores(self, entries: Entries) -> np.ndarray:
         """`(samples, rows)`."""

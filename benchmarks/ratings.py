@@ -22,7 +22,7 @@ from sklearn.datasets import dump_svmlight_file
 from sklearn.metrics import root_mean_squared_error
 
 import fm_keras as fk
-from fm_keras.model import defaults
+from fm_keras.training.gibbs_engine import SWEEPS_IN_EPOCH
 
 IDS = ["user_id", "movie_id"]
 WORKS = [("ml-1m", "ids"), ("ml-100k", "ids"), *(("ml-100k-u1", columns) for columns in ("ids", "all", "implicit"))]
@@ -108,7 +108,7 @@ def sweeps(data: str, columns: str, k: int = 10) -> dict[str, object]:
     x, y, _, _ = read(data, columns)
     implicit = IDS if columns == "implicit" else None
     model = fk.FMRegressor(solver="gibbs", implicit=implicit, factors=k, epochs=7, linear_share=0, threads=2).fit(x, y)
-    mine, times = model.history_["seconds"][2:].median() / defaults.SWEEPS_IN_EPOCH, []
+    mine, times = model.history_["seconds"][2:].median() / SWEEPS_IN_EPOCH, []
 
     def note(*_: object) -> tuple[bool, None]:
         times.append(time.perf_counter())

@@ -8,9 +8,9 @@ from .comparison import compare as compare
 from .core.errors import DivergenceError as DivergenceError
 from .core.errors import InputError as InputError
 from .core.warnings import DataWarning as DataWarning
-from .estimators import FMClassifier as FMClassifier
-from .estimators import FMRegressor as FMRegressor
-from .estimators import GBDTLeaves as GBDTLeaves
+from .estimators.classifier import FMClassifier as FMClassifier
+from .estimators.leaves import GBDTLeaves as GBDTLeaves
+from .estimators.regressor import FMRegressor as FMRegressor
 from .evaluation import evaluate as evaluate
 from .explanation import explain as explain
 from .features.sparse import MatrixEncoder as MatrixEncoder

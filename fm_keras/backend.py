@@ -1,9 +1,8 @@
-"""The fronts' one way to Keras. LR, FM and FFM stay on plain arrays, and TensorFlow is imported only when needed."""
+"""Decides where a model's weights live: LR, FM and FFM stay on plain arrays, and the others need Keras."""
 
-import importlib
 import os
 import sys
-from types import ModuleType
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from fm_keras.core.errors import InputError
@@ -17,39 +16,48 @@ from fm_keras.model.specs import ModelSpec
 if TYPE_CHECKING:
     from fm_keras.tuning.job import Backend
 
-hides_banners = False  # the command line sets this
+
+def all_specs() -> Mapping[str, ModelSpec]:
+    """Every registered model by its name. This imports TensorFlow."""
+    from fm_keras import in_keras  # noqa: F401
+
+    return specs.SPECS
 
 
 def find_spec(name: str) -> ModelSpec:
-    """The recipe of that name. One that is not known yet is looked for in the zoo."""
+    """The spec of that name. One that is not registered yet is looked for among the models that need TensorFlow."""
     if specs.known_spec(name) is None:
-        with_keras("models")
+        all_specs()
     return specs.find_spec(name)
 
 
 def backend_for(spec: ModelSpec, needs_keras: bool = False, with_workers: bool = False) -> "Backend":
-    """Where a model of this recipe is trained. `with_workers` waits for those that `TF_CONFIG` names."""
+    """Where a model of this spec is trained. `with_workers` waits for those that `TF_CONFIG` names."""
     from fm_keras.tuning.job import Backend
 
-    workers = None
-    if with_workers and os.environ.get("TF_CONFIG"):
-        workers = with_keras("distributed.workers").Workers.from_environment()
-    elif "tensorflow" in sys.modules and sys.modules["tensorflow"].distribute.has_strategy():
-        workers = with_keras("distributed.workers").Workers.current()
-    if spec.kernel and not (needs_keras or workers):
+    has_cluster = with_workers and bool(os.environ.get("TF_CONFIG"))
+    has_strategy = "tensorflow" in sys.modules and sys.modules["tensorflow"].distribute.has_strategy()
+    if spec.kernel and not (needs_keras or has_cluster or has_strategy):
         return Backend(ArrayModel.for_training)
 
-    def new_model(*arguments: Any) -> Model:
-        return adopt(with_keras("tensorflow.model").FactorizationModel.for_training(*arguments))
+    from fm_keras.in_keras import FactorizationModel, Workers
+
+    if not (has_cluster or has_strategy):
+        return Backend(FactorizationModel.for_training, as_keras)
+    workers = Workers.from_environment() if has_cluster else Workers.current()
 
     def adopt(model: Model) -> Model:
         keras_model = as_keras(model)
-        keras_model.workers = workers or keras_model.workers
+        keras_model.workers = workers
         return keras_model
 
-    if workers is None:
-        return Backend(new_model, adopt)
-    return Backend(new_model, adopt, chiefs=lambda value: workers.share(value)[0], worker=workers.index)
+    return Backend(
+        new_model=lambda *arguments: adopt(FactorizationModel.for_training(*arguments)),
+        adopt=adopt,
+        has_linear_solver=False,
+        agree=lambda value: workers.share(value)[0],
+        worker=workers.index,
+    )
 
 
 def open_model(path: PathLike, for_training: bool = False) -> Any:
@@ -65,7 +73,9 @@ def open_model(path: PathLike, for_training: bool = False) -> Any:
 def load_in_keras(path: PathLike, compile: bool) -> Any:
     with keras_file.loading(path):  # so that a wrong file is refused before TensorFlow is imported
         keras_file.read_config(path)
-    return with_keras("tensorflow.saving").load(path, compile)
+    from fm_keras.in_keras import load
+
+    return load(path, compile)
 
 
 def joined(models: list[Any], class_names: Any) -> Any:
@@ -74,8 +84,9 @@ def joined(models: list[Any], class_names: Any) -> Any:
         return models[0]
     if isinstance(models[0], ArrayModel):
         return ArrayOneVsRest(models, class_names) if class_names else ArrayByLabel(models)
-    in_keras = with_keras("tensorflow.joined")
-    return in_keras.OneVsRest(models, class_names) if class_names else in_keras.ByLabel(models)
+    from fm_keras.in_keras import ByLabel, OneVsRest
+
+    return OneVsRest(models, class_names) if class_names else ByLabel(models)
 
 
 def members(model: Any) -> list[Any]:
@@ -88,7 +99,9 @@ def as_keras(model: Any) -> Any:
     if isinstance(model, JoinedArrays):
         return joined([as_keras(member) for member in model.members], model.class_names)
     if isinstance(model, ArrayModel):
-        return with_keras("tensorflow.model").FactorizationModel.from_saved(model.to_saved(), model.threads)
+        from fm_keras.in_keras import FactorizationModel
+
+        return FactorizationModel.from_saved(model.to_saved(), model.threads)
     return model
 
 
@@ -107,28 +120,3 @@ def single_model(model: Any) -> Model:
     if not isinstance(model, Model):
         raise InputError("This needs a builder's model or a fitted estimator, for two classes or for regression.")
     return model
-
-
-def with_keras(module: str) -> ModuleType:
-    """One of this package's modules that need TensorFlow. The zoo comes with it, since models are built by name."""
-    if hides_banners and "tensorflow" not in sys.modules:
-        _import_tensorflow_quietly()
-    importlib.import_module("fm_keras.models")
-    return importlib.import_module(f"fm_keras.{module}")
-
-
-def _import_tensorflow_quietly() -> None:
-    """Some of its banners no setting silences."""
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    os.environ["KERAS_BACKEND"] = "tensorflow"
-    sys.stderr.flush()
-    real_stderr = os.dup(2)
-    try:
-        with open(os.devnull, "w") as nowhere:
-            os.dup2(nowhere.fileno(), 2)
-            tensorflow = importlib.import_module("tensorflow")
-            tensorflow.config.list_physical_devices()
-    finally:
-        os.dup2(real_stderr, 2)
-        os.close(real_stderr)
-    tensorflow.get_logger().setLevel("ERROR")

@@ -3,6 +3,7 @@
 import copy
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,14 +11,13 @@ import pandas as pd
 
 from fm_keras import backend
 from fm_keras.core.errors import InputError, check_number
+from fm_keras.core.progress import logger, reporting
 from fm_keras.core.tasks import CLASSES
-from fm_keras.data.chronology import encode_in_time
 from fm_keras.data.dataset import InMemory
 from fm_keras.data.labelled_rows import LabelledRows
-from fm_keras.estimators.trainer import train_each_model
+from fm_keras.estimators.subproblems import train_each_model
+from fm_keras.estimators.trainer import Trainer, automatic_encoder
 from fm_keras.features.table_encoder import TableEncoder, name_list
-from fm_keras.targets.target import warn_of_unsure_negatives
-from fm_keras.tuning.job import Job
 from fm_keras.tuning.options import Options
 from fm_keras.tuning.validation import is_clear_gain
 
@@ -38,7 +38,7 @@ def compare(
     """Train LR and the given models with their defaults, and measure them on the same held-out rows, best first.
 
     If the rows have a time, those are the newest. `calibration` is the mean prediction over the mean
-    label, so 1 is right. `beats_lr` needs a gain of two standard errors. The conclusion is printed, and
+    label, so 1 is right. `beats_lr` needs a gain of two standard errors. The conclusion is logged, and
     kept in `attrs["verdict"]`; the positive class is in `attrs["positive"]`.
 
     Args:
@@ -48,34 +48,28 @@ def compare(
         task: `binary`, `classes` for more than two, or `regression`. By default the labels tell.
         test_size: The share of rows to measure on, up to 500,000.
         encoder: An unfitted `FeatureEncoder`, to declare roles.
-        verbose: Print the conclusion.
+        verbose: Show the conclusion on stderr.
         positive: Which of two labels is the event. By default the labels tell.
         options: Such as `time`, `seed`, `threads`, `factors` or `epochs`.
     """
     check_number("test_size", test_size, 1e-6, 0.9)
     specs = {spec.name: spec for spec in map(backend.find_spec, ["lr", *name_list(models)])}
     shared, labelled = Options(**options), LabelledRows(X, y)
-    table_encoder = (
-        copy.copy(encoder) if encoder else TableEncoder(dense_transform="number", combine=True, fine_grained=True)
-    )
-    if labelled.columns.names:
+    if labelled.columns.is_multi_label:
         raise InputError(f"Compare models on one label at a time, not on {', '.join(labelled.columns.names)}.")
-    fitted, (counts,) = labelled.profile(table_encoder)
-    target = labelled.columns.each_inferred([counts], task, positive)
-    if shared.negative_rate != 1 and positive is None:
-        warn_of_unsure_negatives(target, counts)
-    data, time_column, newest = encode_in_time(labelled, fitted, target, shared.time)
-    test_share = min(test_size, MOST_TEST_ROWS / data.summary.rows)
-    data, held_out = data.split(test_share, np.random.default_rng([shared.seed, 1]), newest)
-    if newest and isinstance(data, InMemory):  # which its split has turned that way
-        newest = "last"
+    trainer = Trainer(specs["lr"], shared, backend.backend_for(specs["lr"]))
+    problem = trainer.profile(labelled, copy.copy(encoder) if encoder else automatic_encoder(shared), task, positive)
+    whole = trainer.job(problem)
+    test_share = min(test_size, MOST_TEST_ROWS / whole.data.summary.rows)
+    data, held_out = whole.data.split(test_share, np.random.default_rng([shared.seed, 1]), whole.newest)
+    newest = "last" if whole.newest and isinstance(data, InMemory) else whole.newest  # as its split has turned it
     test = held_out.whole()
 
     rows, all_scores = {}, {}
     for name, spec in specs.items():
         started = time.perf_counter()
-        trainer = backend.backend_for(spec, needs_keras=bool(shared.callbacks))
-        job = Job(spec, fitted, target, data, None, shared, trainer, time=time_column, newest=newest)
+        its_backend = backend.backend_for(spec, needs_keras=bool(shared.callbacks))
+        job = replace(whole, spec=spec, data=data, backend=its_backend, newest=newest)
         members = [result.model for result in train_each_model(job)]
         seconds, each = time.perf_counter() - started, [model.score_entries(test.entries) for model in members]
         its_task, scores = (members[0].task, each[0]) if len(members) == 1 else (CLASSES, np.column_stack(each))
@@ -95,9 +89,9 @@ def compare(
         if winners
         else "Nothing beats LR on this data by more than chance. Use LR."
     )
-    table.attrs["positive"] = target.positive
-    if verbose:
-        if target.positive is not None:
-            print(f"Positive class: {target.positive}")
-        print(table.attrs["verdict"])
+    table.attrs["positive"] = whole.target.positive
+    with reporting(verbose):
+        if whole.target.positive is not None:
+            logger.info(f"Positive class: {whole.target.positive}")
+        logger.info(table.attrs["verdict"])
     return table

@@ -10,7 +10,7 @@ import pandas as pd
 
 from fm_keras import backend
 from fm_keras.core import metrics
-from fm_keras.core.entries import Entries
+from fm_keras.core.entries import Entries, by_label
 from fm_keras.core.errors import InputError
 from fm_keras.core.tasks import CLASSES, Task
 from fm_keras.data.labelled_rows import named_labels
@@ -159,7 +159,7 @@ def _score(
         raise InputError(f"Every row of {chunk.source} has weight zero, or no label.")
     if len(model.class_names) > 2:
         return [_Scored(CLASSES, targets, scores, row_weights)]
-    each = zip(_tasks(model), np.atleast_2d(targets.T), np.atleast_2d(scores.T), strict=True)
+    each = zip(_tasks(model), by_label(targets), by_label(scores), strict=True)
     return [_Scored(task, its_targets, its_scores, row_weights) for task, its_targets, its_scores in each]
 
 

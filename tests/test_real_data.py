@@ -12,8 +12,9 @@ from serving_tools import serve
 from sklearn.model_selection import train_test_split
 
 import fm_keras as fk
-from fm_keras.data.cache import encode_training_rows
+from fm_keras.data.cache import encode_rows
 from fm_keras.data.labelled_rows import LabelledRows
+from fm_keras.diagnostics.training_rows import check_training_rows
 from fm_keras.io.sparse_rows import split_keys
 
 
@@ -87,7 +88,9 @@ def test_no_real_column_is_taken_for_a_leak_and_only_the_survey_hides_an_id(real
     rows = LabelledRows(real_data / name / "train.csv.gz", label)
     other_labels = ["long_view", "is_like"] if name == "kuairand" else None
     encoder, (counts,) = rows.profile(fk.FeatureEncoder(ignore=other_labels, combine=True))
-    data = encode_training_rows(rows, encoder, rows.columns.inferred(counts, None))
+    target = rows.columns.inferred(counts, None)
+    data = encode_rows(rows, encoder, target)
+    check_training_rows(data, encoder, target)
     assert data.summary.rows > 10_000
     assert len(encoder.combinations_) == (name == "coupon")
 

@@ -16,6 +16,7 @@ from tqdm import tqdm
 from fm_keras.cli import models, recall, reports, tables, training
 from fm_keras.cli.groups import with_groups_spelled_out
 from fm_keras.cli.help import SectionedCommand, Version
+from fm_keras.core import banners
 from fm_keras.core.errors import DivergenceError, InputError
 from fm_keras.core.warnings import DataWarning
 
@@ -54,6 +55,7 @@ def main() -> None:
     # Python's search for garbage among the libraries' million objects would add a second to a short command.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+    banners.hide()
     if isinstance(sys.stdout, io.TextIOWrapper):  # results are UTF-8, as in a file, whatever the locale
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     try:

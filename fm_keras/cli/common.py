@@ -69,15 +69,14 @@ def say(message: str) -> None:
 def say_positive_class(model: Any) -> None:
     for one in model.target.each:
         if one.positive is not None:
-            say(f"Positive class{f' of {one.label}' if model.target.names else ''}: {one.positive}")
+            say(f"Positive class{f' of {one.label}' if model.target.is_multi_label else ''}: {one.positive}")
 
 
-def quiet_backend() -> Any:
-    """`fm_keras.backend`, set to import TensorFlow without its banners."""
+def open_model(path: Path) -> Any:
+    """A saved model to score with, on plain arrays if it can be."""
     from fm_keras import backend
 
-    backend.hides_banners = True
-    return backend
+    return backend.open_model(path)
 
 
 def limit_threads(threads: int | None) -> AbstractContextManager[None]:

@@ -87,24 +87,18 @@ class Columns:
     min_count: Annotated[int | None, Option(help="Fold values seen less often into one rare value.")] = None
     hash_buckets: Annotated[int | None, Option(help="Hash each column into this many features.")] = None
 
-    def encoder(self, combine: bool = False) -> Any:
-        from fm_keras.features.table_encoder import TableEncoder
-
+    def encoder_arguments(self) -> dict[str, Any]:
+        """These options as the arguments of a `TableEncoder`."""
         role_of = _by_column("--roles", split(self.roles), example="zip=category")
         separator_of = _by_column("--list-separator", self.list_separator or [], example="tags=^")
-        return TableEncoder(
-            split(self.dense),
-            split(self.sparse),
-            split(self.multi),
-            ignore=split(self.ignore),
-            roles={column: role.strip().lower() for column, role in role_of.items()},
-            history=_by_column("--history", split(self.history), example="clicked=item") or None,
-            list_separators={column: _with_tabs(separator) for column, separator in separator_of.items()},
-            combine=combine,
-            dense_transform="number",
-            min_count=self.min_count,
-            hash_buckets=self.hash_buckets,
-        )
+        return {
+            **{name: split(getattr(self, name)) for name in ("dense", "sparse", "multi", "ignore")},
+            "roles": {column: role.strip().lower() for column, role in role_of.items()},
+            "history": _by_column("--history", split(self.history), example="clicked=item") or None,
+            "list_separators": {column: _with_tabs(separator) for column, separator in separator_of.items()},
+            "min_count": self.min_count,
+            "hash_buckets": self.hash_buckets,
+        }
 
 
 def with_groups_spelled_out(command: Callable[..., None]) -> Callable[..., None]:

@@ -29,7 +29,7 @@ def predict(
     c.check_output(out, model, *data.paths)
     if not score_name.strip():
         raise InputError("--score-name must not be empty.")
-    loaded = c.quiet_backend().open_model(model)
+    loaded = c.open_model(model)
     c.say_positive_class(loaded)
     with c.limit_threads(threads), c.output(out) as file:
         file.writelines(scores.csv_parts(loaded, data, c.split(keep), score_name, std))
@@ -46,16 +46,15 @@ def export(
 ) -> None:
     """Write a SavedModel to the next numbered folder in DIR, and print its path."""
     c.check_output(folder)
-    backend = c.quiet_backend()
+    from fm_keras import backend
+
     if recommender := recall.open_recommender(model):
         c.refuse_options("a recommender", item_columns=item_columns)
-        version = backend.with_keras("serving.export").next_version(folder)
-        recommender.export(version, k or 10, keep_seen)
+        recommender.export(version := _next_version(folder), k or 10, keep_seen)
         print(version)
         return
     c.refuse_options("a model that is no recommender", k=k, keep_seen=keep_seen)
-    loaded = backend.load_in_keras(model, compile=False)
-    version = backend.with_keras("serving.export").next_version(folder)
+    loaded, version = backend.load_in_keras(model, compile=False), _next_version(folder)
     if item_columns:
         from fm_keras.retrieval.vectors import Sides, fields_named
 
@@ -82,3 +81,9 @@ def import_model(
 
     import_arrays(file, task, normalize, method).save(out)
     print(out)
+
+
+def _next_version(folder: Path) -> Path:
+    from fm_keras.in_keras import next_version
+
+    return next_version(folder)

@@ -55,7 +55,7 @@ def recommend(
             raise InputError("This model needs --items and --item-id.")
         from fm_keras.retrieval.retriever import Retriever
 
-        retriever = Retriever(c.quiet_backend().open_model(model), catalogue, item_id, index)
+        retriever = Retriever(c.open_model(model), catalogue, item_id, index)
         parts = _retrieved(retriever, queries, k, seen and seen.to_frame(), user_id)
 
     with c.output(out) as file:
@@ -71,7 +71,6 @@ def open_recommender(path: Path) -> Any:
 
     if not holds_recommender(path):
         return None
-    c.quiet_backend()
     from fm_keras.retrieval.recommender import Recommender
 
     return Recommender.load(path)

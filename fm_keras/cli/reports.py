@@ -40,13 +40,13 @@ def evaluate(
         c.print_result(report.to_dict("index"), as_json)
         return
     c.refuse_options("a model that is no recommender", k=k, history=history, keep_seen=keep_seen)
-    loaded = c.quiet_backend().open_model(model)
+    loaded = c.open_model(model)
     from fm_keras import evaluation
 
     with c.limit_threads(threads):
         table = evaluation.evaluate(loaded, data, c.labels(label, data), group, c.split(by), baseline=baseline)
     c.say_positive_class(loaded)
-    if not loaded.target.names:
+    if not loaded.target.is_multi_label:
         c.print_result(_figures(table, loaded.target.positive, bool(by)), as_json)
         if by and not as_json:
             _print_table(table[1:].reset_index())
@@ -75,13 +75,14 @@ def inspect(model: c.ModelFile, as_json: c.Json = False) -> None:
     if recommender := recall.open_recommender(model):
         recall.print_summary(recommender, as_json)
         return
-    loaded = c.quiet_backend().open_model(model)
+    loaded = c.open_model(model)
     import numpy as np
     import pandas as pd
 
+    from fm_keras import backend
     from fm_keras.model.importances import crosses_of
 
-    members = c.quiet_backend().members(loaded)
+    members = backend.members(loaded)
     first, encoder = members[0], loaded.encoder
     target, penalty = loaded.target, asdict(first.settings.penalty)
     result = {
@@ -100,10 +101,10 @@ def inspect(model: c.ModelFile, as_json: c.Json = False) -> None:
         }
         or first.arguments | penalty,
     }
-    if target.names:
+    if target.is_multi_label:
         by_label = {one.label: {"task": one.task, "positive": one.positive} for one in target.each}
         result |= {"task": None, "label": ",".join(target.names), "labels": by_label}
-    if target.names and len(members) > 1:
+    if target.is_multi_label and len(members) > 1:
         result["settings"] = {member.target.label: member.state.chosen for member in members}
     if len(loaded.class_names) > 2:
         result["settings"] = (
@@ -141,7 +142,7 @@ def explain(
     """Write a CSV file with each column's part of each row's score. The parts sum to the logit, or the value."""
     data = reading.open(files, threads)
     c.check_output(out, model, *data.paths)
-    loaded = c.quiet_backend().open_model(model)
+    loaded = c.open_model(model)
     from fm_keras.cli import scores
 
     c.say_positive_class(loaded)

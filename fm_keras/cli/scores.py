@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from fm_keras.cli.spreadsheets import csv_cell, csv_header, csv_lines
+from fm_keras.core.entries import by_label
 from fm_keras.core.errors import InputError
 from fm_keras.diagnostics.batches import with_entries
 from fm_keras.explanation import Explainer
@@ -23,7 +24,7 @@ def csv_parts(model: Any, files: Files, keep: Sequence[str], score_name: str, wi
         scores = score(entries)
         columns = list(model.predictions(scores).astype(scores.dtype).T)
         if with_std:
-            columns += list(np.atleast_2d(model.stddev(entries).astype(np.float32).T))
+            columns += list(by_label(model.stddev(entries).astype(np.float32)))
         header = "" if number else _header(names, score_name, model.target, with_std)
         yield header + csv_lines([*cells, *(column.astype(str).tolist() for column in columns)])
 

@@ -2,20 +2,21 @@
 
 import json
 import shlex
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from fm_keras.cli.common import print_result
-from fm_keras.model.base import Model
+from fm_keras.estimators.reports import Report
+from fm_keras.estimators.trainer import Trained
 from fm_keras.targets.target import Target
-from fm_keras.tuning.result import Report
 
 
-def print_training(model: Model, reports: Sequence[Report], target: Target, out: Path, as_json: bool) -> None:
-    whole = {"model": model.spec.name, "features": model.encoder.n_features, "out": str(out)}
+def print_training(name: str, trained: Trained, out: Path, as_json: bool) -> None:
+    """Print the settings and the losses of the model of that name, for each label."""
+    target, reports = trained.model.target, trained.reports
+    whole = {"model": name, "features": trained.model.encoder.n_features, "out": str(out)}
     labels = [_of_label(report, one, as_json) for report, one in zip(reports, target.each, strict=True)]
-    if not target.names:
+    if not target.is_multi_label:
         print_result({"model": whole["model"], **labels[0], **whole}, as_json)
     elif as_json:
         print_result(whole | {"labels": dict(zip(target.names, labels, strict=True))}, as_json)
@@ -24,7 +25,7 @@ def print_training(model: Model, reports: Sequence[Report], target: Target, out:
     if as_json:
         return
     for report, one, figures in zip(reports, target.each, labels, strict=True):
-        if target.names:
+        if target.is_multi_label:
             print()
             print_result({"label": one.label, **figures}, as_json)
         for sentence in report.sentences:

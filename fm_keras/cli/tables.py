@@ -27,6 +27,7 @@ def convert(
     """Write a table as libffm or libsvm text."""
     from fm_keras.data.converting import write_sparse_text
     from fm_keras.data.labelled_rows import LabelledRows
+    from fm_keras.features.table_encoder import TableEncoder
     from fm_keras.io.formats import format_of
 
     c.check_output(out)
@@ -35,7 +36,7 @@ def convert(
     if format_of(out) not in ("ffm", "svm") or data.is_sparse or source.is_sparse:
         raise InputError("convert reads a table, and writes a file that ends in .ffm, .svm, .libsvm or .libfm.")
     c.check_output(out, *data.paths, *source.paths)
-    table_encoder = columns.encoder()
+    table_encoder = TableEncoder(dense_transform="number", **columns.encoder_arguments())
     labelled = LabelledRows(source, label)
     encoder, (counts,) = labelled.profile(table_encoder)
     target = labelled.columns.inferred(counts, task, positive)

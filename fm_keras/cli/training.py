@@ -76,17 +76,17 @@ def train(
     data = reading.open(files, threads)
     held_out = reading.open([valid], threads) if valid else None
     c.check_output(out, *data.paths)
-    table_encoder = columns.encoder(combine)
+    encoder_arguments = columns.encoder_arguments() | {"combine": combine}
     own_options = _json_object("--model-options", model_options)
+    from fm_keras import backend
     from fm_keras.cli import summaries
     from fm_keras.core.progress import logger, reporting
     from fm_keras.data.labelled_rows import LabelledRows
-    from fm_keras.estimators.trainer import train_on_rows
+    from fm_keras.estimators.trainer import Trainer, automatic_encoder, rows_for_update
     from fm_keras.model.keras_file import check_model_path
-    from fm_keras.targets.target import Target, warn_of_unsure_negatives
+    from fm_keras.targets.target import Target
     from fm_keras.tuning.options import Options
 
-    backend = c.quiet_backend()
     check_model_path(out)
     options = Options(
         factors=factors,
@@ -141,48 +141,29 @@ def train(
     else:
         c.refuse_options("a new model. It is for --resume", force=force)
     spec = backend.members(old)[0].spec if old else backend.find_spec(model or "fm")
-    trainer = backend.backend_for(spec, with_workers=True)
-    is_chief, work = trainer.worker == 0, out.with_name(f".{out.name}.work")
+    work = out.with_name(f".{out.name}.work")
+    trainer = Trainer(spec, options, backend.backend_for(spec, with_workers=True), work)
+    is_chief, labels = trainer.backend.worker == 0, (c.labels(label, data), weight, impressions)
     if is_chief:
         check_writable(out)
 
-    start: Any
     with reporting(is_chief), c.limit_threads(threads):
         if old:
             if columns != Columns() or own_options or not combine:
                 logger.info("The model keeps its own columns and structure.")
-            saved, features = old.target, old.encoder.field_names
-            saved.check_positive(positive)
-            rows = LabelledRows(data, c.labels(label, data), weight, impressions, usual=saved, features=features)
-            rows.warn_of_unused_columns(
-                [*features, *getattr(old.encoder, "dropped_", ()), *c.split(columns.ignore), *saved.columns]
-            )
-            start, target = backend.members(old), saved.with_columns(rows.columns)
+            old.target.check_positive(positive)
+            rows = rows_for_update(old, data, *labels, ignored=c.split(columns.ignore))
+            trained = trainer.update(old, rows, held_out and rows.for_validation(held_out))
         else:
-            rows = LabelledRows(data, c.labels(label, data), weight, impressions)
-            table_encoder.fine_grained = not options.asks_for_plain_fit
-            start, counts = rows.profile(table_encoder)
-            target = rows.columns.each_inferred(counts, task or (loss and "regression"), positive)
-            if options.negative_rate != 1 and positive is None:
-                warn_of_unsure_negatives(target, counts[0])
-        if not data.is_sparse:
-            for one in target.each:
-                scored = "" if one.positive is None else f", positive class: {one.positive}"
-                kind = f"{len(one.class_names)} classes" if len(one.class_names) > 2 else f"{one.task}{scored}"
-                logger.info(f"Label: {one.label} ({kind})")
-            if not old:
-                logger.info(start.roles_in_words())
-        valid_rows = rows.for_validation(held_out) if held_out else None
-        models, reports = train_on_rows(
-            rows, valid_rows, start, target, spec=spec, options=options, backend=trainer, folder=work
-        )
+            rows, table_encoder = LabelledRows(data, *labels), automatic_encoder(options, **encoder_arguments)
+            problem = trainer.profile(rows, table_encoder, task or (loss and "regression"), positive)
+            trained = trainer.fit(problem, held_out and rows.for_validation(held_out))
 
-    backend.joined(models, target.class_names).save(out)
-    if trainer.chiefs:
-        trainer.chiefs("saved")  # no worker leaves before the chief has written
-    shutil.rmtree(work if is_chief else work / f"worker-{trainer.worker}", ignore_errors=True)
+    trained.model.save(out)
+    trainer.backend.agree("saved")  # no worker leaves before the chief has written
+    shutil.rmtree(work if is_chief else work / f"worker-{trainer.backend.worker}", ignore_errors=True)
     if is_chief:
-        summaries.print_training(models[0], reports, target, out, as_json)
+        summaries.print_training(spec.name, trained, out, as_json)
 
 
 def compare(
@@ -208,23 +189,21 @@ def compare(
 ) -> None:
     """Train several models on one split, and say whether any beats logistic regression."""
     data = reading.open(files, threads)
-    encoder = columns.encoder(combine)
-    encoder.fine_grained = True
+    encoder_arguments = columns.encoder_arguments() | {"combine": combine}
     if plot:
         require("matplotlib", "plot").use("Agg")
         if plot.suffix.lower() not in (".png", ".svg", ".pdf"):
             raise InputError(f"--plot must end in .png, .svg or .pdf, unlike {plot}.")
         check_writable(plot)
-    backend = c.quiet_backend()
-    from fm_keras import comparison, plots
-    from fm_keras.model.specs import SPECS
+    from fm_keras import backend, comparison, plots
+    from fm_keras.estimators.trainer import automatic_encoder
+    from fm_keras.tuning.options import Options
 
-    if models == "all":
-        backend.with_keras("models")
-    chosen = list(SPECS) if models == "all" else c.split(models)
+    chosen = list(backend.all_specs()) if models == "all" else c.split(models)
     c.say(f"Training {', '.join(dict.fromkeys(['lr', *chosen]))}...")
     options: dict[str, Any] = {"factors": factors, "epochs": epochs, "threads": threads, "seed": seed}
     options["time"] = _time(time, no_time)
+    encoder = automatic_encoder(Options(**options), **encoder_arguments)
     table = comparison.compare(
         data, c.labels(label, data), chosen, task, encoder=encoder, verbose=False, positive=positive, **options
     )

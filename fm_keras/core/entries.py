@@ -209,7 +209,7 @@ class Examples:
     def relabelled(self, relabel: Relabel) -> Examples:
         """With other targets and weights, and without the rows whose new target is NaN."""
         rows = Examples(self.entries, *relabel(self.targets, self.weights))
-        is_known = ~np.isnan(np.atleast_2d(rows.targets.T)).all(axis=0)
+        is_known = ~np.isnan(by_label(rows.targets)).all(axis=0)
         return rows if is_known.all() else rows.take(np.flatnonzero(is_known))
 
     def _of_rows(self, entries: Entries, rows: np.ndarray | slice) -> Examples:
@@ -225,6 +225,11 @@ class Examples:
             np.concatenate([part.targets for part in parts]),
             np.concatenate([part.weights for part in parts]),
         )
+
+
+def by_label(values: np.ndarray) -> np.ndarray:
+    """A view of targets or scores with the shape `(labels, rows)`, whether there is one label or several."""
+    return np.atleast_2d(values.T)
 
 
 def offsets(lengths: np.ndarray) -> np.ndarray:

@@ -21,9 +21,6 @@ from fm_keras.core.memory import release_freed_memory
 from fm_keras.data.collecting import Collector
 from fm_keras.data.dataset import Dataset, InMemory
 from fm_keras.data.labelled_rows import LabelledRows
-from fm_keras.data.relabelling import one_label
-from fm_keras.diagnostics.leaks import warn_of_leaks
-from fm_keras.diagnostics.outliers import warn_of_outlier
 from fm_keras.features.encoders.base import Encoder
 from fm_keras.features.inference.timeline import Newest
 from fm_keras.io.atomic import atomic, naming_full_disk
@@ -38,20 +35,6 @@ BY_ROW: dict[str, type] = {"lengths": np.int32, "targets": np.float64, "weights"
 BY_ENTRY: dict[str, type] = {"fields": np.int16, "ids": np.int32, "values": np.float32}
 
 ClassWeight = Mapping[int, float] | None
-
-
-def encode_training_rows(
-    rows: LabelledRows, encoder: Encoder, target: Target, class_weight: ClassWeight = None, folder: Path | None = None
-) -> Dataset:
-    """`encode_rows`, and a look for columns that give the label away, and for outliers."""
-    data = encode_rows(rows, encoder, target, class_weight, folder)
-    block = next(data.blocks(np.random.default_rng(0)))
-    for position, one in enumerate(target.each):
-        its_rows = one_label(InMemory(block, data.n_features), position).whole() if target.names else block
-        warn_of_leaks(its_rows, encoder.column_names, has_classes=one.has_classes)
-        if not one.has_classes and len(its_rows):
-            warn_of_outlier(its_rows.targets, data.summary.each_label[position])
-    return data
 
 
 def encode_rows(

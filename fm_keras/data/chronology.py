@@ -7,7 +7,7 @@ import numpy as np
 
 from fm_keras.core.errors import InputError
 from fm_keras.core.progress import logger
-from fm_keras.data.cache import encode_training_rows
+from fm_keras.data.cache import encode_rows
 from fm_keras.data.dataset import Dataset, InMemory
 from fm_keras.data.labelled_rows import LabelledRows
 from fm_keras.features.encoders.base import Encoder
@@ -31,14 +31,14 @@ def encode_in_time(
     """
     name = _time_column(rows, encoder, time)
     if name is None or not isinstance(encoder, TableEncoder):
-        return encode_training_rows(rows, encoder, target, class_weight, folder), None, None
+        return encode_rows(rows, encoder, target, class_weight, folder), None, None
     logger.info(f"Time: {name}. The newest rows judge the settings.")
     newest, times = None, np.zeros(0)
     if name in encoder.timelines_:
         newest = encoder.timelines_[name].newest
     if newest is None:
         times = rows.times(name, encoder)
-    data = encode_training_rows(rows, encoder, target, class_weight, folder)
+    data = encode_rows(rows, encoder, target, class_weight, folder)
     if newest is None and isinstance(data, InMemory):
         order = np.argsort(np.nan_to_num(times, nan=-np.inf), kind="stable")
         return InMemory(data.examples.take(order), data.n_features), name, "last"

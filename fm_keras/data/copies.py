@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fm_keras.core.entries import Examples
+from fm_keras.core.entries import Examples, by_label
 from fm_keras.data.row_hashes import row_hashes
 
 MOST_DISAGREEMENT = 0.1  # rows that are alike by chance differ in their labels nearly as often as any two rows do
@@ -15,7 +15,7 @@ def originals(rows: Examples) -> np.ndarray | None:
     Rows with the same features count as copies if, over the whole table, they nearly always have the same label too.
     """
     codes = row_hashes(rows.entries)
-    counts, targets = np.bincount(codes), np.nan_to_num(np.atleast_2d(rows.targets.T)[0])
+    counts, targets = np.bincount(codes), np.nan_to_num(by_label(rows.targets)[0])
     if not LEAST_DISTINCT_SHARE * len(rows) <= len(counts) < len(rows):
         return None
     within = np.square(targets - (np.bincount(codes, targets) / counts)[codes]).sum() / (len(rows) - len(counts))

@@ -17,7 +17,7 @@ from fm_keras.features.inference.timeline import row_times
 from fm_keras.features.sparse import SparseEncoder
 from fm_keras.features.table_encoder import TableEncoder, name_list
 from fm_keras.io.files import Chunk, Files
-from fm_keras.io.inputs import as_files, chunks_of, is_records
+from fm_keras.io.inputs import as_files, as_rows, is_records
 from fm_keras.io.some_rows import take_rows
 from fm_keras.io.table import Table
 from fm_keras.targets.label_cells import LabelCells
@@ -53,12 +53,12 @@ class LabelledRows:
         usual: Target | None = None,
         features: Collection[str] = (),
     ) -> None:
-        self.source: Files | Chunk = as_files(X) or next(chunks_of(X))
+        self.source = as_rows(X)
         self.columns, labels = named_labels(y, self.source)
         self.columns = replace(self.columns, weight=_name(weights), impressions=_name(impressions))
-        if usual and (usual.names or self.columns.names):
+        if usual and (usual.is_multi_label or self.columns.is_multi_label):
             self.columns = replace(usual, weight=usual.weight if labels is None else None).with_columns(self.columns)
-        elif labels is None and not self.columns.names:
+        elif labels is None and not self.columns.is_multi_label:
             self.columns = self._with_usual(usual or Target(), features)
 
         arrays = [labels, _array(weights), _array(impressions)]
@@ -149,7 +149,9 @@ class LabelledRows:
         """Several labels have names even where they came as a table of their own."""
         table, names = self.first_chunk, self.columns.columns
         return (
-            [name for name in names if isinstance(table, Table) and table.find(name)] if self.columns.names else names
+            [name for name in names if isinstance(table, Table) and table.find(name)]
+            if self.columns.is_multi_label
+            else names
         )
 
     def _with_usual(self, usual: Target, features: Collection[str]) -> Target:

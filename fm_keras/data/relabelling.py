@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from fm_keras.core.entries import by_label
 from fm_keras.data.dataset import Dataset
 
 
@@ -14,7 +15,7 @@ def against_the_rest(data: Dataset, position: int) -> Dataset:
 
 def one_label(data: Dataset, position: int) -> Dataset:
     """The rows that have this label."""
-    return data.relabelled(lambda targets, weights: (targets[:, position], weights))
+    return data.relabelled(lambda targets, weights: (by_label(targets)[position], weights))
 
 
 def one_step(data: Dataset, position: int) -> Dataset:

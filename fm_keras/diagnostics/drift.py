@@ -9,87 +9,58 @@ from itertools import combinations
 import numpy as np
 import pyarrow as pa
 
-from fm_keras.core.warnings import warn
-from fm_keras.features.encoders.coding import UNCLEAR_ID
-from fm_keras.features.encoders.columns import NOT_A_DATE, Category, Column, Date, Integer, Numeric
+from fm_keras.features.encoders.columns import Category, Column, Date, Numeric
+from fm_keras.features.encoders.odd_cells import OddCells
 from fm_keras.features.inference import names
 from fm_keras.features.inference.profile import SAMPLE_ROWS, ColumnProfile, ColumnSample
 from fm_keras.features.inference.sketches import lots, lowest
 from fm_keras.features.parsing import dates
 from fm_keras.features.parsing.time_numbers import FAR
-from fm_keras.features.parsing.values import NOT_A_NUMBER, matches, tokens
+from fm_keras.features.parsing.values import matches
 from fm_keras.io.cells import Cells
 
 ENOUGH_ROWS = 30
 MOST_SUSPECTS = 12  # each is compared with every other
 _NO_TEXT = pa.array([], pa.string())
-_NO_VALUE = r"(?i)^(unknown|missing|undefined|not available|n\.a\.?|nil|tbd|--+)$"
 
 
-class DriftMonitor:
-    """Sees the chunks of one call go by, and speaks once, at the end."""
+class DriftMonitor(OddCells):
+    """Sees the chunks of one call go by, and at the end also compares a sample of them with the training data."""
 
-    def __init__(self, columns: Sequence[Column], profiles: Mapping[str, ColumnProfile], compares: bool) -> None:
-        self._columns = {column.name: column for column in columns}
-        self._profiles, self._compares = profiles, compares
-        self._rows = 0
-        self._odd_rows: dict[str, int] = {}
-        self._first_odd: dict[str, str] = {}
-        self._first_unclear: dict[str, str] = {}
+    def __init__(self, columns: Sequence[Column], profiles: Mapping[str, ColumnProfile]) -> None:
+        super().__init__(columns, {name: profile.odd for name, profile in profiles.items()})
+        self._profiles = profiles
         self._lots = np.zeros(0)
         self._samples = dict.fromkeys(self._columns, _NO_TEXT)
         self._latest: Sequence[Cells] = []
 
     def see(self, chunk: Sequence[Cells], odd_values: Sequence[np.ndarray | None]) -> None:
-        for cells, is_odd in zip(chunk, odd_values, strict=True):
-            if is_odd is not None and is_odd.any():
-                self._count_odd(cells, is_odd)
-            column = self._columns[cells.name]
-            if isinstance(column, Category) and not cells.holds_lists:
-                is_unclear = column.vocabulary.is_unclear(cells.distinct)
-                if is_unclear.any() and is_unclear[cells.index].any():
-                    self._first_unclear.setdefault(cells.name, cells.first(is_unclear))
         self._sample_latest()  # only now, so that a call with a few rows never pays for a sample
+        super().see(chunk, odd_values)
         self._latest = chunk
-        self._rows += len(chunk[0])
 
-    def speak(self) -> None:
-        said: set[str] = set()
-        looks = self._looks()
-        for first, second in self._swapped(looks):
-            said |= {first, second}
-            warn(f"Columns {first!r} and {second!r} seem swapped: each looks as the other did in training.")
+    def messages(self) -> dict[str, str]:
+        """At most one for each column: that it is swapped, or else has odd cells, or else has drifted."""
+        looks, odd_cells = self._looks(), super().messages()
+        swapped = dict(self._swapped(looks))
+        messages = {
+            first: f"Columns {first!r} and {second!r} seem swapped: each looks as the other did in training."
+            for first, second in swapped.items()
+        }
         for name in self._columns:
-            if name in said:
+            if name in swapped or name in swapped.values():
                 continue
-            if name in self._first_unclear:
-                warn(f"{self._first_unclear[name]} {UNCLEAR_ID}")
-            elif name in self._odd_rows:
-                kind = "date" if isinstance(self._columns[name], Date) else "number"
-                warn(
-                    f"{self._first_odd[name]} is not a {kind}. Such cells count as missing, "
-                    f"in {self._odd_rows[name]:,} of {self._rows:,} rows."
-                )
+            if name in odd_cells:
+                messages[name] = odd_cells[name]
             elif name in looks and (change := _change(looks[name], self._profiles[name])):
-                warn(f"Column {name!r} does not look like its training data: {change}. The scores may be wrong.")
-
-    def _count_odd(self, cells: Cells, is_odd: np.ndarray) -> None:
-        """Words that fitting has not spoken of. If numbers or dates are the exception, the column is a wrong one."""
-        column, text, counts = self._columns[cells.name], tokens(cells.distinct), cells.counts()
-        known = set(self._profiles[cells.name].odd) if cells.name in self._profiles else set()
-        is_new = is_odd.copy()
-        is_new[is_odd] = [word not in known for word in text.filter(is_odd).to_pylist()]
-        if not counts[is_new].any():
-            return
-        is_foreign = is_new & ~matches(text, _NO_VALUE)
-        if not isinstance(column, Integer) and counts[is_foreign].sum() > len(cells) / 2:
-            cells.refuse(is_foreign, NOT_A_DATE if isinstance(column, Date) else NOT_A_NUMBER)
-        self._first_odd.setdefault(cells.name, cells.first(is_new))
-        self._odd_rows[cells.name] = self._odd_rows.get(cells.name, 0) + int(counts[is_new].sum())
+                messages[name] = (
+                    f"Column {name!r} does not look like its training data: {change}. The scores may be wrong."
+                )
+        return messages
 
     def _sample_latest(self) -> None:
         """Keep the rows with the lowest lots, whichever chunks they are in."""
-        if not (self._latest and self._compares and self._profiles):
+        if not (self._latest and self._profiles):
             return
         rows, old = len(self._latest[0]), len(self._lots)
         all_lots = np.append(self._lots, lots(self._rows - rows, rows))
@@ -101,7 +72,7 @@ class DriftMonitor:
         self._lots, self._latest = all_lots[kept], []
 
     def _looks(self) -> dict[str, ColumnSample]:
-        if self._rows < ENOUGH_ROWS or not self._compares:
+        if self._rows < ENOUGH_ROWS:
             return {}
         self._sample_latest()
         return {name: ColumnSample(self._columns[name], self._samples[name]) for name in self._profiles}

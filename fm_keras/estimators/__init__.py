@@ -1,5 +1,1 @@
-"""The scikit-learn level: raw data in."""
-
-from fm_keras.estimators.classifier import FMClassifier as FMClassifier
-from fm_keras.estimators.leaves import GBDTLeaves as GBDTLeaves
-from fm_keras.estimators.regressor import FMRegressor as FMRegressor
+"""Raw data in, a trained model out: the scikit-learn estimators, and the trainer that the commands share with them."""

@@ -1,39 +1,37 @@
 """What `FMClassifier` and `FMRegressor` share."""
 
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import fields, replace
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
+from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
 from fm_keras import backend
 from fm_keras.compat import estimator_pickles
-from fm_keras.core.cores import using_threads
-from fm_keras.core.errors import InputError, check_number
+from fm_keras.core.errors import InputError
 from fm_keras.core.progress import logger, reporting
 from fm_keras.data.labelled_rows import LabelledRows, validation_parts
 from fm_keras.estimators import records
-from fm_keras.estimators.inputs import as_in_fit, column_names
-from fm_keras.estimators.trainer import train_on_rows
+from fm_keras.estimators.inputs import as_in_fit, checked_labels, column_names
+from fm_keras.estimators.reports import Report
+from fm_keras.estimators.trainer import Problem, Trained, Trainer, automatic_encoder, rows_for_update
 from fm_keras.features.encoders.base import Encoder
 from fm_keras.features.table_encoder import Names, TableEncoder, name_list
 from fm_keras.io.atomic import PathLike
-from fm_keras.io.files import Chunk, Files
+from fm_keras.io.inputs import Rows
 from fm_keras.model.importances import crosses_of
 from fm_keras.model.joined import chosen_by
+from fm_keras.model.specs import ModelSpec
 from fm_keras.targets.label_cells import LabelCells
-from fm_keras.targets.labels import LabelCounts
 from fm_keras.targets.target import Target
 from fm_keras.tuning.options import Options
-from fm_keras.tuning.result import Report
 
 
 class FMEstimator(BaseEstimator):
@@ -216,7 +214,7 @@ class FMEstimator(BaseEstimator):
         check_is_fitted(self)
         return crosses_of(self._members(), self._fitted.target.names or self._fitted.class_names)
 
-    def model_input(self, X: Any) -> Files | Chunk:
+    def model_input(self, X: Any) -> Rows:
         """`X` with its columns named as in `fit`, for `fk.evaluate`."""
         check_is_fitted(self)
         return as_in_fit(self, X, self._fitted.encoder)
@@ -259,17 +257,13 @@ class FMEstimator(BaseEstimator):
         """The model is pickled as its saved file, which every later version opens."""
         attributes = dict(vars(self))
         if attributes.pop("_fitted", None) is not None:
-            with tempfile.TemporaryDirectory() as folder:
-                self.save(path := Path(folder, "model.keras"))
-                attributes["model_file"] = path.read_bytes()
+            attributes["model_file"] = records.saved_bytes(self)
         return attributes
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         self.__dict__.update(vars(type(self)()) | estimator_pickles.upgraded(attributes))
         if model_file := self.__dict__.pop("model_file", None):
-            with tempfile.TemporaryDirectory() as folder:
-                (path := Path(folder, "model.keras")).write_bytes(model_file)
-                self._fitted = backend.open_model(path, for_training=True)
+            self._fitted = records.model_in_bytes(model_file)
             for member in self._members():
                 member.threads = self.threads
 
@@ -300,82 +294,64 @@ class FMEstimator(BaseEstimator):
             self.roles_, self.feature_names_in_ = encoder.describe(), np.array(encoder.column_names, object)
             self.n_features_in_ = len(encoder.column_names)
 
-    def _profile(self, rows: LabelledRows, more_will_come: bool) -> tuple[Encoder, list[LabelCounts]]:
-        """A column that carries nothing in the first of several batches may carry something in the next."""
-        options: dict[str, Any] = {"dense_transform": "number", "drop_uninformative": not more_will_come}
-        options |= {
-            "combine": True,
-            "fine_grained": not self._is_plain_fit(),
-            "history": self.history,
-            **(self.encoder_options or {}),
-        }
-        if self.threads is not None:
-            check_number("threads", self.threads, 1, whole=True)
-        with using_threads(self.threads):
-            return rows.profile(TableEncoder(self.dense, self.sparse, self.multi, ignore=self.ignore, **options))
-
-    def _is_plain_fit(self) -> bool:
-        return Options(l2=self.l2, epochs=self.epochs).asks_for_plain_fit
-
-    def _more_rows(self, X: Any, y: Any, weights: Any, impressions: Any = None) -> LabelledRows:
-        """The rows with which the model is to go on."""
-        encoder, saved = self._fitted.encoder, self._fitted.target
-        rows = LabelledRows(
-            as_in_fit(self, X, encoder), y, weights, impressions, usual=saved, features=encoder.field_names
-        )
-        known = [*encoder.field_names, *getattr(self, "feature_names_in_", ()), *name_list(self.ignore), *saved.columns]
-        rows.warn_of_unused_columns(known)
-        return rows
-
     def _members(self) -> list[Any]:
         return backend.members(self._fitted)
 
-    def _old_models(self) -> list[Any]:
-        """Those that more training starts from. Whether `model_` was asked for must not change how it goes."""
-        return [backend.as_arrays(member) for member in self._members()]
+    def _trainer(self, spec: ModelSpec, force: bool = False) -> Trainer:
+        seed = self.random_state
+        if not isinstance(seed, int | np.integer):
+            seed = check_random_state(seed).randint(2**31)
+        given = {one.name: getattr(self, one.name) for one in fields(Options) if one.name not in ("seed", "force")}
+        options = Options(seed=int(seed), force=force, **given)
+        return Trainer(spec, options, backend.backend_for(spec, needs_keras=bool(self.callbacks)))
 
-    def _train(
-        self,
-        rows: LabelledRows,
-        start: Encoder | Sequence[Any],
-        target: Target,
-        validation_data: Any,
-        class_weight: Mapping[int, float] | None = None,
-        force: bool = False,
-    ) -> None:
-        """Train new models for an encoder, or old ones some more."""
-        options, valid = self._options(force), None
-        encoder = start if isinstance(start, Encoder) else start[0].encoder
-        spec = backend.find_spec(self.model) if isinstance(start, Encoder) else start[0].spec
-        if validation_data is not None:
-            X, *labels = validation_parts(validation_data)
-            valid = rows.for_validation(as_in_fit(self, X, encoder), *labels)
+    def _train_new(
+        self, rows: LabelledRows, validation_data: Any, task: str, is_partial: bool, **labelling: Any
+    ) -> Problem:
+        """Train a new model. A column that carries nothing in the first of several batches may do so in the next."""
+        trainer = self._trainer(backend.find_spec(self.model))
+        arguments = {name: getattr(self, name) for name in ("dense", "sparse", "multi", "ignore", "history")}
+        arguments |= {"drop_uninformative": not is_partial, **(self.encoder_options or {})}
         with reporting(self.verbose):
-            if isinstance(encoder, TableEncoder):
-                logger.info(encoder.roles_in_words())
-            if target.positive is not None:
-                logger.info(f"Positive class: {target.positive}")
-            trainer = backend.backend_for(spec, needs_keras=bool(self.callbacks))
-            models, reports = train_on_rows(
-                rows, valid, start, target, spec=spec, options=options, backend=trainer, class_weight=class_weight
-            )
-            for report, one in zip(reports, target.each, strict=True):
-                for sentence in report.sentences:
-                    logger.info(f"{one.label}: {sentence}" if target.names else sentence)
+            encoder = automatic_encoder(trainer.options, **arguments)
+            problem = trainer.profile(rows, encoder, task, self.positive, **labelling)
+            valid = self._validation_rows(rows, validation_data, problem.encoder)
+            self._keep(trainer.fit(problem, valid, self._class_weights(rows, problem.target)))
+        return problem
 
-        self._fitted = backend.joined(models, target.class_names)
-        self.roles_ = self._fitted.encoder.describe() if isinstance(encoder, TableEncoder) else None
-        self._keep_reports(reports, target.names)
+    def _train_more(self, X: Any, y: Any, *weights: Any, validation_data: Any, force: bool) -> None:
+        """Train the model on new rows. `weights` are the sample weights, and any impressions."""
+        model, raw = self._fitted, self.model_input(X)
+        ignored = [*getattr(self, "feature_names_in_", ()), *name_list(self.ignore)]
+        rows = rows_for_update(model, raw, checked_labels(self, raw, y), *weights, ignored=ignored)
+        trainer = self._trainer(self._members()[0].spec, force)
+        with reporting(self.verbose):
+            valid = self._validation_rows(rows, validation_data, model.encoder)
+            self._keep(trainer.update(model, rows, valid, self._class_weights(rows, model.target)))
 
-    def _keep_reports(self, reports: Sequence[Report], labels: Sequence[str]) -> None:
-        def by_label(each: list[Any]) -> Any:
-            return dict(zip(labels, each, strict=True)) if labels else each[0]
+    def _validation_rows(self, rows: LabelledRows, validation_data: Any, encoder: Encoder) -> LabelledRows | None:
+        if validation_data is None:
+            return None
+        X, *labels = validation_parts(validation_data)
+        return rows.for_validation(as_in_fit(self, X, encoder), *labels)
 
+    def _class_weights(self, rows: LabelledRows, target: Target) -> dict[int, float] | None:
+        """The weight of each class by its position. Only a classifier has any."""
+        return None
+
+    def _keep(self, trained: Trained) -> None:
+        """Take a newly trained model with its reports, and log those."""
+        self._fitted, reports, target = trained.model, trained.reports, trained.model.target
+        for report, one in zip(reports, target.each, strict=True):
+            for sentence in report.sentences:
+                logger.info(f"{one.label}: {sentence}" if target.is_multi_label else sentence)
+        encoder = self._fitted.encoder
+        self.roles_ = encoder.describe() if isinstance(encoder, TableEncoder) else None
         self.chosen_ = self._chosen()
-        self.held_out_ = by_label([report.held_out for report in reports])
-        self.new_rows_ = by_label([report.update and report.update.as_data() for report in reports])
-        histories = [_history(report) for report in reports]
-        self.history_ = pd.concat(by_label(histories), names=["label"]) if labels else histories[0]
+        self.held_out_ = target.by_name([report.held_out for report in reports])
+        self.new_rows_ = target.by_name([report.update and report.update.as_data() for report in reports])
+        histories = target.by_name([_history(report) for report in reports])
+        self.history_ = pd.concat(histories, names=["label"]) if target.is_multi_label else histories
 
     def _chosen(self) -> dict[str, Any]:
         """A copy, so that a user who changes it does not change the model."""
@@ -389,21 +365,14 @@ class FMEstimator(BaseEstimator):
 
     def _scored_parts(self, X: Any, y: Any, weights: Any) -> Iterator[tuple[np.ndarray, LabelCells]]:
         """The model's output beside the true labels, a chunk at a time."""
-        check_is_fitted(self)
-        encoder, target = self._fitted.encoder, self._fitted.target
-        usual = replace(target, weight=None) if target.names else Target()
-        rows = LabelledRows(as_in_fit(self, X, encoder), y, weights, usual=usual, features=encoder.field_names)
+        raw, encoder, target = self.model_input(X), self._fitted.encoder, self._fitted.target
+        y = checked_labels(self, raw, y)
+        if isinstance(y, np.ndarray) and target.has_classes:
+            check_classification_targets(y)
+        usual = replace(target, weight=None) if target.is_multi_label else Target()
+        rows = LabelledRows(raw, y, weights, usual=usual, features=encoder.field_names)
         for chunk, cells in rows.parts():
             yield np.concatenate(list(self._fitted.predict_chunks(chunk)), dtype=np.float64), cells
-
-    def _options(self, force: bool) -> Options:
-        seed = self.random_state
-        if not isinstance(seed, int | np.integer):
-            seed = check_random_state(seed).randint(2**31)
-        given = {
-            field.name: getattr(self, field.name) for field in fields(Options) if field.name not in ("seed", "force")
-        }
-        return Options(seed=int(seed), force=force, **given)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -9,11 +9,11 @@ from sklearn.utils.multiclass import check_classification_targets
 from fm_keras.core.errors import InputError
 from fm_keras.data.labelled_rows import LabelledRows
 from fm_keras.estimators.base import FMEstimator
-from fm_keras.estimators.inputs import checked_labels, new_rows
+from fm_keras.estimators.inputs import checked_labels, new_rows, raw_rows
 from fm_keras.io.files import Files
 from fm_keras.io.formats import format_of
 from fm_keras.targets.labels import LabelCounts, as_pandas_reads, positions_in
-from fm_keras.targets.target import Target, warn_of_unsure_negatives
+from fm_keras.targets.target import Target
 
 
 class FMClassifier(ClassifierMixin, FMEstimator):
@@ -63,10 +63,8 @@ class FMClassifier(ClassifierMixin, FMEstimator):
         with self._all_or_nothing():
             if not self.__sklearn_is_fitted__():
                 return self._fit(X, y, sample_weight, impressions, validation_data, classes=classes, is_partial=True)
-            rows = self._more_rows(X, checked_labels(self, X, y), sample_weight, impressions)
-            target = self._fitted.target
-            target.check_positive(self.positive)
-            self._train_classes(rows, self._old_models(), target, validation_data, force)
+            self._fitted.target.check_positive(self.positive)
+            self._train_more(X, y, sample_weight, impressions, validation_data=validation_data, force=force)
             return self
 
     @property
@@ -89,9 +87,6 @@ class FMClassifier(ClassifierMixin, FMEstimator):
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The share of rows in which every label is predicted. `X` and `y` are as in `fit`."""
-        y = checked_labels(self, X, y)
-        if isinstance(y, np.ndarray):
-            check_classification_targets(y)
         right = total = 0.0
         for output, cells in self._scored_parts(X, y, sample_weight):
             weights = cells.row_weights()
@@ -114,48 +109,30 @@ class FMClassifier(ClassifierMixin, FMEstimator):
     def _adopt(self, model: Any) -> None:
         super()._adopt(model)
         each = [np.sort(as_pandas_reads(one.class_names)) for one in model.target.each]
-        self.classes_ = _by_label(each) if model.target.names else each[0]
+        self.classes_ = _by_label(each)
         if len(model.class_names) > 2:  # then their order is that of the members
             self.classes_ = as_pandas_reads(model.class_names)
 
     def _fit(
         self, X: Any, y: Any, weights: Any, impressions: Any, valid: Any, *, classes: Any, is_partial: bool
     ) -> Self:
-        y = checked_labels(self, X, y)
+        raw = raw_rows(X)
+        y = checked_labels(self, raw, y)
         holds_rates = impressions is not None or _are_rates(y)
         if isinstance(y, np.ndarray) and not holds_rates:
             check_classification_targets(y)
-        rows = new_rows(self, X, y, weights, impressions)
-        if rows.columns.names and classes is not None:
+        rows = new_rows(self, raw, y, weights, impressions)
+        if rows.columns.is_multi_label and classes is not None:
             raise InputError("classes is for a single label. With several, the first rows must show both of each.")
-        encoder, all_counts = self._profile(rows, more_will_come=is_partial)
-        if rows.columns.names:
-            target = rows.columns.each_inferred(all_counts, self.task, self.positive)
-            self._train_classes(rows, encoder, target, valid)
-            self.classes_ = _by_label([_classes(*label, rows) for label in zip(target.each, all_counts, strict=True)])
-            return self
-        (counts,) = all_counts
-        if classes is not None and not holds_rates:
-            counts = counts.limited_to(np.asarray(classes).tolist())
-        if holds_rates:
-            target = rows.columns.with_positive(self.positive)
-        else:
-            target = rows.columns.inferred(counts, self.task, self.positive, allows_several=True)
-        if self.negative_rate != 1 and self.positive is None and not holds_rates:
-            warn_of_unsure_negatives(target, counts)
+        task = "binary" if rows.columns.is_multi_label else "classes"
+        named = None if classes is None else np.asarray(classes).tolist()
+        problem = self._train_new(rows, valid, task, is_partial, classes=named, holds_rates=holds_rates)
 
-        self._train_classes(rows, encoder, target, valid)
-        self.classes_ = np.array([0, 1]) if holds_rates else _classes(target, counts, rows)
+        each = [_classes(*label, rows) for label in zip(problem.target.each, problem.counts, strict=True)]
+        self.classes_ = np.array([0, 1]) if holds_rates else _by_label(each)
         if isinstance(y, np.ndarray) and classes is None and not holds_rates:
             self.classes_ = self.classes_.astype(y.dtype)
         return self
-
-    def _train_classes(self, rows: LabelledRows, start: Any, target: Target, valid: Any, force: bool = False) -> None:
-        if self.loss is not None:
-            raise InputError("loss is for FMRegressor. Classes are learnt by the log loss.")
-        if target.names and self.class_weight:
-            raise InputError("class_weight needs a single label. With several, use sample_weight.")
-        self._train(rows, start, target, valid, self._class_weights(rows, target), force)
 
     def _outputs(self) -> np.ndarray:
         """Where each of `classes_` stands among the model's classes, which put the positive one last."""
@@ -170,9 +147,13 @@ class FMClassifier(ClassifierMixin, FMEstimator):
 
     def _class_weights(self, rows: LabelledRows, target: Target) -> dict[int, float] | None:
         """The weights by each class's position in the model."""
+        if self.loss is not None:
+            raise InputError("loss is for FMRegressor. Classes are learnt by the log loss.")
         given = self.class_weight
         if not given:
             return None
+        if target.is_multi_label:
+            raise InputError("class_weight needs a single label. With several, use sample_weight.")
         if given == "balanced":
             totals = rows.class_totals(target)
             return {position: float(totals.mean() / total) for position, total in enumerate(totals) if total}
@@ -189,7 +170,9 @@ def _order_in(class_names: Sequence[str], two_classes: np.ndarray) -> np.ndarray
 
 
 def _by_label(classes: Sequence[np.ndarray]) -> np.ndarray:
-    """A row for each label. Labels of different types keep them, as objects."""
+    """One label's classes, or a row for each of several. Labels of different types keep them, as objects."""
+    if len(classes) == 1:
+        return classes[0]
     return np.array(classes, None if len({one.dtype.kind for one in classes}) == 1 else object)
 
 

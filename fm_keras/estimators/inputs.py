@@ -13,20 +13,27 @@ from fm_keras.data.labelled_rows import LabelledRows
 from fm_keras.features.encoders.base import Encoder
 from fm_keras.features.encoders.frames import Stamp
 from fm_keras.features.sparse import SparseEncoder
-from fm_keras.io.files import Chunk, Files
-from fm_keras.io.inputs import as_files, as_frame, as_table, has_names
+from fm_keras.io.files import Files
+from fm_keras.io.inputs import Rows, as_rows
 from fm_keras.io.sparse_rows import SparseRows
 from fm_keras.io.table import Table
 from fm_keras.targets.several_labels import label_table, may_be_names
 
 
-def checked_labels(estimator: BaseEstimator, X: Any, y: Any) -> Any:
+def raw_rows(X: Any) -> Rows:
+    """`X` as the one type that all later steps take."""
+    if isinstance(X, pd.DataFrame) and Stamp.KEY in X.attrs:
+        raise InputError("This frame is already encoded. An estimator takes the raw rows, and encodes them itself.")
+    return as_rows(X)
+
+
+def checked_labels(estimator: BaseEstimator, rows: Rows, y: Any) -> Any:
     """Labels as an array, by scikit-learn's rules. Names and several labels stay, as does None for a file."""
-    if may_be_names(y) and (as_files(X) or has_names(X)):
+    if may_be_names(y) and _has_names(rows):
         return y
     if (several := label_table(y)) is not None:
         return several
-    if isinstance(y, str) or (y is None and (isinstance(X, SparseRows) or as_files(X))):
+    if isinstance(y, str) or (y is None and _width(rows) is None):
         return y
     if y is None:
         raise InputError(f"{type(estimator).__name__} requires y to be passed, but the target y is None.")
@@ -37,36 +44,35 @@ def checked_labels(estimator: BaseEstimator, X: Any, y: Any) -> Any:
     return pd.Series(labels).infer_objects().to_numpy() if labels.dtype == object else labels
 
 
-def new_rows(estimator: BaseEstimator, X: Any, y: Any, weights: Any, impressions: Any = None) -> LabelledRows:
+def new_rows(estimator: BaseEstimator, rows: Rows, y: Any, weights: Any, impressions: Any = None) -> LabelledRows:
     """The rows for a new model. This sets the estimator's `n_features_in_` and `feature_names_in_`."""
-    source = as_files(X) or _as_chunk(X)
-    width = None if isinstance(source, Files) else _width(source)
-    if width == 0 and not isinstance(source, Files):
-        raise InputError(f"Found 0 feature(s) (shape={(len(source), 0)}) while a minimum of 1 is required.")
-    rows = LabelledRows(source, y, weights, impressions)
+    width = _width(rows)
+    if width == 0 and not isinstance(rows, Files):
+        raise InputError(f"Found 0 feature(s) (shape={(len(rows), 0)}) while a minimum of 1 is required.")
+    labelled = LabelledRows(rows, y, weights, impressions)
     for name in ("n_features_in_", "feature_names_in_"):
         vars(estimator).pop(name, None)
-    if has_names(X) or (isinstance(source, Files) and not source.is_sparse):
-        estimator.feature_names_in_ = np.array(rows.other_columns, dtype=object)
+    if _has_names(rows):
+        estimator.feature_names_in_ = np.array(labelled.other_columns, dtype=object)
         width = len(estimator.feature_names_in_)
     if width is not None:
         estimator.n_features_in_ = width
-    return rows
+    return labelled
 
 
-def as_in_fit(estimator: BaseEstimator, X: Any, encoder: Encoder) -> Files | Chunk:
+def as_in_fit(estimator: BaseEstimator, X: Any, encoder: Encoder) -> Rows:
     """`X` as a fitted encoder takes it. Named columns are found by name, and others by position."""
-    if files := as_files(X):
-        return files
-    chunk = _as_chunk(X)
-    if not has_names(X):
-        _check_width(estimator, chunk)
-    if isinstance(encoder, SparseEncoder):
-        return SparseRows.from_matrix(as_frame(X).to_numpy()) if isinstance(chunk, Table) else chunk
-    if has_names(X) or isinstance(X, SparseRows):
-        return chunk
-    frame = as_frame(X.toarray() if scipy.sparse.issparse(X) else X)
-    return as_table(frame.set_axis(getattr(estimator, "feature_names_in_", frame.columns), axis="columns"))
+    takes_sparse = isinstance(encoder, SparseEncoder)
+    rows = raw_rows(X.toarray() if scipy.sparse.issparse(X) and not takes_sparse else X)
+    width, expected = _width(rows), getattr(estimator, "n_features_in_", None)
+    if not _has_names(rows) and None not in (width, expected) and width != expected:
+        name = type(estimator).__name__
+        raise InputError(f"X has {width} features, but {name} is expecting {expected} features as input.")
+    if isinstance(rows, Table) and takes_sparse:
+        return SparseRows.from_matrix(rows.to_frame().to_numpy())
+    if isinstance(rows, Table) and rows.is_array:
+        return Table.from_frame(rows.to_frame().set_axis(getattr(estimator, "feature_names_in_", rows.names), axis=1))
+    return rows
 
 
 def column_names(estimator: BaseEstimator) -> list[str]:
@@ -76,23 +82,12 @@ def column_names(estimator: BaseEstimator) -> list[str]:
     return [str(position) for position in range(estimator.n_features_in_)]
 
 
-def _check_width(estimator: BaseEstimator, chunk: Chunk) -> None:
-    width, expected = _width(chunk), getattr(estimator, "n_features_in_", None)
-    if width is not None and expected is not None and width != expected:
-        name = type(estimator).__name__
-        raise InputError(f"X has {width} features, but {name} is expecting {expected} features as input.")
+def _has_names(rows: Rows) -> bool:
+    return not rows.is_sparse if isinstance(rows, Files) else isinstance(rows, Table) and not rows.is_array
 
 
-def _as_chunk(X: Any) -> Chunk:
-    if isinstance(X, SparseRows):
-        return X
-    if scipy.sparse.issparse(X):
-        return SparseRows.from_matrix(X)
-    if isinstance(X, pd.DataFrame) and Stamp.KEY in X.attrs:
-        raise InputError("This frame is already encoded. An estimator takes the raw rows, and encodes them itself.")
-    return as_table(X)
-
-
-def _width(chunk: Chunk) -> int | None:
-    """The number of columns. Rows from a sparse file have none."""
-    return len(chunk.names) if isinstance(chunk, Table) else chunk.width
+def _width(rows: Rows) -> int | None:
+    """The number of columns. Files, and the sparse rows that were read from one, do not say."""
+    if isinstance(rows, Files):
+        return None
+    return len(rows.names) if isinstance(rows, Table) else rows.width

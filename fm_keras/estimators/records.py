@@ -1,12 +1,15 @@
 """An estimator's arguments and reports as plain data, which its saved model carries."""
 
 import json
+import tempfile
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from fm_keras import backend
 from fm_keras.solvers.objective import Penalty
 
 REPORTS = ("n_features_in_", "feature_names_in_", "classes_", "chosen_", "held_out_", "new_rows_", "history_")
@@ -27,6 +30,20 @@ def arguments_in(record: Mapping[str, Any]) -> dict[str, Any]:
 
 def reports_in(record: Mapping[str, Any]) -> dict[str, Any]:
     return {name: _from_data(value) for name, value in record["reports"].items() if name in REPORTS}
+
+
+def saved_bytes(estimator: Any) -> bytes:
+    """The file that the estimator's `save` writes."""
+    with tempfile.TemporaryDirectory() as folder:
+        estimator.save(path := Path(folder, "model.keras"))
+        return path.read_bytes()
+
+
+def model_in_bytes(model_file: bytes) -> Any:
+    """The model in what `saved_bytes` gave, ready to train on."""
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "model.keras")).write_bytes(model_file)
+        return backend.open_model(path, for_training=True)
 
 
 def _as_data(value: Any) -> Any:

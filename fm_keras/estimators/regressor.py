@@ -5,10 +5,11 @@ from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
 
+from fm_keras.core.entries import by_label
 from fm_keras.core.errors import InputError
 from fm_keras.diagnostics.batches import entries_of
 from fm_keras.estimators.base import FMEstimator
-from fm_keras.estimators.inputs import checked_labels, new_rows
+from fm_keras.estimators.inputs import checked_labels, new_rows, raw_rows
 
 
 class FMRegressor(RegressorMixin, FMEstimator):
@@ -45,8 +46,7 @@ class FMRegressor(RegressorMixin, FMEstimator):
             if not self.__sklearn_is_fitted__():
                 return self._fit(X, y, sample_weight, validation_data, is_partial=True)
             self._refuse_class_settings()
-            rows = self._more_rows(X, checked_labels(self, X, y), sample_weight)
-            self._train(rows, self._old_models(), self._fitted.target, validation_data, force=force)
+            self._train_more(X, y, sample_weight, validation_data=validation_data, force=force)
             return self
 
     @property
@@ -77,21 +77,20 @@ class FMRegressor(RegressorMixin, FMEstimator):
         target = self._fitted.target
         parts = [
             (self._finished(output), *target.read_cells(cells))
-            for output, cells in self._scored_parts(X, checked_labels(self, X, y), sample_weight)
+            for output, cells in self._scored_parts(X, y, sample_weight)
         ]
         predictions, labels, weights = map(np.concatenate, zip(*parts, strict=True))
         scores = []
-        for true, predicted in zip(np.atleast_2d(labels.T), np.atleast_2d(predictions.T), strict=True):
+        for true, predicted in zip(by_label(labels), by_label(predictions), strict=True):
             if (known := ~np.isnan(true)).any():
                 scores.append(r2_score(true[known], predicted[known], sample_weight=weights[known]))
         return float(np.mean(scores))
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, validation_data: Any, *, is_partial: bool) -> Self:
         self._refuse_class_settings()
-        rows = new_rows(self, X, checked_labels(self, X, y), sample_weight)
-        encoder, counts = self._profile(rows, more_will_come=is_partial)
-        target = rows.columns.each_inferred(counts, self.task)
-        self._train(rows, encoder, target, validation_data)
+        raw = raw_rows(X)
+        rows = new_rows(self, raw, checked_labels(self, raw, y), sample_weight)
+        self._train_new(rows, validation_data, self.task, is_partial)
         return self
 
     def _finished(self, output: np.ndarray) -> np.ndarray:

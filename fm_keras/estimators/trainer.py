@@ -1,107 +1,169 @@
-"""Automatic training on raw rows: those in memory, and files of any size."""
+"""The steps from labelled rows to a trained model. The estimators, `fm-keras train` and `compare` all take them.
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+They need no scikit-learn, whose import would add half a second to every command.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, NamedTuple
 
+from fm_keras import backend
 from fm_keras.core.cores import using_threads
 from fm_keras.core.errors import InputError
 from fm_keras.core.progress import logger
-from fm_keras.data.cache import encode_rows, encode_training_rows
+from fm_keras.data.cache import encode_rows
 from fm_keras.data.chronology import encode_in_time
+from fm_keras.data.dataset import Dataset
 from fm_keras.data.labelled_rows import LabelledRows
-from fm_keras.data.relabelling import against_the_rest, one_label
+from fm_keras.diagnostics.training_rows import check_training_rows
+from fm_keras.estimators.reports import Report, reports_of
+from fm_keras.estimators.subproblems import job_of_each_model, train_each_model
 from fm_keras.features.encoders.base import Encoder
+from fm_keras.features.table_encoder import TableEncoder
 from fm_keras.io.inputs import chunks_of
-from fm_keras.model.base import Model
 from fm_keras.model.specs import ModelSpec
-from fm_keras.targets.target import Target
+from fm_keras.targets.labels import LabelCounts
+from fm_keras.targets.target import Target, warn_of_unsure_negatives
 from fm_keras.tuning.job import Backend, Job
 from fm_keras.tuning.options import Options
-from fm_keras.tuning.result import Report, Result, as_reported
-from fm_keras.tuning.train import train
 from fm_keras.updating.update import train_more
 
+ClassWeight = Mapping[int, float] | None
 
-def train_on_rows(
-    rows: LabelledRows,
-    valid: LabelledRows | None,
-    start: Encoder | Sequence[Model],
-    target: Target,
-    *,
-    spec: ModelSpec,
-    options: Options,
-    backend: Backend,
-    class_weight: Mapping[int, float] | None = None,
-    folder: Path | None = None,
-) -> tuple[list[Model], list[Report]]:
-    """Train a new model for a fitted encoder, or go on with models. `folder` holds the cache and the checkpoint.
 
-    Returns the model of each label, or of each of more than two classes, and a report for each label.
+class Problem(NamedTuple):
+    """What the first pass over some rows has found: their fitted encoder, their target, and each label's counts."""
+
+    rows: LabelledRows
+    encoder: Encoder
+    target: Target
+    counts: list[LabelCounts]
+
+
+class Trained(NamedTuple):
+    """A model, which joins those of several classes or labels, and a report for each label."""
+
+    model: Any
+    reports: list[Report]
+
+
+def automatic_encoder(options: Options, **arguments: Any) -> TableEncoder:
+    """An unfitted encoder with the defaults of automatic training, and with any `arguments` in their place."""
+    usual: dict[str, Any] = {
+        "dense_transform": "number",
+        "combine": True,
+        "fine_grained": not options.asks_for_plain_fit,
+    }
+    return TableEncoder(**usual | arguments)
+
+
+def rows_for_update(model: Any, X: Any, *labels: Any, ignored: Collection[str] = ()) -> LabelledRows:
+    """New rows for a trained model. `labels` are y, weights and impressions, by default in the model's own columns."""
+    encoder, target = model.encoder, model.target
+    rows = LabelledRows(X, *labels, usual=target, features=encoder.field_names)
+    rows.warn_of_unused_columns([*encoder.field_names, *getattr(encoder, "dropped_", ()), *ignored, *target.columns])
+    return rows
+
+
+@dataclass(frozen=True)
+class Trainer:
+    """Trains one kind of model with one set of options.
+
+    Attributes:
+        folder: Where the cache and the checkpoint are kept, so that a run that was killed can go on.
     """
-    target = spec.suited(target)
-    if target.names and options.negative_rate != 1:
-        raise InputError("negative_rate needs a single label. With several, weigh the rows that were kept.")
-    cache = folder and folder / f"worker-{backend.worker}"
-    with using_threads(options.threads):
-        time = newest = None
-        if isinstance(start, Encoder):
-            encoder = start
-            data, time, newest = encode_in_time(rows, start, target, options.time, class_weight, cache)
+
+    spec: ModelSpec
+    options: Options
+    backend: Backend
+    folder: Path | None = None
+
+    def profile(
+        self,
+        rows: LabelledRows,
+        table_encoder: TableEncoder,
+        task: str | None,
+        positive: Any = None,
+        classes: Sequence[Any] | None = None,
+        holds_rates: bool = False,
+    ) -> Problem:
+        """Fit the encoder and infer the target, in one pass over the rows.
+
+        Args:
+            task: `binary`, `classes` or `regression`. By default the labels tell.
+            positive: The positive class. By default the labels tell.
+            classes: All classes, where these rows may not show them all.
+            holds_rates: The labels are rates, or clicks among impressions.
+        """
+        with using_threads(self.options.threads):
+            encoder, counts = rows.profile(table_encoder)
+        if holds_rates:
+            target = rows.columns.with_positive(positive)
         else:
-            encoder, new_ids = start[0].encoder.extended(chunks_of(rows.source, keep=True))
-            data = encode_training_rows(rows, encoder, target, class_weight, cache)
+            counts = counts if classes is None else [counts[0].limited_to(classes)]
+            target = rows.columns.each_inferred(counts, task, positive)
+            if self.options.negative_rate != 1 and positive is None:
+                warn_of_unsure_negatives(target, counts[0])
+        _log_labels(target)
+        if isinstance(encoder, TableEncoder):
+            logger.info(encoder.roles_in_words())
+        return Problem(rows, encoder, target, counts)
+
+    def job(self, problem: Problem, valid: LabelledRows | None = None, class_weight: ClassWeight = None) -> Job:
+        """Encode the rows for a new model, in the order of time if they have one."""
+        rows, encoder, target = problem.rows, problem.encoder, self._suited(problem.target)
+        with using_threads(self.options.threads):
+            data, time, newest = encode_in_time(rows, encoder, target, self.options.time, class_weight, self._cache)
+            return self._job(encoder, target, data, valid, class_weight, time=time, newest=newest)
+
+    def fit(self, problem: Problem, valid: LabelledRows | None = None, class_weight: ClassWeight = None) -> Trained:
+        """Train a new model. `class_weight` knows a class by its position."""
+        job = self.job(problem, valid, class_weight)
+        with using_threads(self.options.threads):
+            results = train_each_model(job)
+        model = backend.joined([result.model for result in results], job.target.class_names)
+        return Trained(model, reports_of(results, job.target))
+
+    def update(
+        self, model: Any, rows: LabelledRows, valid: LabelledRows | None = None, class_weight: ClassWeight = None
+    ) -> Trained:
+        """Train a copy of a model on new rows. If that comes out worse, the result is the old model."""
+        olds, target = [backend.as_arrays(one) for one in backend.members(model)], self._suited(model.target)
+        _log_labels(target.with_columns(rows.columns))
+        with using_threads(self.options.threads):
+            encoder, new_ids = model.encoder.extended(chunks_of(rows.source, keep=True))
+            data = encode_rows(rows, encoder, target, class_weight, self._cache)
+            jobs = list(job_of_each_model(self._job(encoder, target, data, valid, class_weight)))
+            results, updates = train_more(jobs, olds, new_ids, len(target.class_names) > 2)
+        updated = backend.joined([result.model for result in results], target.class_names)
+        return Trained(updated, reports_of(results, target, updates))
+
+    @property
+    def _cache(self) -> Path | None:
+        return self.folder and self.folder / f"worker-{self.backend.worker}"
+
+    def _suited(self, target: Target) -> Target:
+        if target.is_multi_label and self.options.negative_rate != 1:
+            raise InputError("negative_rate needs a single label. With several, weigh the rows that were kept.")
+        return self.spec.suited(target)
+
+    def _job(
+        self,
+        encoder: Encoder,
+        target: Target,
+        data: Dataset,
+        valid: LabelledRows | None,
+        class_weight: ClassWeight,
+        **in_time: Any,
+    ) -> Job:
+        check_training_rows(data, encoder, target)
         held_out = encode_rows(valid, encoder, target, class_weight) if valid else None
-        job = Job(spec, encoder, target, data, held_out, options, backend, folder, time, newest)
-        if not isinstance(start, Encoder):
-            return as_reported(
-                train_more(list(_job_of_each_model(job)), start, new_ids, len(target.class_names) > 2), target
-            )
-        return as_reported(train_each_model(job), target)
+        return Job(self.spec, encoder, target, data, held_out, self.options, self.backend, self.folder, **in_time)
 
 
-def train_each_model(job: Job) -> list[Result]:
-    """A result for each label, or for each of more than two classes."""
-    if len(job.target.class_names) > 2:
-        if job.options.negative_rate != 1:
-            raise InputError("negative_rate needs two classes.")
-        if not job.options.asks_for_plain_fit:
-            job = job.weighed()  # once, so that all classes hold out the same rows
-    return [result for one in _job_of_each_model(job) for result in train(one)]
-
-
-def _job_of_each_model(job: Job) -> Iterator[Job]:
-    if len(job.target.class_names) > 2:
-        yield from (_one_class(job, position) for position in range(len(job.target.class_names)))
-    elif job.target.names and job.spec.labels == "separate":
-        yield from (_one_label(job, position) for position in range(len(job.target.names)))
-    else:
-        yield job
-
-
-def _one_class(job: Job, position: int) -> Job:
-    options, each = job.options, (job.options.blend or {}).get("classes")
-    if each is not None:  # the settings of each class, as `chosen_` has them
-        if len(each) != len(job.target.class_names):
-            raise InputError(f"blend is for {len(each)} classes, but there are {len(job.target.class_names)}.")
-        options = replace(options, **{"blend": None} | each[position])
-    return replace(
-        job,
-        target=replace(job.target, classes=None),
-        data=against_the_rest(job.data, position),
-        valid=against_the_rest(job.valid, position) if job.valid else None,
-        options=options,
-        checkpoint=job.checkpoint and job.checkpoint / f"class-{position}",
-    )
-
-
-def _one_label(job: Job, position: int) -> Job:
-    logger.info(f"Label {position + 1} of {len(job.target.names)}: {job.target.names[position]}")
-    valid = job.valid and one_label(job.valid, position)
-    return replace(
-        job,
-        target=job.target.each[position],
-        data=one_label(job.data, position),
-        valid=valid if valid and valid.summary.counted_rows else None,
-        checkpoint=job.checkpoint and job.checkpoint / f"label-{position}",
-    )
+def _log_labels(target: Target) -> None:
+    for one in target.each:
+        scored = "" if one.positive is None else f", positive class: {one.positive}"
+        kind = f"{len(one.class_names)} classes" if len(one.class_names) > 2 else f"{one.task}{scored}"
+        logger.info(f"Label: {one.label} ({kind})" if one.label else f"Label: {kind}")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import hashlib
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self, TypeGuard
 
@@ -17,14 +17,14 @@ from fm_keras.compat.format_2_cells import stored_cells
 from fm_keras.core.entries import Entries, offsets
 from fm_keras.core.errors import InputError, check_number
 from fm_keras.core.warnings import warn
-from fm_keras.diagnostics.drift import DriftMonitor
 from fm_keras.features.each_column import on_each_column
 from fm_keras.features.encoders.base import Encoder
 from fm_keras.features.encoders.coding import RARE
 from fm_keras.features.encoders.columns import Category, Column, Encoded, Tags
-from fm_keras.features.encoders.frames import Stamp, as_frame_column, assemble, holds_codes, read_codes
+from fm_keras.features.encoders.frames import assemble, holds_codes, read_codes
 from fm_keras.features.encoders.groups import FeatureGroup
 from fm_keras.features.encoders.history import History
+from fm_keras.features.encoders.odd_cells import OddCells
 from fm_keras.features.encoders.prior_groups import PriorGroups, part_name
 from fm_keras.features.encoders.saved_columns import as_data, column_as_data, column_from_data, from_data
 from fm_keras.features.inference.combinations import Combination, OwnCodes, find_combinations
@@ -38,7 +38,7 @@ from fm_keras.features.inference.table_profiler import (
     profile_chunks,
 )
 from fm_keras.io.cells import Cells
-from fm_keras.io.inputs import as_frame, as_table, chunks_of, has_names
+from fm_keras.io.inputs import as_table, chunks_of, has_names
 from fm_keras.io.sparse_rows import SparseRows
 from fm_keras.io.table import Table
 
@@ -121,45 +121,31 @@ class TableEncoder(Encoder):
                 warn(finding.remark)
         return self
 
-    def transform(self, X: Any) -> pd.DataFrame:
-        """The encoded frame, with the index and column names of `X`."""
-        self._check_fitted()
-        is_pandas = isinstance(X, pd.DataFrame)
-        if is_pandas and Stamp.KEY in X.attrs:
-            raise InputError("This frame is already encoded. Pass the raw rows.")
-        frame = X if is_pandas or has_names(X) else as_frame(X, with_empty_rows=True)
-        watch = DriftMonitor(self.columns_, self._profiles, compares=True)
-        codes = self._encode(as_table(frame), self.columns_, watch)
-        watch.speak()
-        labels = {str(label): label for label in frame.columns} if isinstance(frame, pd.DataFrame) else {}
-        encoded = {
-            labels.get(column.name, column.name): as_frame_column(column, column_codes)
-            for column, column_codes in zip(self.columns_, codes, strict=True)
-        }
-        result = pd.DataFrame(encoded, index=frame.index if isinstance(frame, pd.DataFrame) else None)
-        result.attrs[Stamp.KEY] = Stamp.of(self._fingerprint, copy.copy(self))
-        return result
+    def entries(self, rows: Any, odd_cells: OddCells | None = None) -> Entries:
+        """Entries from raw rows, from an encoded frame, or from an array of an encoded frame's values.
 
-    def entries(self, rows: Any) -> Entries:
-        """Entries from raw rows, from an encoded frame, or from an array of an encoded frame's values."""
-        watch = DriftMonitor(self.columns_, self._profiles, compares=False)
-        entries = self._entries(rows, watch)
-        watch.speak()
-        return entries
-
-    def entries_to_score(self, chunks: Iterable[Any]) -> Iterator[Entries]:
-        watch = DriftMonitor(self.columns_, self._profiles, compares=True)
-        for chunk in chunks:
-            yield self._entries(chunk, watch)
-        watch.speak()
+        It warns of cells that it cannot read, unless the caller gathers those in `odd_cells`.
+        """
+        if isinstance(rows, SparseRows) or (not has_names(rows) and hasattr(rows, "tocsr")):
+            raise InputError(
+                f"This model takes a table with the columns {', '.join(self.column_names)}, not sparse rows."
+            )
+        table = as_table(rows) if has_names(rows) else None
+        if table is None or holds_codes(rows, table, self.columns_, self._fingerprint):
+            codes = read_codes(rows if table is None else table, self.columns_)
+        else:
+            codes = self._encode(table, self.columns_, odd_cells)
+        return self._assemble(self.columns_, codes, range(self.n_fields))
 
     def some_entries(self, table: Table, fields: Sequence[int]) -> Entries:
         """The entries of the given fields alone, from raw rows."""
         columns = [self.columns_[field] for field in fields if field < len(self.columns_)]
-        watch = DriftMonitor(columns, self._profiles, compares=False)
-        codes = self._encode(table, columns, watch)
-        watch.speak()
-        return self._assemble(columns, codes, fields)
+        return self._assemble(columns, self._encode(table, columns), fields)
+
+    @property
+    def profiles(self) -> Mapping[str, ColumnProfile]:
+        """What each column looked like in training. An encoder of format 1 has none."""
+        return self._profiles
 
     def describe(self) -> pd.DataFrame:
         """Each column's role and number of features."""
@@ -276,18 +262,6 @@ class TableEncoder(Encoder):
         self._fingerprint = hashlib.sha256(coding.encode()).hexdigest()[:16]
         return self
 
-    def _entries(self, rows: Any, watch: DriftMonitor) -> Entries:
-        if isinstance(rows, SparseRows) or (not has_names(rows) and hasattr(rows, "tocsr")):
-            raise InputError(
-                f"This model takes a table with the columns {', '.join(self.column_names)}, not sparse rows."
-            )
-        table = as_table(rows) if has_names(rows) else None
-        if table is None or holds_codes(rows, table, self.columns_, self._fingerprint):
-            codes = read_codes(rows if table is None else table, self.columns_)
-        else:
-            codes = self._encode(table, self.columns_, watch)
-        return self._assemble(self.columns_, codes, range(self.n_fields))
-
     def _assemble(self, columns: Sequence[Column], codes: Sequence[Any], fields: Sequence[int]) -> Entries:
         """The entries of `fields`, which are these columns and then any of their combinations."""
         codes = list(codes)
@@ -309,14 +283,17 @@ class TableEncoder(Encoder):
         profiler_of = {profiler.name: profiler for profiler in profilers}
         return {one.name: profiler_of[one.name].sampled_codes(one) for one in columns if _can_be_combined(one)}
 
-    def _encode(self, table: Table, columns: Sequence[Column], watch: DriftMonitor) -> list[Any]:
+    def _encode(self, table: Table, columns: Sequence[Column], odd_cells: OddCells | None = None) -> list[Any]:
         def encode(column: Column) -> tuple[Cells, Encoded]:
             cells = self._cells(table, column.name)
             return cells, column.encode(cells)
 
         table.require(column.name for column in columns)
         results = on_each_column(encode, columns, len(table), "Encoding", self.verbose)
-        watch.see([cells for cells, _ in results], [encoded.is_odd for _, encoded in results])
+        counter = odd_cells or OddCells(columns, {column.name: self.odd_words(column.name) for column in columns})
+        counter.see([cells for cells, _ in results], [encoded.is_odd for _, encoded in results])
+        if odd_cells is None:
+            counter.report()
         return [encoded.codes for _, encoded in results]
 
     def _cells(self, table: Table, name: str) -> Cells:

@@ -16,8 +16,19 @@ from fm_keras.io.files import Chunk, Files
 from fm_keras.io.sparse_rows import SparseRows
 from fm_keras.io.table import Table
 
+Rows = Files | Chunk  # what any kind of raw data becomes at the door
+
 # A reader gives its rows only once, but `fit` may ask for them again.
 _rows_of_reader: WeakKeyDictionary[pa.RecordBatchReader, pa.Table] = WeakKeyDictionary()
+
+
+def as_rows(data: Any) -> Rows:
+    """Raw data of any kind as `Files`, a `Table` or `SparseRows`. Files are not read yet."""
+    if isinstance(data, Rows):
+        return data
+    if _is_sparse_matrix(data):
+        return SparseRows.from_matrix(data)
+    return as_files(data) or _table_in_memory(data)
 
 
 def as_files(data: Any) -> Files | None:
@@ -30,27 +41,16 @@ def as_files(data: Any) -> Files | None:
 
 def chunks_of(data: Any, keep: bool = False, with_empty_rows: bool = False) -> Iterator[Chunk]:
     """Raw data of any kind, in chunks. What is already in memory is one chunk. The options are `Files.chunks`'s."""
-    if files := as_files(data):
-        yield from files.chunks(keep, with_empty_rows)
-    elif isinstance(data, Chunk):
-        yield data
-    elif _is_sparse_matrix(data):
-        yield SparseRows.from_matrix(data)
-    else:
-        yield as_table(data)
+    rows = as_rows(data)
+    yield from rows.chunks(keep, with_empty_rows) if isinstance(rows, Files) else [rows]
 
 
 def as_table(data: Any, with_empty_rows: bool = False) -> Table:
     """All rows of any kind of table, files included, as one chunk in memory."""
-    if isinstance(data, Table):
-        return data
-    if files := as_files(data):
-        return files.to_table(with_empty_rows)
-    if is_records(data) or _is_one_record(data):
-        return Table.from_records(_records(data))
-    if _is_foreign_table(data):
-        return Table.from_arrow(_to_arrow(data))
-    return Table.from_frame(as_frame(data))
+    rows = as_rows(data)
+    if isinstance(rows, SparseRows):
+        raise _not_a_table(data)
+    return rows.to_table(with_empty_rows) if isinstance(rows, Files) else rows
 
 
 def as_frame(data: Any, with_empty_rows: bool = False) -> pd.DataFrame:
@@ -60,7 +60,7 @@ def as_frame(data: Any, with_empty_rows: bool = False) -> pd.DataFrame:
     if files := as_files(data):
         return files.to_frame(with_empty_rows)
     if isinstance(data, SparseRows) or _is_sparse_matrix(data):
-        raise InputError(f"Expected a table with named columns, got sparse rows ({type(data).__name__}).")
+        raise _not_a_table(data)
     if isinstance(data, Table) or is_records(data) or _is_one_record(data) or _is_foreign_table(data):
         return as_table(data).to_frame()
     if isinstance(data, Mapping):
@@ -80,6 +80,20 @@ def has_names(data: Any) -> bool:
 def is_records(data: Any) -> bool:
     """Whether `data` is a list of dicts or of named tuples, one for each row."""
     return isinstance(data, list | tuple) and len(data) > 0 and _is_record(data[0])
+
+
+def _table_in_memory(data: Any) -> Table:
+    if is_records(data) or _is_one_record(data):
+        return Table.from_records(_records(data))
+    if _is_foreign_table(data):
+        return Table.from_arrow(_to_arrow(data))
+    table = Table.from_frame(as_frame(data))
+    table.is_array = not has_names(data)
+    return table
+
+
+def _not_a_table(data: Any) -> InputError:
+    return InputError(f"Expected a table with named columns, got sparse rows ({type(data).__name__}).")
 
 
 def _is_record(row: Any) -> bool:

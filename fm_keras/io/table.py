@@ -33,7 +33,12 @@ class Table:
         advice: What to try if the header does not look like one.
         packed: The columns are text, which is dictionary-encoded only to save memory.
         open_ended: The rows were records, so a column that is not there is a column of missing values.
+
+    Attributes:
+        is_array: It came without names, so its columns are named by their positions.
     """
+
+    is_array = False
 
     def __init__(
         self,

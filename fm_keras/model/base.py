@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from fm_keras.core.cores import using_threads
-from fm_keras.core.entries import Entries
+from fm_keras.core.entries import Entries, by_label
 from fm_keras.core.errors import InputError
 from fm_keras.core.tasks import PROBIT, Task
 from fm_keras.data.dataset import Dataset
@@ -165,7 +165,7 @@ class Model:
 
     def predictions(self, scores: np.ndarray) -> np.ndarray:
         """Probabilities or values, of shape `(rows, labels)`."""
-        columns = np.atleast_2d(self.bounded(scores).T)
+        columns = by_label(self.bounded(scores))
         return np.column_stack([task.predictions(one) for task, one in zip(self.settings.tasks, columns, strict=True)])
 
     @property

@@ -18,12 +18,14 @@ from fm_keras.data.summary import Summary
 from fm_keras.features.encoders.base import Encoder
 from fm_keras.features.sparse import MatrixEncoder
 from fm_keras.linear.crosses import Cross, CrossKeys
-from fm_keras.model import defaults
 from fm_keras.model.specs import ModelSpec, find_spec
 from fm_keras.solvers.objective import Objective, Penalty, Scaling
 from fm_keras.targets.several_labels import target_from_data
 from fm_keras.targets.target import Target
 
+INIT_STDDEV = 0.02  # small enough that a row of 40 entries starts near the mean label
+FAR_FROM_ZERO = 1000  # spreads; beyond, float32 would start to round a regression's differences away
+COPIES_IN_TRAINING = 4  # of a table: itself, its average or Adam's moments, and the best one so far
 FORMAT_VERSION = 3
 OTHER_LINKS: dict[str | None, Task] = {PROBIT.link: PROBIT, POISSON.link: POISSON}
 # Builders' arguments that older files do not name, with the values that their models had.
@@ -42,7 +44,7 @@ class Settings:
     penalty: Penalty
     use_bias: bool = True
     use_linear: bool = True
-    init_stddev: float = defaults.INIT_STDDEV
+    init_stddev: float = INIT_STDDEV
     negative_rate: float = 1.0
     seed: int = 0
     seed_was_given: bool = True
@@ -52,16 +54,16 @@ class Settings:
         check_number("init_stddev", self.init_stddev, 1e-9)
         check_number("negative_rate", self.negative_rate, 1e-9, 1)
         check_number("seed", self.seed, 0, whole=True)
-        if self.link == POISSON.link and (self.target.has_classes or self.target.names):
+        if self.link == POISSON.link and (self.target.has_classes or self.target.is_multi_label):
             raise InputError("The loss 'poisson' is for a regression, with a model for each label.")
-        if self.negative_rate != 1 and self.target.names:
+        if self.negative_rate != 1 and self.target.is_multi_label:
             raise InputError("negative_rate needs a single label. With several, weigh the rows that were kept.")
         if self.negative_rate != 1 and not self.task.predicts_classes:
             raise InputError("negative_rate needs the task 'binary'.")
 
     @property
     def task(self) -> Task:
-        if self.target.names:
+        if self.target.is_multi_label:
             raise InputError(f"This needs a model with one label, not {', '.join(self.target.names)}.")
         return self.tasks[0]
 
@@ -98,7 +100,7 @@ class Settings:
             return Scaling(tuple(one.unit for one in each), tuple(one.center for one in each))
         if self.task.link != "linear":
             return Scaling()
-        is_far = self.use_bias and abs(summary.mean) > defaults.FAR_FROM_ZERO * summary.spread > 0
+        is_far = self.use_bias and abs(summary.mean) > FAR_FROM_ZERO * summary.spread > 0
         varies = summary.spread > 1e-14 * abs(summary.mean)  # by more than rounding
         unit = 2.0 ** round(math.log2(summary.spread)) if varies else 1.0
         return Scaling(unit, center=summary.mean if is_far else 0.0)
@@ -213,7 +215,7 @@ def as_penalty(l2: float | str | Mapping[str, Any] | Penalty) -> Penalty:
 
 def check_memory(*shape: int, beside: int = 0) -> None:
     """Refuse a table of this shape if it could not be trained here, `beside` that many other weights."""
-    needed, memory = 4 * (math.prod(shape) + beside) * defaults.COPIES_IN_TRAINING, machine_memory()
+    needed, memory = 4 * (math.prod(shape) + beside) * COPIES_IN_TRAINING, machine_memory()
     if needed > memory:
         raise InputError(
             f"A table of {' x '.join(f'{size:,}' for size in shape)} weights takes "

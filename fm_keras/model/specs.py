@@ -7,11 +7,19 @@ from typing import Any, Literal
 from fm_keras.core.errors import InputError
 from fm_keras.features.encoders.base import Encoder
 from fm_keras.features.sparse import MatrixEncoder
-from fm_keras.model import defaults
 from fm_keras.model.kernels import FFMKernel, FMKernel, Kernel
 from fm_keras.solvers.objective import Penalty
 from fm_keras.targets.several_labels import SeveralTargets
 from fm_keras.targets.target import Target
+
+# Every entry of a row takes a step at once, so the rate is divided by the row's length, up to a limit.
+ROW_ADAGRAD_RATE, MOST_ROW_ADAGRAD_RATE = 0.8, 0.2
+ADAM_RATE, MOST_ADAM_RATE = 0.1, 0.01
+WIDE_MATRIX_ROW_LENGTH = 10  # a wide matrix does not tell how many entries its rows have, and is taken to be sparse
+L2_BY_TASK = {"binary": 2e-3, "regression": 0.03}  # the squared error is steeper than the log loss
+ADAM_PRIOR = 3.0  # Adam's steps do not shrink with the penalty, so it needs less than the solver's one for each field
+DEEP_PENALTY = Penalty(l2=2e-3, prior=30, linear_prior=5)  # batch norm, or any weight on the pairs, undoes less
+FIRM_PENALTY = Penalty(l2=1e-3, prior=100, linear_prior=100)  # for a network with little dropout
 
 Labels = Literal["separate", "shared", "funnel"]
 
@@ -61,15 +69,15 @@ class ModelSpec:
         # The sum of x^2, with a logarithm taken to be about 3. Logarithms share their sign, so their steps also add up.
         logs = sum(column.role == "log" for column in getattr(encoder, "columns_", ()))
         squared_length = length + logs * (7 + logs)
-        return min(defaults.ROW_ADAGRAD_RATE / squared_length, defaults.MOST_ROW_ADAGRAD_RATE)
+        return min(ROW_ADAGRAD_RATE / squared_length, MOST_ROW_ADAGRAD_RATE)
 
     def default_penalty(self, encoder: Encoder, task: str) -> Penalty:
         """The more pairs a row has, the less each may weigh."""
         if self.penalty is not None:
             return self.penalty
         length = _row_length(encoder)
-        prior = length * self.kernel.prior_per_field if self.kernel else defaults.ADAM_PRIOR
-        return Penalty(l2=defaults.L2_BY_TASK[task], prior=prior, linear_prior=max(length / 2, 1.0))
+        prior = length * self.kernel.prior_per_field if self.kernel else ADAM_PRIOR
+        return Penalty(l2=L2_BY_TASK[task], prior=prior, linear_prior=max(length / 2, 1.0))
 
 
 LR = ModelSpec("lr", {}, Kernel(), takes_matrix=True)
@@ -79,7 +87,7 @@ SPECS: dict[str, ModelSpec] = {spec.name: spec for spec in (LR, FM, FFM)}
 
 
 def adam_rate(row_length: int) -> float:
-    return min(defaults.ADAM_RATE / row_length, defaults.MOST_ADAM_RATE)
+    return min(ADAM_RATE / row_length, MOST_ADAM_RATE)
 
 
 def known_spec(name: str) -> ModelSpec | None:
@@ -102,4 +110,4 @@ def _plain(name: str) -> str:
 def _row_length(encoder: Encoder) -> int:
     """Entries in a row, roughly."""
     is_wide_matrix = isinstance(encoder, MatrixEncoder) and encoder.n_fields == 1
-    return defaults.WIDE_MATRIX_ROW_LENGTH if is_wide_matrix else encoder.n_fields
+    return WIDE_MATRIX_ROW_LENGTH if is_wide_matrix else encoder.n_fields

@@ -3,7 +3,7 @@ from collections.abc import Sequence
 from fm_keras.core.errors import check_number
 from fm_keras.layers import FieldAttention
 from fm_keras.layers.base import Tensor
-from fm_keras.model.defaults import FIRM_PENALTY
+from fm_keras.model.specs import FIRM_PENALTY
 from fm_keras.tensorflow.builder import builder
 from fm_keras.tensorflow.graph import Graph
 

@@ -5,8 +5,7 @@ import keras
 from fm_keras.core.errors import InputError
 from fm_keras.layers import BilinearFusion, StreamGate
 from fm_keras.layers.base import Tensor
-from fm_keras.model.defaults import FIRM_PENALTY
-from fm_keras.model.specs import adam_rate
+from fm_keras.model.specs import FIRM_PENALTY, adam_rate
 from fm_keras.tensorflow.builder import builder
 from fm_keras.tensorflow.graph import Graph
 

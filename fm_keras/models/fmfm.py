@@ -1,6 +1,6 @@
 from fm_keras.layers import BilinearCross
 from fm_keras.layers.base import Tensor
-from fm_keras.model.defaults import DEEP_PENALTY
+from fm_keras.model.specs import DEEP_PENALTY
 from fm_keras.tensorflow.builder import builder
 from fm_keras.tensorflow.graph import Graph
 

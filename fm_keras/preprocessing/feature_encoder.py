@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from itertools import chain
 from typing import Any, Self
 
@@ -9,8 +10,12 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
+from fm_keras.core.errors import InputError
+from fm_keras.diagnostics.drift import DriftMonitor
+from fm_keras.features.encoders.base import Encoder
+from fm_keras.features.encoders.frames import Stamp, as_frame_column
 from fm_keras.features.table_encoder import Names, TableEncoder, name_list
-from fm_keras.io.inputs import chunks_of
+from fm_keras.io.inputs import as_frame, as_table, chunks_of, has_names
 from fm_keras.io.table import Table
 from fm_keras.preprocessing.transformer import TableTransformer
 
@@ -56,6 +61,12 @@ class FeatureEncoder(TableEncoder, TableTransformer):
             setattr(transformer, name, value)
         return transformer
 
+    @staticmethod
+    def from_json(text: str) -> Encoder:
+        """The fitted encoder that `to_json` wrote."""
+        encoder = Encoder.from_json(text)
+        return FeatureEncoder.of(encoder) if isinstance(encoder, TableEncoder) else encoder
+
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn roles, vocabularies and buckets from a table, or from files in bounded memory."""
         chunks = chunks_of(X, keep=True)
@@ -67,7 +78,22 @@ class FeatureEncoder(TableEncoder, TableTransformer):
 
     def transform(self, X: Any) -> pd.DataFrame:
         """The encoded frame, with the index and column names of `X`."""
-        return super().transform(self._with_names(X))
+        self._check_fitted()
+        X = self._with_names(X)
+        if isinstance(X, pd.DataFrame) and Stamp.KEY in X.attrs:
+            raise InputError("This frame is already encoded. Pass the raw rows.")
+        frame = X if has_names(X) else as_frame(X, with_empty_rows=True)
+        monitor = DriftMonitor(self.columns_, self.profiles)
+        codes = self._encode(as_table(frame), self.columns_, monitor)
+        monitor.report()
+        labels = {str(label): label for label in frame.columns} if isinstance(frame, pd.DataFrame) else {}
+        encoded = {
+            labels.get(column.name, column.name): as_frame_column(column, column_codes)
+            for column, column_codes in zip(self.columns_, codes, strict=True)
+        }
+        result = pd.DataFrame(encoded, index=frame.index if isinstance(frame, pd.DataFrame) else None)
+        result.attrs[Stamp.KEY] = Stamp.of(self.fingerprint(), copy.copy(self))
+        return result
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         return np.array(self._names_out(self.column_names, input_features), dtype=object)

@@ -9,7 +9,6 @@ from fm_keras.core.cores import in_parallel
 from fm_keras.core.entries import offsets
 from fm_keras.core.errors import InputError
 from fm_keras.core.progress import logger
-from fm_keras.model import defaults
 from fm_keras.retrieval.interactions import Interactions, as_weights
 from fm_keras.retrieval.ranking import best_items, pair_matrix, ranks_in, recall_and_ndcg
 from fm_keras.retrieval.softmax_engine import SoftmaxEngine, new_weights
@@ -18,6 +17,20 @@ from fm_keras.solvers.softmax.cases import NextEvents, OtherEvents, Queries
 from fm_keras.training.callbacks import EarlyStopping, Progress
 from fm_keras.training.loop import Callback, Run
 from fm_keras.training.metrics import Logs
+
+IN_ORDER = (Queries(length=20, decay=0.8, dropout=0.2), Queries(length=50, decay=0.95, dropout=0.2))
+WITHOUT_ORDER = (
+    Queries(length=100, dropout=0.1, targets=8, evenness=0.4),  # suits a few thousand items that many users know
+    Queries(length=50, dropout=0.1, targets=8, temperature=0.07),  # and this a long tail
+)
+POPULARITY_BONUSES, BONUS_PRICE = (0.0, 0.015, 0.03, 0.045), 0.01  # a cosine alone is too fond of rare items
+FEW_REPEATS = 0.05  # of the events; with more, what a user has had is a real candidate
+RECALL_CASES, RECALL_EPOCH_LIMITS = 5_000_000, (4, 20)  # the most that a run learns from
+RECALL_PATIENCE = 2
+RACES_IN_RUN = 8  # the candidates are compared after this share of the epochs
+HELD_OUT_SHARE_OF_EVENTS, FEWEST_HELD_OUT_EVENTS = 0.05, 100
+HELD_OUT_USER_LIMITS, HELD_OUT_SCORES, JUDGED_RANKS = (300, 5000), 100_000_000, 20
+PASSES_OVER_NEW_EVENTS, OLD_EVENTS_PER_NEW = 3, 9
 
 
 @dataclass(frozen=True)
@@ -44,7 +57,7 @@ def learn(layout: Layout, events: Interactions, factors: int, epochs: int | None
 
     limit = most_epochs(len(events), layout.is_ordered)
     is_held = _held_out(layout, events, np.random.default_rng(seed))
-    if is_held.sum() < defaults.FEWEST_HELD_OUT_EVENTS:
+    if is_held.sum() < FEWEST_HELD_OUT_EVENTS:
         engine = _engine(layout, events, weights, candidates[0], seed)
         engine.fit(epochs or limit, [Progress()])
         return Learnt(engine.weights(), candidates[0], epochs or limit)
@@ -54,13 +67,13 @@ def learn(layout: Layout, events: Interactions, factors: int, epochs: int | None
 
     def race(queries: Queries) -> float:
         engine = _engine(layout, train, [array.copy() for array in weights[:2]], queries, seed)
-        engine.fit(max(limit // defaults.RACES_IN_RUN, 1))
+        engine.fit(max(limit // RACES_IN_RUN, 1))
         return _Judge(layout, train, held, queries).best_bonus(engine.weights())[1]
 
     queries = candidates[int(np.argmax(in_parallel(race, candidates)))]
 
     engine, judge = _engine(layout, train, weights, queries, seed), _Judge(layout, train, held, queries)
-    stopper = EarlyStopping(lambda logs: 1 - logs["val_ndcg"], defaults.RECALL_PATIENCE)
+    stopper = EarlyStopping(lambda logs: 1 - logs["val_ndcg"], RECALL_PATIENCE)
     engine.fit(epochs or limit, [judge, *([] if epochs else [stopper]), Progress()])
     bonus, ndcg = judge.best_bonus(engine.weights())
     weights = learn_more(layout, events, engine.weights(), queries, is_held, seed)
@@ -73,8 +86,8 @@ def learn_more(
 ) -> list[np.ndarray]:
     """Learn the new events a few times, each time among other old ones, so that those are not forgotten."""
     rng, new = np.random.default_rng([seed, len(events)]), np.flatnonzero(is_new)
-    old = rng.integers(len(events), size=min(defaults.OLD_EVENTS_PER_NEW * len(new), len(events)))
-    mix = np.append(np.tile(new, defaults.PASSES_OVER_NEW_EVENTS), old)
+    old = rng.integers(len(events), size=min(OLD_EVENTS_PER_NEW * len(new), len(events)))
+    mix = np.append(np.tile(new, PASSES_OVER_NEW_EVENTS), old)
     engine = _engine(layout, events, weights, queries, int(rng.integers(2**31)), mix)
     if engine.n_cases:
         engine.fit(1)
@@ -89,10 +102,10 @@ def _candidates(layout: Layout, events: Interactions) -> list[Queries]:
     """The usual settings first."""
     has_users = bool(len(layout.users.sides.ids))
     if not layout.is_ordered:
-        return [replace(queries, has_users=has_users) for queries in defaults.WITHOUT_ORDER]
+        return [replace(queries, has_users=has_users) for queries in WITHOUT_ORDER]
     pairs = len(np.unique(events.users.astype(np.int64) * len(layout.items) + events.items))
-    spares_seen = pairs > (1 - defaults.FEW_REPEATS) * len(events)
-    return [replace(queries, has_users=has_users, spares_seen=spares_seen) for queries in defaults.IN_ORDER]
+    spares_seen = pairs > (1 - FEW_REPEATS) * len(events)
+    return [replace(queries, has_users=has_users, spares_seen=spares_seen) for queries in IN_ORDER]
 
 
 def _engine(
@@ -109,8 +122,8 @@ def _engine(
 
 
 def most_epochs(n_events: int, is_ordered: bool) -> int:
-    affordable = defaults.RECALL_CASES / (n_events if is_ordered else n_events / 2)
-    return int(np.clip(affordable, *defaults.RECALL_EPOCH_LIMITS))
+    affordable = RECALL_CASES / (n_events if is_ordered else n_events / 2)
+    return int(np.clip(affordable, *RECALL_EPOCH_LIMITS))
 
 
 def _held_out(layout: Layout, events: Interactions, rng: np.random.Generator) -> np.ndarray:
@@ -118,10 +131,10 @@ def _held_out(layout: Layout, events: Interactions, rng: np.random.Generator) ->
     starts = events.starts(len(layout.users))
     counts = np.diff(starts)
     users = rng.permutation(np.flatnonzero(counts >= 3))
-    users = users[: int(np.clip(defaults.HELD_OUT_SCORES / len(layout.items), *defaults.HELD_OUT_USER_LIMITS))]
+    users = users[: int(np.clip(HELD_OUT_SCORES / len(layout.items), *HELD_OUT_USER_LIMITS))]
     given = np.zeros(len(counts), int)
     given[users] = 1 if layout.is_ordered else np.ceil(counts[users] / 10)
-    given[users[np.cumsum(given[users]) > defaults.HELD_OUT_SHARE_OF_EVENTS * len(events)]] = 0
+    given[users[np.cumsum(given[users]) > HELD_OUT_SHARE_OF_EVENTS * len(events)]] = 0
 
     order = np.arange(len(events)) if layout.is_ordered else np.argsort(events.users + rng.random(len(events)))
     is_held = np.zeros(len(events), bool)
@@ -148,9 +161,9 @@ class _Judge(Callback):
 
     def best_bonus(self, weights: list[np.ndarray]) -> tuple[float, float]:
         """With its NDCG. A bonus narrows the lists, so it must earn a price."""
-        scores = self._ndcg_with(weights, defaults.POPULARITY_BONUSES)
-        best = int(np.argmax(np.array(scores) * (1 - defaults.BONUS_PRICE) ** np.arange(len(scores))))
-        return defaults.POPULARITY_BONUSES[best], scores[best]
+        scores = self._ndcg_with(weights, POPULARITY_BONUSES)
+        best = int(np.argmax(np.array(scores) * (1 - BONUS_PRICE) ** np.arange(len(scores))))
+        return POPULARITY_BONUSES[best], scores[best]
 
     def ndcg_of_popularity(self) -> float:
         return self._ndcg(np.ones((len(self._starts) - 1, 1), np.float32), self._popularity[:, None].astype(np.float32))
@@ -163,6 +176,6 @@ class _Judge(Callback):
         return scores
 
     def _ndcg(self, queries: np.ndarray, items: np.ndarray) -> float:
-        ranking = best_items(queries, items, defaults.JUDGED_RANKS, self._seen)
+        ranking = best_items(queries, items, JUDGED_RANKS, self._seen)
         ranks = ranks_in(ranking, self._held_queries, self._held_items)
-        return recall_and_ndcg(self._held_queries, ranks, defaults.JUDGED_RANKS)[1]
+        return recall_and_ndcg(self._held_queries, ranks, JUDGED_RANKS)[1]

@@ -136,7 +136,9 @@ def fit_positives(
             "l2": Penalty(l2=0.005, prior=0.5, linear_l2=0.03, linear_prior=1),
             "learning_rate": 0.2 / encoder.n_fields,
         }
-    trained = backend.with_keras("tensorflow.builder").build(spec, encoder, **usual | options)
+    from fm_keras.in_keras import build
+
+    trained = build(spec, encoder, **usual | options)
     sides = _sides(encoder, Table.from_frame(positives), Table.from_frame(items))
     if spec.name == "fm" and negatives is None and trained.arguments["factors"] >= FEWEST_FOR_COSINES:
         for name in options.keys() - {"factors", "seed", "threads"}:

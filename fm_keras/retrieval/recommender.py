@@ -11,7 +11,6 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from fm_keras import backend
 from fm_keras.core.cores import using_threads
 from fm_keras.core.errors import InputError, check_number
 from fm_keras.core.progress import logger, reporting
@@ -25,12 +24,13 @@ from fm_keras.io.cells import Cells
 from fm_keras.io.inputs import as_table, has_names
 from fm_keras.io.some_rows import take_rows
 from fm_keras.io.table import Table
-from fm_keras.model import defaults, keras_file
+from fm_keras.model import keras_file
 from fm_keras.retrieval import recommender_file
 from fm_keras.retrieval.entities import Entities, other_than_sides
 from fm_keras.retrieval.ids import IdMap, first_unknown, refuse_repeats, required_ids
 from fm_keras.retrieval.interactions import Interactions, read_amounts
 from fm_keras.retrieval.ranking import Ranking, best_items, pair_matrix, ranks_in, recall_and_ndcg
+from fm_keras.retrieval.softmax_engine import RECALL_FACTORS
 from fm_keras.retrieval.towers import Matrix
 from fm_keras.retrieval.two_tower import TwoTowerModel
 from fm_keras.retrieval.user_items import Pairs, UserItems, as_list, item_column, names_files
@@ -71,7 +71,7 @@ class Recommender(BaseEstimator):
         weight: str | None = None,
         *,
         ignore: Names = None,
-        factors: int = defaults.RECALL_FACTORS,
+        factors: int = RECALL_FACTORS,
         epochs: int | None = None,
         threads: int | None = None,
         random_state: int | None = None,
@@ -252,8 +252,9 @@ class Recommender(BaseEstimator):
         """
         check_number("k", k, 1, whole=True)
         model = self._fitted()
-        serving = backend.with_keras("serving.recommender")
-        serving.export(path, model.towers, model.layout.items.id_map, model.layout.users.encoder, k, keep_seen)
+        from fm_keras.in_keras import export_recommender
+
+        export_recommender(path, model.towers, model.layout.items.id_map, model.layout.users.encoder, k, keep_seen)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_model")

@@ -9,23 +9,27 @@ from fm_keras.core.cores import in_parallel
 from fm_keras.core.entries import Entries, Examples
 from fm_keras.core.memory import aligned, aligned_zeros
 from fm_keras.data.dataset import InMemory
-from fm_keras.model import defaults
 from fm_keras.solvers.lists import Lists
 from fm_keras.solvers.softmax.cases import Cases
 from fm_keras.solvers.softmax.solver import Softmax
-from fm_keras.training.callbacks import WeightAverage
-from fm_keras.training.loop import Callback, Position, Run, Schedule
+from fm_keras.training.callbacks import AVERAGES_IN_EPOCH, WeightAverage
+from fm_keras.training.loop import FEWEST_STEPS_IN_EPOCH, Callback, Position, Run, Schedule
+
+RECALL_FACTORS, RECALL_MEMBERS = 128, 2  # two of half the length do as well as one, and keep two cores busy
+RECALL_RATE, RECALL_FIRST_ACCUMULATOR = 0.15, 0.1
+RECALL_INIT_LENGTH = 0.8  # of a vector; a short one turns too fast under a cosine
+RECALL_BATCH_LIMITS = (16, 512)
 
 
 def new_weights(factors: int, is_used: np.ndarray, seed: Sequence[int]) -> list[np.ndarray]:
     """A table and its accumulators for each member. A feature that is not used stays zero, and so adds no noise."""
-    members = defaults.RECALL_MEMBERS if factors >= 32 and factors % defaults.RECALL_MEMBERS == 0 else 1
+    members = RECALL_MEMBERS if factors >= 32 and factors % RECALL_MEMBERS == 0 else 1
     weights, k = [], factors // members
     for number in range(members):
         table = aligned_zeros(len(is_used), k)
         np.random.default_rng([*seed, number]).standard_normal(dtype=np.float32, out=table)
-        table *= np.float32(defaults.RECALL_INIT_LENGTH / np.sqrt(k)) * is_used[:, None]
-        weights += [table, np.full(len(is_used), defaults.RECALL_FIRST_ACCUMULATOR, np.float32)]
+        table *= np.float32(RECALL_INIT_LENGTH / np.sqrt(k)) * is_used[:, None]
+        weights += [table, np.full(len(is_used), RECALL_FIRST_ACCUMULATOR, np.float32)]
     return weights
 
 
@@ -40,7 +44,7 @@ class SoftmaxEngine:
     rows_per_call = 1 << 16
 
     def __init__(self, features: Lists, weights: list[np.ndarray], cases: Cases, seed: int) -> None:
-        self.learning_rate, self.steps = defaults.RECALL_RATE, 0
+        self.learning_rate, self.steps = RECALL_RATE, 0
         self._cases, self._seed, self.n_cases = cases, seed, len(cases)
         pairs = zip(weights[::2], weights[1::2], strict=True)
         self._members = [Softmax(features, *pair, cases.queries.temperature) for pair in pairs]
@@ -49,8 +53,8 @@ class SoftmaxEngine:
         """Run the loop. It ends with averaged weights."""
         count = self.n_cases
         numbers = Examples(Entries(np.zeros(count + 1), [], []), np.ones(count), np.ones(count))
-        batch_size = int(np.clip(count // defaults.FEWEST_STEPS_IN_EPOCH, *defaults.RECALL_BATCH_LIMITS))
-        average = WeightAverage(-(-count // defaults.AVERAGES_IN_EPOCH))
+        batch_size = int(np.clip(count // FEWEST_STEPS_IN_EPOCH, *RECALL_BATCH_LIMITS))
+        average = WeightAverage(-(-count // AVERAGES_IN_EPOCH))
         return Run(
             self, InMemory(numbers, 1), Schedule(epochs, batch_size, self._seed), callbacks=[average, *callbacks]
         ).fit()

@@ -11,10 +11,11 @@ import numpy as np
 import scipy.sparse
 
 from fm_keras.core.entries import offsets
-from fm_keras.model import defaults
 from fm_keras.retrieval.entities import Entities
 from fm_keras.solvers.lists import Lists
 from fm_keras.solvers.softmax.cases import Queries, Tokens
+
+OWN_SHARE_IN_HISTORY = 0.7  # sparse logs want a history to share the items' vectors, and dense ones want its own
 
 Matrix: TypeAlias = scipy.sparse.csr_array
 
@@ -43,7 +44,7 @@ class Layout:
         own, last = scipy.sparse.eye_array(count), scipy.sparse.eye_array(count, count * self.is_ordered)
         blocks = [
             [own, None, None, item_sides, None],
-            [own, defaults.OWN_SHARE_IN_HISTORY * own, None, item_sides, None],
+            [own, OWN_SHARE_IN_HISTORY * own, None, item_sides, None],
             [None, None, last, None, None],
             [None, None, None, None, user_sides],
         ]

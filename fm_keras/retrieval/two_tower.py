@@ -11,6 +11,7 @@ import pandas as pd
 
 from fm_keras.core.entries import Entries, offsets
 from fm_keras.core.errors import InputError
+from fm_keras.diagnostics.batches import entries_to_score
 from fm_keras.features.events.timestamps import TimeColumn, has_order
 from fm_keras.io.table import Table
 from fm_keras.model.config import check_memory
@@ -131,5 +132,5 @@ class TwoTowerModel:
                     "The recommender was trained without side features of users, so it cannot use `users`."
                 )
             rows = np.where(given >= 0, 1 + len(parts[1]) + given, rows)
-            parts += entities.encoder.entries_to_score([table])
+            parts += entries_to_score([table], entities.encoder)
         return side_matrix(replace(entities, sides=Entries.stack(parts).take(rows)))

@@ -79,8 +79,9 @@ class Sides:
     def export(self, path: Any) -> None:
         """Export the model with one more signature, `query`, which gives what `queries` does."""
         self.warn_of_spanning_crosses("score the finds of the signature 'query' again with 'serving_default'")
-        model, serving = backend.as_keras(self._model), backend.with_keras("serving.export")
-        ops = serving.keras.ops
+        from fm_keras import in_keras
+
+        model, ops = backend.as_keras(self._model), in_keras.ops
 
         def query(batch: dict[str, Array]) -> Array:
             ones = ops.ones_like(batch["values"][:, :1])
@@ -89,7 +90,7 @@ class Sides:
             vectors = self._side(model.network.field_vectors(batch), batch["values"], is_item=False, ops=ops)
             return ops.concatenate([vectors * (self._form.unit if self.pooling == "exact" else 1), ones], axis=1)
 
-        serving.export(model, path, serving.Query(self.query_fields, query))
+        in_keras.export(model, path, in_keras.Query(self.query_fields, query))
 
     def _vectors(self, entries: Entries, is_item: bool) -> np.ndarray:
         if self._form.vectors is None:

@@ -12,6 +12,7 @@ from fm_keras.core.cores import cores, in_parallel
 from fm_keras.core.errors import InputError
 from fm_keras.core.memory import aligned, aligned_zeros
 
+NEGLIGIBLE_STDDEV = 2e-5  # of vectors that add nothing to a score, but that later training can grow
 MAX_FACTORS = 1024
 LINE = 16  # floats in a cache line
 LINEAR, LINEAR_G, VECTOR_G, RARITY = range(4)  # a feature's four scalars

@@ -56,6 +56,10 @@ class SeveralTargets(Target):
         return [str(one.label) for one in self.labels]
 
     @property
+    def is_multi_label(self) -> bool:
+        return True
+
+    @property
     def is_funnel(self) -> bool:
         return self.in_order
 

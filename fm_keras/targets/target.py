@@ -58,6 +58,11 @@ class Target:
         return []
 
     @property
+    def is_multi_label(self) -> bool:
+        """Whether there are several labels, such as a click and a purchase."""
+        return False
+
+    @property
     def is_funnel(self) -> bool:
         return False
 
@@ -74,6 +79,10 @@ class Target:
     def positive(self) -> str | None:
         """The class whose probability is the score."""
         return self.class_names[1] if len(self.class_names) == 2 else None
+
+    def by_name(self, values: Sequence[Any]) -> Any:
+        """One value for each label as users get them: a single label's alone, and those of several in a dict."""
+        return dict(zip(self.names, values, strict=True)) if self.is_multi_label else values[0]
 
     def with_columns(self, other: Target) -> Target:
         """With the columns that `other` names, where it names any."""

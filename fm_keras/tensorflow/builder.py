@@ -15,8 +15,7 @@ from fm_keras.features.encoders.base import Encoder
 from fm_keras.features.encoders.frames import Stamp
 from fm_keras.features.sparse import MatrixEncoder
 from fm_keras.layers.base import Tensor
-from fm_keras.model.config import ModelConfig, Settings, as_penalty
-from fm_keras.model.defaults import INIT_STDDEV
+from fm_keras.model.config import INIT_STDDEV, ModelConfig, Settings, as_penalty
 from fm_keras.model.specs import SPECS, Labels, ModelSpec
 from fm_keras.solvers.objective import Penalty
 from fm_keras.targets.several_labels import SeveralTargets

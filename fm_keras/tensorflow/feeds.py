@@ -28,7 +28,7 @@ def entries_of(x: Any, encoder: Encoder, steps: int | None, batch_size: int) -> 
     """The rows of `x` in order, a chunk at a time: all, or those of the first `steps` batches."""
     if is_stream(x):
         first_batches = merged(itertools.islice(raw_batches(x, steps=steps), steps))
-        yield from encoder.entries_to_score(rows for rows, *_ in first_batches)
+        yield from batches.entries_to_score((rows for rows, *_ in first_batches), encoder)
         return
     rows_left = None if steps is None else steps * batch_size
     for entries in batches.entries_of(to_numpy(x), encoder):

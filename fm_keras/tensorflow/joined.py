@@ -13,12 +13,12 @@ from fm_keras.core.entries import Entries
 from fm_keras.io.atomic import PathLike
 from fm_keras.layers.base import Tensor, serializable
 from fm_keras.model.config import FORMAT_VERSION, check_version
-from fm_keras.model.defaults import BATCH_SIZE
 from fm_keras.model.joined import ForEachClass, ForEachLabel, Joined
 from fm_keras.serving.export import export
 from fm_keras.tensorflow.feeds import entries_of
 from fm_keras.tensorflow.model import FactorizationModel
 from fm_keras.tensorflow.saving import save
+from fm_keras.training.loop import BATCH_SIZE
 
 
 class JoinedModel(keras.Model, Joined):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fm_keras.model.defaults import NEGLIGIBLE_STDDEV
+from fm_keras.solvers.weights import NEGLIGIBLE_STDDEV
 from fm_keras.tensorflow.network import Network
 
 

@@ -18,6 +18,7 @@ import tensorflow as tf
 
 from fm_keras.core.cores import using_threads
 from fm_keras.core.errors import DivergenceError, InputError, check_number
+from fm_keras.core.progress import logger, reporting
 from fm_keras.data.dataset import Dataset
 from fm_keras.distributed.workers import Workers, outside_scope
 from fm_keras.features.encoders.base import Encoder
@@ -30,7 +31,6 @@ from fm_keras.linear.crosses import Cells
 from fm_keras.model import layout
 from fm_keras.model.base import Model, Scorer
 from fm_keras.model.config import ModelConfig
-from fm_keras.model.defaults import BATCH_SIZE
 from fm_keras.model.pairwise import Pairwise
 from fm_keras.model.state import TrainingState
 from fm_keras.preprocessing.feature_encoder import FeatureEncoder
@@ -47,7 +47,7 @@ from fm_keras.tensorflow.growth import copy_into_larger
 from fm_keras.tensorflow.network import Network
 from fm_keras.tensorflow.streams import Stream
 from fm_keras.tensorflow.tracing import check_not_forked
-from fm_keras.training.loop import Position, Schedule, measure
+from fm_keras.training.loop import BATCH_SIZE, Position, Schedule, measure
 
 _BUILDING = threading.Lock()
 
@@ -403,8 +403,8 @@ class FactorizationModel(keras.Model, Model):
         self._check_not_diverged(filepath)
         if self.workers.is_chief:
             export(self, filepath)
-            if verbose:
-                print(f"Saved the model for TF Serving at {filepath}")
+            with reporting(bool(verbose)):
+                logger.info(f"Saved the model for TF Serving at {filepath}")
 
     def set_weights(self, weights: Sequence[np.ndarray]) -> None:
         super().set_weights(weights)

@@ -25,7 +25,7 @@ class Activation(keras.layers.Layer):
         self.config = config
         self.center = None
         if not config.settings.target.has_classes:
-            shape = (len(config.settings.tasks),) if config.settings.target.names else ()
+            shape = (len(config.settings.tasks),) if config.settings.target.is_multi_label else ()
             self.center = self.add_weight(
                 name="center", shape=shape, initializer="zeros", dtype="float64", trainable=False, autocast=False
             )
@@ -36,7 +36,7 @@ class Activation(keras.layers.Layer):
 
     def link(self, scores: Tensor) -> Tensor:
         """Without the center, which training takes off the targets instead."""
-        if self.config.settings.target.names:
+        if self.config.settings.target.is_multi_label:
             has_classes = np.array([task.predicts_classes for task in self.config.settings.tasks])
             return ops.where(has_classes, ops.sigmoid(scores), scores)
         match self.config.task.link:

@@ -117,7 +117,7 @@ class Training:
         model = self.model
         if self.verbose is not None:
             return keras_metrics(model), keras_metrics(model)
-        if not model.target.names:
+        if not model.target.is_multi_label:
             return LossMetric(model.task), ScoreMetric(model.task)
         names, tasks, units = model.target.names, model.settings.tasks, model.scaling.unit
         losses, scores = [LossMetric(task) for task in tasks], [ScoreMetric(task) for task in tasks]

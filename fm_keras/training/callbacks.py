@@ -10,11 +10,11 @@ from fm_keras.core.cores import in_parallel
 from fm_keras.core.memory import aligned_copy
 from fm_keras.core.progress import logger, progress_bar
 from fm_keras.data.summary import Summary
-from fm_keras.model import defaults
 from fm_keras.solvers.kernels import blend
 from fm_keras.training.loop import Callback, Run
 from fm_keras.training.metrics import Logs
 
+AVERAGES_IN_EPOCH = 4  # at most; each costs a pass over the table
 FEWEST_FLOATS_FOR_THREADS = 1 << 20
 ENTRIES_BETWEEN_AVERAGES, FEWEST_ROWS_FOR_MORE = 20, 1000  # for each feature, since an average passes over them all
 LEAST_GAIN = 1e-4  # as a share of the loss; an epoch that gains less counts as no better
@@ -39,7 +39,7 @@ class WeightAverage(Callback):
     def for_rows(summary: Summary) -> "WeightAverage":
         """One that is updated a few times in an epoch, if the rows are many beside the features."""
         affordable = summary.entries // (ENTRIES_BETWEEN_AVERAGES * len(summary.counts))
-        in_epoch = np.clip(affordable, 1, defaults.AVERAGES_IN_EPOCH) if summary.rows > FEWEST_ROWS_FOR_MORE else 1
+        in_epoch = np.clip(affordable, 1, AVERAGES_IN_EPOCH) if summary.rows > FEWEST_ROWS_FOR_MORE else 1
         return WeightAverage(math.ceil(summary.rows / in_epoch))
 
     def on_epoch_begin(self, run: Run) -> None:

@@ -8,14 +8,18 @@ import numpy as np
 from fm_keras.core.blas import one_blas_thread
 from fm_keras.core.cores import in_parallel
 from fm_keras.core.entries import Entries, Examples
-from fm_keras.model import defaults
 from fm_keras.solvers.gibbs.average import Average
 from fm_keras.solvers.gibbs.chain import Chain
 from fm_keras.solvers.gibbs.design import Design
 from fm_keras.solvers.gibbs.posterior import PosteriorSamples
-from fm_keras.solvers.objective import Objective
+from fm_keras.solvers.objective import Beliefs, Objective
 from fm_keras.solvers.solver import Solver
-from fm_keras.solvers.weights import Weights, spare_rows
+from fm_keras.solvers.weights import NEGLIGIBLE_STDDEV, Weights, spare_rows
+
+BELIEFS = Beliefs(linear_stddev=0.05, vector_stddev=0.07, confidence=1.0, init_stddev=1.0)
+CHAINS, SWEEPS_IN_EPOCH, LEAST_BURN_IN = 2, 10, 20
+KEPT_SAMPLES = 24  # for `return_std`; they give the model's own share of the variance to within a third
+SQUARED_SLOPES_PER_ROW = 4.0  # what a row adds to AdaGrad's accumulators in a usual training
 
 
 @dataclass(frozen=True)
@@ -34,12 +38,12 @@ class Sampling:
 
     @property
     def sweeps(self) -> int:
-        return self.epochs * defaults.SWEEPS_IN_EPOCH
+        return self.epochs * SWEEPS_IN_EPOCH
 
     @property
     def burn_in(self) -> int:
         """The first sweeps, which still remember the start."""
-        return min(max(self.sweeps // 8, defaults.LEAST_BURN_IN), self.sweeps // 2)
+        return min(max(self.sweeps // 8, LEAST_BURN_IN), self.sweeps // 2)
 
 
 class GibbsEngine:
@@ -71,16 +75,14 @@ class GibbsEngine:
         self._objective, self._sampling, self._counts = objective, sampling, counts
         self._rows = rows
         self._strangers = np.union1d(np.flatnonzero(counts == 0), strangers).astype(int)
-        rngs = [np.random.default_rng([sampling.seed, number]) for number in range(defaults.CHAINS)]
-        self._chains = [
-            Chain(design, groups, sampling.k, defaults.BELIEFS, bias + objective.offset, rng) for rng in rngs
-        ]
+        rngs = [np.random.default_rng([sampling.seed, number]) for number in range(CHAINS)]
+        self._chains = [Chain(design, groups, sampling.k, BELIEFS, bias + objective.offset, rng) for rng in rngs]
         self._averages = [Average(counts, sampling.factors, sampling.k) for _ in rngs]
 
         # For a regression's spread, a few samples are kept whole.
-        count = 0 if objective.task.predicts_classes else defaults.KEPT_SAMPLES // defaults.CHAINS
+        count = 0 if objective.task.predicts_classes else KEPT_SAMPLES // CHAINS
         self._kept_sweeps = np.unique(np.linspace(sampling.sweeps - 1, sampling.burn_in, count, dtype=int)).tolist()
-        shape = (defaults.CHAINS, len(self._kept_sweeps))
+        shape = (CHAINS, len(self._kept_sweeps))
         self._samples = np.zeros((*shape, len(counts), 1 + sampling.k), np.float16)
         self._biases, self._noise_variances = np.zeros(shape), np.zeros(shape)
 
@@ -95,7 +97,7 @@ class GibbsEngine:
         def run_chain(number: int) -> np.ndarray:
             chain = self._chains[number]
             sweep_once = chain.sweep_classes if objective.task.predicts_classes else chain.sweep_numbers
-            for sweep in range(self.steps, self.steps + defaults.SWEEPS_IN_EPOCH):
+            for sweep in range(self.steps, self.steps + SWEEPS_IN_EPOCH):
                 rng = np.random.default_rng([self._sampling.seed, number, sweep + 1])
                 scores = sweep_once(targets, weights, rng)
                 if sweep >= self._sampling.burn_in:
@@ -104,7 +106,7 @@ class GibbsEngine:
 
         with one_blas_thread():
             scores = in_parallel(run_chain, range(len(self._chains)))
-        self.steps += defaults.SWEEPS_IN_EPOCH
+        self.steps += SWEEPS_IN_EPOCH
         return scaling.scores(np.mean(scores, axis=0))[rows]
 
     def scores(self, entries: Entries) -> np.ndarray:
@@ -144,13 +146,13 @@ class GibbsEngine:
         shape = (len(counts), sampling.factors)
         weights = Weights(shape, spare_rows(shape))
         if vectors.shape[1] < sampling.factors:
-            weights.randomize(defaults.NEGLIGIBLE_STDDEV, [sampling.seed])
+            weights.randomize(NEGLIGIBLE_STDDEV, [sampling.seed])
         weights.bias[:], weights.linear[:] = bias - self._objective.offset, linear
         weights.vectors[:, : vectors.shape[1]] = vectors
         if sampling.k:
             weights.bias[:] += self._lost_mean(weights, self._rows)
 
-        squared_slope = defaults.SQUARED_SLOPES_PER_ROW
+        squared_slope = SQUARED_SLOPES_PER_ROW
         mean_square = counts @ np.square(vectors).sum(axis=1) / (self.rows_per_call * max(sampling.factors, 1))
         weights.bias_accumulator[:] += squared_slope * self.rows_per_call
         weights.linear_accumulator[:] += squared_slope * counts

@@ -18,6 +18,9 @@ from fm_keras.data.dataset import Batch, Dataset
 from fm_keras.training.engine import Engine
 from fm_keras.training.metrics import Logs, Metric
 
+BATCH_SIZE = 256  # Keras's 32 would spend most of its time outside the step
+FEWEST_STEPS_IN_EPOCH = 50  # sets the batch size of small data, which Adam would otherwise cross in a few steps
+
 
 @dataclass(frozen=True)
 class Schedule:

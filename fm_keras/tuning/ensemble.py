@@ -13,10 +13,9 @@ from fm_keras.core.cores import in_parallel
 from fm_keras.core.entries import Entries, Examples
 from fm_keras.linear.part import LinearPart
 from fm_keras.model.config import ModelConfig
-from fm_keras.model.defaults import NEGLIGIBLE_STDDEV
 from fm_keras.solvers.objective import Objective
 from fm_keras.solvers.solver import Solver
-from fm_keras.solvers.weights import Weights, spare_rows
+from fm_keras.solvers.weights import NEGLIGIBLE_STDDEV, Weights, spare_rows
 from fm_keras.training.compiled_engine import CompiledEngine
 
 NEVER_MOVES = 1e30  # an accumulator with which AdaGrad's steps are nothing

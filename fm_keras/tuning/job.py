@@ -21,19 +21,19 @@ from fm_keras.features.encoders.base import Encoder
 from fm_keras.features.inference.timeline import Newest
 from fm_keras.features.table_encoder import TableEncoder
 from fm_keras.linear.crosses import Cross
-from fm_keras.model import defaults
 from fm_keras.model.base import Model
-from fm_keras.model.config import ModelConfig, Settings, as_penalty
+from fm_keras.model.config import COPIES_IN_TRAINING, INIT_STDDEV, ModelConfig, Settings, as_penalty
 from fm_keras.model.specs import ModelSpec
 from fm_keras.model.weighting import evidence_scale
 from fm_keras.solvers.objective import Objective, Penalty, Scaling
 from fm_keras.targets.target import Target
 from fm_keras.training.callbacks import EarlyStopping, Progress, RateSchedule
 from fm_keras.training.compiled_engine import CompiledEngine
-from fm_keras.training.loop import Callback, Position, Schedule
+from fm_keras.training.loop import BATCH_SIZE, FEWEST_STEPS_IN_EPOCH, Callback, Position, Schedule
 from fm_keras.tuning.options import Options
 from fm_keras.tuning.result import Result
 
+LATER_RATE_SHARE = 1 / 3  # later training is not averaged, so it takes shorter steps
 FEWEST_TO_HOLD_OUT = 30  # fewer rows cannot judge anything
 EPOCHS_WITHOUT_HOLD_OUT = 100  # so few rows take that many to get anywhere
 HELD_OUT_SHARE = 0.2
@@ -49,13 +49,16 @@ class Backend:
     Attributes:
         new_model: From a description, a learning rate and a number of threads.
         adopt: Brings a model that was trained before to this backend.
-        chiefs: With several workers, this turns each one's plain data into the chief's.
+        has_linear_solver: Whether it can run the Gibbs sampler and the Bayesian linear part. Without them, a model is
+            trained by one run of its optimizer. Several workers cannot.
+        agree: Turns each worker's plain data into the chief's, and waits for all.
         worker: The number of this one.
     """
 
     new_model: Callable[[ModelConfig, float, int | None], Model]
     adopt: Callable[[Model], Model] = lambda model: model
-    chiefs: Callable[[Any], Any] | None = None
+    has_linear_solver: bool = True
+    agree: Callable[[Any], Any] = lambda value: value
     worker: int = 0
 
 
@@ -143,7 +146,7 @@ class Job:
 
     def label_jobs(self, by_step: bool = False) -> list[Job]:
         """A job for each label, on the rows that have it. `by_step` takes a funnel's rows that got that far."""
-        if not self.target.names:
+        if not self.target.is_multi_label:
             return [self]
         rows_of, jobs = one_step if by_step and self.target.is_funnel else one_label, []
         for position, target in enumerate(self.target.each):
@@ -157,7 +160,7 @@ class Job:
     def fixed_weights(self) -> dict[str, float]:
         """The weights of the blend that held-out rows may not choose."""
         options, fixed = self.options, dict[str, float]()
-        if not options.use_bias or self.target.names or not self.has_linear_stage:
+        if not options.use_bias or self.target.is_multi_label or not self.has_linear_stage:
             fixed |= {"intercept": 0.0, "linear": 1.0}
         if options.linear_share is not None or not self.has_linear_stage:
             fixed |= {"linear": 1.0, "vectors": 1 - (options.linear_share or 0.0)}
@@ -187,7 +190,7 @@ class Job:
             penalty=penalty,
             use_bias=options.use_bias,
             use_linear=options.use_linear,
-            init_stddev=options.init_stddev or defaults.INIT_STDDEV,
+            init_stddev=options.init_stddev or INIT_STDDEV,
             negative_rate=options.negative_rate,
             seed=options.seed,
             link=POISSON.link if options.loss == "poisson" else None,
@@ -256,7 +259,7 @@ class Job:
         logger.info(
             f"{model.spec.name}: {self.data.summary.rows:,} rows, {self.encoder.n_features:,} features, "
             f"{weights:,} weights ({4 * weights / 1e6:,.1f} MB). "
-            f"Training needs up to {1 + 4 * weights * defaults.COPIES_IN_TRAINING / 1e9:.1f} GB of memory."
+            f"Training needs up to {1 + 4 * weights * COPIES_IN_TRAINING / 1e9:.1f} GB of memory."
         )
 
     @property
@@ -265,5 +268,5 @@ class Job:
 
     def _batch_size(self) -> int:
         """A power of two. The compiled solver takes its steps row by row, whatever this is."""
-        size = 2 ** math.floor(math.log2(self.data.summary.rows / defaults.FEWEST_STEPS_IN_EPOCH))
-        return int(np.clip(size, SMALLEST_BATCH, defaults.BATCH_SIZE if self.spec.kernel else LARGEST_BATCH))
+        size = 2 ** math.floor(math.log2(self.data.summary.rows / FEWEST_STEPS_IN_EPOCH))
+        return int(np.clip(size, SMALLEST_BATCH, BATCH_SIZE if self.spec.kernel else LARGEST_BATCH))

@@ -3,9 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
-import numpy as np
-
-from fm_keras.core.entries import Examples
+from fm_keras.core.entries import Examples, by_label
 from fm_keras.core.warnings import warn
 from fm_keras.linear.part import LinearPart
 from fm_keras.model.base import Model
@@ -47,7 +45,7 @@ class Networks:
             result = _fit(replace(job, checkpoint=checkpoint), stages, [one.part for one in stages], hyperparameters)
             model, parts = result.model, []
             for label, validator in enumerate(validators):
-                scores = np.atleast_2d(model.scaling.sums(model.training_scores(validator.rows.entries)).T)[label]
+                scores = by_label(model.scaling.sums(model.training_scores(validator.rows.entries)))[label]
                 parts.append({"vectors": scores - validator.linear})
             return Trial(replace(hyperparameters, epochs=result.best_epoch), parts, result.position.history)
 

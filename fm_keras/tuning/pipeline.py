@@ -12,11 +12,11 @@ from fm_keras.data.dataset import InMemory
 from fm_keras.data.relabelling import funnel_scores
 from fm_keras.linear.outcomes import Levels, OutcomeSearch
 from fm_keras.training.metrics import Logs
+from fm_keras.tuning.held_out import HeldOut
 from fm_keras.tuning.job import MOST_HELD_OUT_ROWS, Job
 from fm_keras.tuning.linear_stage import LinearStage
 from fm_keras.tuning.networks import Networks
 from fm_keras.tuning.plan import Blend, Plan, blends_from_data, rounded
-from fm_keras.tuning.reports import HeldOut
 from fm_keras.tuning.result import Result
 from fm_keras.tuning.search import Family, Trial, line_search
 from fm_keras.tuning.validation import Validator
@@ -37,7 +37,7 @@ def train_by_pipeline(job: Job) -> list[Result]:
     for stage, blend in zip(stages, plan.blends, strict=False):
         stage.refit(plan.crosses, blend)
     result = family.refit(job, stages, plan)
-    if job.valid is not None and not stages and not job.target.names and (held_out := held_outs[0]):
+    if job.valid is not None and not stages and not job.target.is_multi_label and (held_out := held_outs[0]):
         scores = result.model.training_scores(held_out.rows.entries)  # the user's rows taught it nothing but settings
         held_outs = [replace(held_out, scores=held_out.scores | {"model": scores})]
     result = replace(result, searched=history, settings={**result.settings, **_settings(job, plan)})

@@ -9,18 +9,26 @@ from fm_keras.core.errors import InputError
 from fm_keras.core.progress import logger
 from fm_keras.data.dataset import InMemory
 from fm_keras.data.implicit import companions, implicit_fields
-from fm_keras.model import defaults
 from fm_keras.model.config import check_memory
 from fm_keras.solvers.gibbs.design import Design, is_table_of_ids
 from fm_keras.solvers.gibbs.kernels import lanes
 from fm_keras.training.callbacks import Progress
-from fm_keras.training.gibbs_engine import GibbsEngine, Sampling
+from fm_keras.training.gibbs_engine import SWEEPS_IN_EPOCH, GibbsEngine, Sampling
 from fm_keras.training.loop import Run, Schedule
 from fm_keras.training.metrics import Logs, ScoreMetric
-from fm_keras.tuning.job import Job
-from fm_keras.tuning.reports import HeldOut
+from fm_keras.tuning.held_out import HeldOut
+from fm_keras.tuning.job import LATER_RATE_SHARE, Job
 from fm_keras.tuning.result import Result
 from fm_keras.tuning.validation import is_clear_gain
+
+SAMPLED_K, LONG_SAMPLED_K, ROWS_FOR_LONG_K = 15, 31, 300_000  # with the linear weight, these fill whole registers
+SAMPLED_FACTORS = 128  # the mean of the samples loses about 0.0002 in RMSE when it is cut to this many
+SAMPLING_SECONDS, FEWEST_SAMPLING_EPOCHS, MOST_SAMPLING_EPOCHS = 15.0, 15, 50
+ROWS_PER_SAMPLING_EPOCH = 300  # on fewer rows, chance in the data outweighs that of sampling
+TRIAL_SAMPLING_EPOCHS = 8
+MOST_SAMPLED_ENTRIES, MOST_SAMPLED_FEATURES = 20_000_000, 100_000  # beyond, AdaGrad is much quicker
+MOST_SAMPLED_IDS = 4  # such as user, item, time and device; on wider tables, and real numbers, AdaGrad does better
+LEAST_EVEN_SHARE = 0.5  # of the rows, that uneven weights must still count as
 
 
 def takes_gibbs(job: Job) -> bool:
@@ -35,26 +43,23 @@ def takes_gibbs(job: Job) -> bool:
         return False
     if not job.can_validate or not _suits_sampling(job):
         return False
-    return is_table_of_ids(job.data.whole().entries, defaults.MOST_SAMPLED_IDS)
+    return is_table_of_ids(job.data.whole().entries, MOST_SAMPLED_IDS)
 
 
 def _suits_sampling(job: Job) -> bool:
     """The sampler trusts that all rows are alike: that neither time nor weights tell them apart."""
-    if not isinstance(job.data, InMemory) or job.newest or job.backend.chiefs or job.encoder.histories():
+    if not isinstance(job.data, InMemory) or job.newest:
         return False
     weights = job.data.examples.weights.astype(np.float64)
-    has_even_weights = weights.sum() ** 2 >= defaults.LEAST_EVEN_SHARE * len(weights) * (weights**2).sum()
-    is_small = (
-        job.data.summary.entries <= defaults.MOST_SAMPLED_ENTRIES
-        and job.encoder.n_features <= defaults.MOST_SAMPLED_FEATURES
-    )
+    has_even_weights = weights.sum() ** 2 >= LEAST_EVEN_SHARE * len(weights) * (weights**2).sum()
+    is_small = job.data.summary.entries <= MOST_SAMPLED_ENTRIES and job.encoder.n_features <= MOST_SAMPLED_FEATURES
     return bool(has_even_weights and is_small)
 
 
 def train_sampled(job: Job) -> Result:
     """A short run on held-out rows shows what the model is worth, and whether it beats a linear one."""
     options, has_vectors = job.options, "factors" in job.spec.arguments
-    factors = job.given_arguments().get("factors", defaults.SAMPLED_FACTORS) if has_vectors else 0
+    factors = job.given_arguments().get("factors", SAMPLED_FACTORS) if has_vectors else 0
     k = min(_usual_k(job), factors)
     check_memory(job.encoder.n_features * (2 if options.implicit else 1), 2 * factors + 12 * k + 1)
 
@@ -83,7 +88,7 @@ def train_sampled(job: Job) -> Result:
 
     # What more training goes on with.
     model.config = model.config.with_settings(penalty=replace(job.first_penalty(), linear_prior=engine.linear_prior()))
-    model.learning_rate *= defaults.LATER_RATE_SHARE
+    model.learning_rate *= LATER_RATE_SHARE
     model.state.posterior = engine.posterior()
     mix = dict.fromkeys(("l2", "learning_rate", "init_stddev")) | {"epochs": options.epochs, "solver": "gibbs"}
     mix |= {"linear_share": float(is_linear)} | ({"implicit": list(options.implicit)} if options.implicit else {})
@@ -96,7 +101,7 @@ def _obstacle(job: Job) -> str | None:
         return f"the model {job.spec.name}: it is for lr and fm"
     if job.encoder.histories():
         return "a history column"
-    if job.backend.chiefs:
+    if not job.backend.has_linear_solver:
         return "several workers"
     if job.options.settings_of_adagrad:
         return f"{job.options.settings_of_adagrad[0]}, which only the solver 'adagrad' has"
@@ -108,7 +113,7 @@ def _try_on_held_out_rows(job: Job, k: int, factors: int) -> tuple[list[Logs], H
     train, valid = job.split()
     rows, held = train.whole(), valid.whole()
     design = _design(job, rows)
-    epochs = min(_epochs(design, k) // 3, defaults.TRIAL_SAMPLING_EPOCHS)
+    epochs = min(_epochs(design, k) // 3, TRIAL_SAMPLING_EPOCHS)
 
     def sample(k: int, factors: int) -> tuple[list[Logs], np.ndarray]:
         """The logs of each epoch, and the held-out rows' scores."""
@@ -150,12 +155,12 @@ def _engine(job: Job, design: Design, sampling: Sampling, rows: Examples) -> Gib
 
 
 def _usual_k(job: Job) -> int:
-    return defaults.LONG_SAMPLED_K if job.data.summary.rows >= defaults.ROWS_FOR_LONG_K else defaults.SAMPLED_K
+    return LONG_SAMPLED_K if job.data.summary.rows >= ROWS_FOR_LONG_K else SAMPLED_K
 
 
 def _epochs(design: Design, k: int) -> int:
     """By a rough count of the work and not by the clock, so that results can be repeated."""
     sweep_seconds = design.work() * (15 + lanes(k) ** 2 / 32) * 1e-9
-    affordable = defaults.SAMPLING_SECONDS / (sweep_seconds * defaults.SWEEPS_IN_EPOCH)
-    worthwhile = len(design.places) / defaults.ROWS_PER_SAMPLING_EPOCH
-    return int(np.clip(min(affordable, worthwhile), defaults.FEWEST_SAMPLING_EPOCHS, defaults.MOST_SAMPLING_EPOCHS))
+    affordable = SAMPLING_SECONDS / (sweep_seconds * SWEEPS_IN_EPOCH)
+    worthwhile = len(design.places) / ROWS_PER_SAMPLING_EPOCH
+    return int(np.clip(min(affordable, worthwhile), FEWEST_SAMPLING_EPOCHS, MOST_SAMPLING_EPOCHS))

@@ -8,9 +8,9 @@ from fm_keras.core.warnings import warn
 from fm_keras.model.importances import note_importances
 from fm_keras.model.weighting import Weighting
 from fm_keras.training.callbacks import WeightAverage
+from fm_keras.tuning.held_out import HeldOut
 from fm_keras.tuning.job import MOST_HELD_OUT_ROWS, Job
 from fm_keras.tuning.pipeline import train_by_pipeline
-from fm_keras.tuning.reports import HeldOut
 from fm_keras.tuning.result import Result
 from fm_keras.tuning.sampling import takes_gibbs, train_sampled
 
@@ -23,7 +23,7 @@ def train(job: Job) -> list[Result]:
     with using_threads(options.threads):
         if takes_gibbs(job):
             results = [train_sampled(job)]
-        elif options.asks_for_plain_fit or job.backend.chiefs:
+        elif options.asks_for_plain_fit or not job.backend.has_linear_solver:
             results = _train_as_given(job)
         else:
             results = train_by_pipeline(job := job.weighed())
@@ -41,8 +41,6 @@ def check_rows(job: Job) -> None:
     """Refuse rows that the options cannot be used with."""
     if not all(data.summary.counted_rows for data in (job.data, job.valid) if data is not None):
         raise InputError("There is nothing to train or validate on: every row has weight zero.")
-    if job.target.names and job.backend.chiefs:
-        raise InputError(f"With several labels, {job.spec.name} trains on one worker only.")
     if job.options.monitor == "auc" and not job.target.has_classes:
         raise InputError("monitor='auc' needs the task 'binary'.")
 
@@ -55,7 +53,7 @@ def _train_as_given(job: Job) -> list[Result]:
         job = replace(job, data=data, valid=valid)
     model = job.new_model(job.describe(job.first_penalty()))
     result = job.fit(model, options.epochs, [] if options.asks_for_plain_fit else [WeightAverage()])
-    if job.valid is not None and not job.target.names:
+    if job.valid is not None and not job.target.is_multi_label:
         rows = job.valid.at_most(MOST_HELD_OUT_ROWS, job.rng())
         result.held_out = HeldOut.of(job.task, rows, job.data.summary.mean, model=model.training_scores(rows.entries))
     return result.by_label()
@@ -64,7 +62,7 @@ def _train_as_given(job: Job) -> list[Result]:
 def _check_options_of_model(job: Job) -> None:
     options, name = job.options, job.spec.name
     job.describe(job.first_penalty()).settings.check_labels(job.data.summary)  # a wrong option, before any work
-    if job.given_crosses and job.backend.chiefs:
+    if job.given_crosses and not job.backend.has_linear_solver:
         raise InputError("crosses cannot be used with several workers.")
     if not job.spec.kernel and ((options.members or 1) > 1 or options.linear_share not in (None, 0, 1)):
         raise InputError(f"members, and a linear_share between 0 and 1, are for FM and FFM, not for {name}.")

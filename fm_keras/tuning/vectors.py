@@ -14,8 +14,7 @@ from fm_keras.core.entries import Entries, Examples
 from fm_keras.core.errors import DivergenceError, InputError
 from fm_keras.core.memory import machine_memory
 from fm_keras.data.dataset import Dataset
-from fm_keras.model import defaults
-from fm_keras.model.config import check_memory
+from fm_keras.model.config import COPIES_IN_TRAINING, INIT_STDDEV, check_memory
 from fm_keras.solvers.objective import Penalty
 from fm_keras.solvers.solver import Solver
 from fm_keras.solvers.weights import Weights, spare_rows
@@ -25,7 +24,7 @@ from fm_keras.training.compiled_engine import CompiledEngine
 from fm_keras.training.loop import Callback, Run, Schedule
 from fm_keras.training.metrics import Logs
 from fm_keras.tuning.ensemble import Ensemble, EnsembleEngine
-from fm_keras.tuning.job import EPOCHS_WITHOUT_HOLD_OUT, Job
+from fm_keras.tuning.job import EPOCHS_WITHOUT_HOLD_OUT, LATER_RATE_SHARE, Job
 from fm_keras.tuning.linear_stage import LinearStage
 from fm_keras.tuning.matching import MATCH_FACTORS, match_part
 from fm_keras.tuning.plan import Hyperparameters, Plan, rounded
@@ -134,14 +133,14 @@ class Vectors:
         else:
             model.set_arrays(ensemble.joined([]))
             result = job.without_training(model)
-        model.learning_rate = hyperparameters.learning_rate * defaults.LATER_RATE_SHARE
+        model.learning_rate = hyperparameters.learning_rate * LATER_RATE_SHARE
         return replace(result, settings={"members": max(members, 1)})
 
     def _first_weights(self, job: Job, residuals: "_Residuals", members: int) -> list[Weights]:
         shape, all_weights = (job.encoder.n_features, *self._shape), []
         for number in range(members):
             weights = Weights(shape, spare_rows(shape))
-            weights.start(job.options.init_stddev or defaults.INIT_STDDEV, [job.options.seed, number], residuals.counts)
+            weights.start(job.options.init_stddev or INIT_STDDEV, [job.options.seed, number], residuals.counts)
             if not job.has_linear_stage:
                 weights.bias[:] = job.first_objective()[1]
             all_weights.append(weights)
@@ -157,7 +156,7 @@ class Vectors:
 
     def _affordable_members(self, job: Job) -> int:
         weights = job.encoder.n_features * math.prod(self._shape)
-        by_memory = min(MOST_WEIGHTS, machine_memory() / 8 / defaults.COPIES_IN_TRAINING) / weights
+        by_memory = min(MOST_WEIGHTS, machine_memory() / 8 / COPIES_IN_TRAINING) / weights
         return int(np.clip(min(by_memory, max(BUDGET / 2 / self._epoch_seconds(job), 2)), 1, MEMBERS))
 
     def _epoch_seconds(self, job: Job) -> float:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fm_keras.core.entries import Examples
+from fm_keras.core.entries import Examples, by_label
 from fm_keras.core.errors import InputError
 from fm_keras.core.warnings import warn
 from fm_keras.data.dataset import Dataset
@@ -21,9 +21,7 @@ def refuse_impossible_rows(model: Model, summary: Summary, rows: Examples, score
     weights = rows.weights * state.weighting.scale_for(summary) * state.weighting.rows_per_unit
     ranges = state.label_ranges or [label.target_range for label in summary.each_label]
     units = np.broadcast_to(model.scaling.unit, len(tasks))
-    for label, (targets, its_scores) in enumerate(
-        zip(*(np.atleast_2d(one.T) for one in (rows.targets, scores)), strict=True)
-    ):
+    for label, (targets, its_scores) in enumerate(zip(*(by_label(one) for one in (rows.targets, scores)), strict=True)):
         known, name = ~np.isnan(targets) & (weights > 0), model.target.each[label].label
         if not known.any():
             continue

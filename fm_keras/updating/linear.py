@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fm_keras.core.entries import by_label
 from fm_keras.data.dataset import Dataset
 from fm_keras.linear.part import LinearPart
 from fm_keras.linear.updating import NewRows, updated
@@ -27,7 +28,7 @@ def update_linear_part(model: Model, data: Dataset, starts: np.ndarray) -> None:
     zeros = np.zeros(len(starts), np.float32)
     for block, rows in data.batches(ROWS_PER_BLOCK, rng=None):
         block = block.take(rows)
-        both = (np.atleast_2d(scaling.sums(one).T) for one in (block.targets, model.training_scores(block.entries)))
+        both = (by_label(scaling.sums(one)) for one in (block.targets, model.training_scores(block.entries)))
         changes = []
         for task, its_precisions, targets, scores in zip(tasks, precisions, *both, strict=True):
             weights = block.weights * data.summary.weight_scale * ~np.isnan(targets)

@@ -6,29 +6,31 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fm_keras.core.entries import Entries
+from fm_keras.core.entries import Entries, by_label
 from fm_keras.core.tasks import CLASSES, Task
 from fm_keras.core.warnings import warn
 from fm_keras.model.base import Model
 from fm_keras.model.config import as_penalty
 from fm_keras.model.importances import note_importances
 from fm_keras.tuning.job import Job
-from fm_keras.tuning.reports import Update
 from fm_keras.tuning.result import Result
 from fm_keras.tuning.train import check_rows
 from fm_keras.updating.guards import refuse_impossible_rows, without_outliers
 from fm_keras.updating.linear import update_linear_part
+from fm_keras.updating.report import Update
 from fm_keras.updating.vectors import update_vectors
 
-JUDGED_ROWS = 200_000  # a sample of this size shows any difference that matters
+MEASURED_ROWS = 200_000  # a sample of this size shows any difference that matters
 RATE_WITHOUT_AVERAGING = 0.1  # at the full rate, the noise of its last steps made a deep model worse every day
 
 
-def train_more(jobs: Sequence[Job], olds: Sequence[Model], new_ids: np.ndarray, has_classes: bool) -> list[Result]:
+def train_more(
+    jobs: Sequence[Job], olds: Sequence[Model], new_ids: np.ndarray, has_classes: bool
+) -> tuple[list[Result], list[Update | None]]:
     """Train on the models of all classes or labels. If together they come out worse, the old ones are the result.
 
     `new_ids` has the id in the jobs' encoder of each of the old models' features. With `has_classes`, each
-    model is one class's.
+    model is one class's. It returns a result for each class or label, and the losses before and after.
     """
     updaters = [_Updater(job, old, new_ids) for job, old in zip(jobs, olds, strict=True)]
     results = [result for updater in updaters for result in updater.train().by_label()]
@@ -36,27 +38,21 @@ def train_more(jobs: Sequence[Job], olds: Sequence[Model], new_ids: np.ndarray, 
     measured = [updater.measured(model) for updater, model in zip(updaters, models, strict=False)]
     if has_classes:  # then all models together have one loss
         updates = [
-            _update(CLASSES, [_of_classes(judges) for judges in zip(*(one for (one,) in measured), strict=True)])
+            _update(CLASSES, [_of_classes(samples) for samples in zip(*(one for (one,) in measured), strict=True)])
         ] * len(olds)
     else:
         tasks = [task for old in olds for task in old.settings.tasks]
-        updates = list(map(_update, tasks, [judges for by_label in measured for judges in by_label]))
+        updates = list(map(_update, tasks, [samples for of_labels in measured for samples in of_labels]))
     units = np.concatenate([np.broadcast_to(old.scaling.unit, len(old.target.each)) for old in olds])
     before, after = sum(
-        (np.array(one.judged) / unit**2 for one, unit in zip(updates, units, strict=True) if one), np.zeros(2)
+        (np.array(one.deciding) / unit**2 for one, unit in zip(updates, units, strict=True) if one), np.zeros(2)
     )
-    is_kept, job = bool(after <= before), jobs[0]
-    if job.backend.chiefs:  # each worker may hold other rows
-        is_kept = job.backend.chiefs(is_kept)
-    if is_kept:
-        return [replace(result, update=update) for result, update in zip(results, updates, strict=True)]
-    judges = "validation" if job.valid else "new"
-    warn(f"More training made the model worse on the {judges} rows, so the old model is kept.")
-    each = zip(owners, results, updates, strict=True)
-    return [
-        Result(old, new.position, 0, old.learning_rate, update=one and replace(one, kept=False))
-        for old, new, one in each
-    ]
+    if jobs[0].backend.agree(bool(after <= before)):  # each worker may hold other rows
+        return results, updates
+    rows = "validation" if jobs[0].valid else "new"
+    warn(f"More training made the model worse on the {rows} rows, so the old model is kept.")
+    unchanged = [Result(old, new.position, 0, old.learning_rate) for old, new in zip(owners, results, strict=True)]
+    return unchanged, [update and replace(update, kept=False) for update in updates]
 
 
 class _Measured(NamedTuple):
@@ -73,10 +69,10 @@ def _of_classes(each: Sequence[_Measured]) -> _Measured:
     return _Measured(targets.argmax(axis=1), each[0].weights, old, new)
 
 
-def _update(task: Task, judges: Sequence[_Measured]) -> Update | None:
+def _update(task: Task, samples: Sequence[_Measured]) -> Update | None:
     """From the new rows and any validation rows. None if none of the new rows has the label."""
     losses: list[Any] = []
-    for targets, weights, *both in judges:
+    for targets, weights, *both in samples:
         if not (known := ~np.isnan(targets) & (weights > 0)).any():
             break
         losses += [task.mean_loss(targets[known], scores[known], weights[known]) for scores in both]
@@ -92,19 +88,19 @@ class _Updater:
         rare_of_field[old.encoder.fields_of(rare_ids)] = rare_ids
         self._old_ids = rare_of_field[job.encoder.fields_of(np.arange(job.encoder.n_features))]
         self._old_ids[new_ids] = np.arange(len(new_ids))
-        judges = [data for data in (job.data, job.valid) if data and job.data.summary.counted_rows]
-        self._judges = [data.at_most(JUDGED_ROWS, job.rng()) for data in judges]
-        self._old_scores = [old.training_scores(self._as_known(rows.entries)) for rows in self._judges]
+        samples = [data for data in (job.data, job.valid) if data and job.data.summary.counted_rows]
+        self._samples = [data.at_most(MEASURED_ROWS, job.rng()) for data in samples]
+        self._old_scores = [old.training_scores(self._as_known(rows.entries)) for rows in self._samples]
         if job.data.summary.rows:
             check_rows(job)
-        if self._judges and not job.options.force:
-            refuse_impossible_rows(old, job.data.summary, self._judges[0], self._old_scores[0])
+        if self._samples and not job.options.force:
+            refuse_impossible_rows(old, job.data.summary, self._samples[0], self._old_scores[0])
 
     def train(self) -> Result:
         """Train a copy of the old model that knows the new values. A label that no row has yet learns nothing."""
         job, options, old = self._job, self._job.options, self._old
         model = job.backend.adopt(old.grown(job.encoder, self._new_ids))
-        if not self._judges:
+        if not self._samples:
             return job.without_training(model)
         model.threads = options.threads
         if options.l2 is not None:
@@ -116,9 +112,8 @@ class _Updater:
         job = replace(job, data=data, weight_scale=weight_scale)
 
         chosen = model.state.chosen
-        by_bayes = (
-            model.state.is_tuned and model.settings.use_linear and not (options.has_plain_l2 or job.backend.chiefs)
-        )
+        has_own_priors = model.state.is_tuned and model.settings.use_linear and not options.has_plain_l2
+        by_bayes = has_own_priors and job.backend.has_linear_solver
         if by_bayes:
             is_new = np.ones(len(self._old_ids), bool)
             is_new[self._new_ids] = False
@@ -139,12 +134,12 @@ class _Updater:
 
     def measured(self, model: Model) -> list[list[_Measured]]:
         """For each label, how the old model and this one score the new rows, and any validation rows."""
-        by_label: list[list[_Measured]] = [[] for _ in model.target.each]
-        for rows, old_scores in zip(self._judges, self._old_scores, strict=True):
-            columns = [np.atleast_2d(one.T) for one in (rows.targets, old_scores, model.training_scores(rows.entries))]
-            for own, targets, old, new in zip(by_label, *columns, strict=True):
+        of_labels: list[list[_Measured]] = [[] for _ in model.target.each]
+        for rows, old_scores in zip(self._samples, self._old_scores, strict=True):
+            columns = [by_label(one) for one in (rows.targets, old_scores, model.training_scores(rows.entries))]
+            for own, targets, old, new in zip(of_labels, *columns, strict=True):
                 own.append(_Measured(targets, rows.weights, old, new))
-        return by_label
+        return of_labels
 
     def _as_known(self, entries: Entries) -> Entries:
         """The old model's entries, for which a new value is a rare one, or is not there."""

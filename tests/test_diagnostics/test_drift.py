@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import fm_keras as fk
+from fm_keras.diagnostics.batches import entries_to_score
 from fm_keras.features.encoders.base import Encoder
 from fm_keras.io.table import Table
 
@@ -41,7 +42,7 @@ def said(encoder, rows, chunk_rows=150):
     chunks = [Table.from_frame(rows[start : start + chunk_rows]) for start in range(0, len(rows), chunk_rows)]
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", fk.DataWarning)
-        list(encoder.entries_to_score(chunks))
+        list(entries_to_score(chunks, encoder))
     return [str(warning.message) for warning in caught if warning.category is fk.DataWarning]
 
 

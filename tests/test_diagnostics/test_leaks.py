@@ -7,8 +7,9 @@ import pandas as pd
 import pytest
 
 import fm_keras as fk
-from fm_keras.data.cache import encode_training_rows
+from fm_keras.data.cache import encode_rows
 from fm_keras.data.labelled_rows import LabelledRows
+from fm_keras.diagnostics.training_rows import check_training_rows
 
 ROWS = 20_000
 RNG = np.random.default_rng(0)
@@ -23,7 +24,9 @@ def leaks(column, y, task=None):
     with warnings.catch_warnings(record=True) as said:
         warnings.simplefilter("always")
         encoder, (counts,) = rows.profile(fk.FeatureEncoder(dense_transform="number"))
-        encode_training_rows(rows, encoder, rows.columns.inferred(counts, task, allows_several=True))
+        target = rows.columns.inferred(counts, task, allows_several=True)
+        data = encode_rows(rows, encoder, target)
+        check_training_rows(data, encoder, target)
     return [str(warning.message).split("'")[1] for warning in said if "label away" in str(warning.message)]
 
 

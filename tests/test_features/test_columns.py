@@ -11,7 +11,6 @@ from conftest import python
 
 import fm_keras as fk
 from fm_keras.data.labelled_rows import LabelledRows
-from fm_keras.features.encoders.base import Encoder
 from fm_keras.features.table_encoder import TableEncoder
 from fm_keras.io.table import Table
 
@@ -24,7 +23,7 @@ UNIX = MOMENTS.as_unit("s").astype("int64").to_numpy()
 
 def fitted(values, name="x", **options):
     """As it is after saving."""
-    return Encoder.from_json(fk.FeatureEncoder(**options).fit(pd.DataFrame({name: values})).to_json())
+    return fk.FeatureEncoder.from_json(fk.FeatureEncoder(**options).fit(pd.DataFrame({name: values})).to_json())
 
 
 def role(values, name="x", **options):
@@ -199,7 +198,7 @@ HISTORIES = [ITEMS[row : row + 1 + row % 5].tolist() for row in range(ROWS)]
 
 def history_entries(training, scored):
     encoder = fk.FeatureEncoder(history={"past": "item"}).fit({"item": ITEMS, "past": training})
-    grown = Encoder.from_json(encoder.to_json()).extended(
+    grown = fk.FeatureEncoder.from_json(encoder.to_json()).extended(
         [Table.from_frame(pd.DataFrame({"item": ITEMS, "past": scored}))]
     )
     entries = grown[0].entries({"item": ITEMS, "past": scored})
@@ -298,7 +297,7 @@ def test_columns_that_carry_nothing_are_dropped_named_and_not_demanded(options):
     with pytest.warns(
         fk.DataWarning, match="'request' has a different.*'n' has.*'same' has the same.*'empty' is empty"
     ):
-        encoder = Encoder.from_json(fk.FeatureEncoder(**options).fit(USELESS).to_json())
+        encoder = fk.FeatureEncoder.from_json(fk.FeatureEncoder(**options).fit(USELESS).to_json())
     assert encoder.dropped_ == ["request", "n", "same", "empty"]
     assert list(encoder.transform(USELESS.drop(columns=encoder.dropped_))) == ["amount", "coupon", "when"]
     with pytest.warns(fk.DataWarning, match="Column 'same' carried nothing in the first fit"):

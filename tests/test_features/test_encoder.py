@@ -4,7 +4,6 @@ import pytest
 from sklearn.model_selection import train_test_split
 
 import fm_keras as fk
-from fm_keras.features.encoders.base import Encoder
 from fm_keras.io.table import Table
 
 
@@ -130,7 +129,7 @@ def test_chunks_give_the_same_encoder_as_the_whole(ads):
     chunks = [Table.from_frame(ads[start : start + 700]) for start in range(0, len(ads), 700)]
     whole = fk.FeatureEncoder().fit(ads)
     assert fk.FeatureEncoder().fit_chunks(chunks).to_json() == whole.to_json()
-    assert Encoder.from_json(whole.to_json()).transform(ads).equals(whole.transform(ads))
+    assert fk.FeatureEncoder.from_json(whole.to_json()).transform(ads).equals(whole.transform(ads))
 
 
 def test_frames_that_would_be_misread_are_refused(ads, feats):

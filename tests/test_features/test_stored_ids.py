@@ -12,7 +12,6 @@ from conftest import python, randomize
 from serving_tools import serve
 
 import fm_keras as fk
-from fm_keras.features.encoders.base import Encoder
 from fm_keras.io.table import Table
 
 pytestmark = pytest.mark.filterwarnings("error::fm_keras.DataWarning")
@@ -28,7 +27,7 @@ IDS = {
 
 def fitted(rows, **options):
     """As it is after saving."""
-    return Encoder.from_json(fk.FeatureEncoder(**options).fit(rows).to_json())
+    return fk.FeatureEncoder.from_json(fk.FeatureEncoder(**options).fit(rows).to_json())
 
 
 def codes(encoder, values):
@@ -136,7 +135,7 @@ def test_an_encoder_of_format_2_reads_stored_types_and_zeros_as_it_did(tmp_path)
         {"role": "category", "name": "size", "vocabulary": {"tokens": ["0E-18", "0.500000000000000000"]}},
         {"role": "category", "name": "id", "vocabulary": {"tokens": ["007"]}},
     ]
-    old = Encoder.from_json(json.dumps({"kind": "table", "limits": {}, "columns": columns}))
+    old = fk.FeatureEncoder.from_json(json.dumps({"kind": "table", "limits": {}, "columns": columns}))
     rows = rows.append_column("id", pa.array(["007", "7"]))
-    assert Encoder.from_json(old.to_json()).transform(rows).to_numpy().tolist() == [[2, 2, 2], [3, 3, 1]]
+    assert fk.FeatureEncoder.from_json(old.to_json()).transform(rows).to_numpy().tolist() == [[2, 2, 2], [3, 3, 1]]
     assert old.extended([Table.from_arrow(rows)])[0].n_features == old.n_features + 1

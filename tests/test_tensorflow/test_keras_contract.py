@@ -174,7 +174,7 @@ def test_both_engines_minimise_one_objective(width):
 
 def test_keras_opens_a_model_whichever_was_imported_first(tmp_path):
     fk.FMRegressor(epochs=1, l2=0).fit(TABLE, Y).save(tmp_path / "model.keras")
-    code = "import sys, fm_keras, keras\nprint(keras.saving.load_model(sys.argv[1]).recipe.name)"
+    code = "import sys, fm_keras, keras\nprint(keras.saving.load_model(sys.argv[1]).spec.name)"
     assert python(code, tmp_path / "model.keras") == "fm\n"
 
 

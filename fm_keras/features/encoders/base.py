@@ -3,7 +3,7 @@
 import hashlib
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -63,10 +63,6 @@ class Encoder(ABC):
     def column_names(self) -> list[str]:
         """The fields that the input has. Any others come after them, and are made from these."""
         return self.field_names
-
-    def entries_to_score(self, chunks: Iterable[Any]) -> Iterator[Entries]:
-        """The entries of all chunks of one call. After the last, it names what no longer looks as in training."""
-        return map(self.entries, chunks)
 
     def reserved_ids(self) -> list[int]:
         """Features that training may never see. Their vectors start at zero, so they add no noise."""

@@ -59,38 +59,5 @@ class HeldOut:
         return f"{text} The model is not clearly better than {names[unbeaten[0]]}." if unbeaten else text
 
 
-@dataclass(frozen=True)
-class Update:
-    """The losses of an old model and of its update: on the new rows, and on any validation rows.
-
-    Attributes:
-        kept: Whether the update took the old model's place. One that is worse does not.
-    """
-
-    before: float
-    after: float
-    valid_before: float | None = None
-    valid_after: float | None = None
-    kept: bool = True
-
-    @property
-    def judged(self) -> tuple[float, float]:
-        """The two losses that decide: those on the validation rows, if there are any."""
-        if self.valid_before is None or self.valid_after is None:
-            return self.before, self.after
-        return self.valid_before, self.valid_after
-
-    def as_data(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if value is not None}
-
-    def in_words(self, task: Task) -> str:
-        before, after = shown(task, self.before), shown(task, self.after)
-        text = f"On the new rows the {task.loss_in_words} was {before} before training on them, and is {after} after."
-        if self.valid_before is not None:
-            before, after = (shown(task, loss) for loss in self.judged)
-            text += f" On the validation rows it was {before}, and is {after}."
-        return text if self.kept else f"{text} The old model is kept."
-
-
 def shown(task: Task, loss: Any) -> str:
     return f"{math.sqrt(loss) if task.loss_in_words == 'RMSE' else loss:.5g}"

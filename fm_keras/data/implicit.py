@@ -33,9 +33,9 @@ def companions(entries: Entries, encoder: Encoder, fields: Sequence[int]) -> Ent
 
     The companion that stands for feature i has the id `n_features + i`.
     """
-    parts, size = encoder.prior_groups(), encoder.n_features
-    part_of_entry = parts.of_feature[entries.ids]
-    users, items = (entries.ids[part_of_entry == parts.names.index(encoder.field_names[field])] for field in fields)
+    groups, size = encoder.prior_groups(), encoder.n_features
+    group_of_entry = groups.of_feature[entries.ids]
+    users, items = (entries.ids[group_of_entry == groups.names.index(encoder.field_names[field])] for field in fields)
     owners, partners = np.append(users, items), np.append(items, users)
     is_someone = ~np.isin(owners, encoder.reserved_ids())  # all missing or rare ids share a feature, but not a past
     met = scipy.sparse.csr_array((np.ones(is_someone.sum()), (owners[is_someone], partners[is_someone])), (size, size))

@@ -13,7 +13,7 @@ from fm_keras.features.encoders.columns import Category, Column, Date, Numeric
 from fm_keras.features.encoders.odd_cells import OddCells
 from fm_keras.features.inference import names
 from fm_keras.features.inference.profile import SAMPLE_ROWS, ColumnProfile, ColumnSample
-from fm_keras.features.inference.sketches import lots, lowest
+from fm_keras.features.inference.sketches import lowest, sample_priorities
 from fm_keras.features.parsing import dates
 from fm_keras.features.parsing.time_numbers import FAR
 from fm_keras.features.parsing.values import matches
@@ -30,8 +30,8 @@ class DriftMonitor(OddCells):
     def __init__(self, columns: Sequence[Column], profiles: Mapping[str, ColumnProfile]) -> None:
         super().__init__(columns, {name: profile.odd for name, profile in profiles.items()})
         self._profiles = profiles
-        self._lots = np.zeros(0)
-        self._samples = dict.fromkeys(self._columns, _NO_TEXT)
+        self._priorities = np.zeros(0)
+        self._sampled_text = dict.fromkeys(self._columns, _NO_TEXT)
         self._latest: Sequence[Cells] = []
 
     def see(self, chunk: Sequence[Cells], odd_values: Sequence[np.ndarray | None]) -> None:
@@ -41,8 +41,8 @@ class DriftMonitor(OddCells):
 
     def messages(self) -> dict[str, str]:
         """At most one for each column: that it is swapped, or else has odd cells, or else has drifted."""
-        looks, odd_cells = self._looks(), super().messages()
-        swapped = dict(self._swapped(looks))
+        samples, odd_cells = self._column_samples(), super().messages()
+        swapped = dict(self._swapped(samples))
         messages = {
             first: f"Columns {first!r} and {second!r} seem swapped: each looks as the other did in training."
             for first, second in swapped.items()
@@ -52,7 +52,7 @@ class DriftMonitor(OddCells):
                 continue
             if name in odd_cells:
                 messages[name] = odd_cells[name]
-            elif name in looks and (change := _change(looks[name], self._profiles[name])):
+            elif name in samples and (change := _change(samples[name], self._profiles[name])):
                 messages[name] = (
                     f"Column {name!r} does not look like its training data: {change}. The scores may be wrong."
                 )
@@ -62,76 +62,76 @@ class DriftMonitor(OddCells):
         """Keep the rows with the lowest lots, whichever chunks they are in."""
         if not (self._latest and self._profiles):
             return
-        rows, old = len(self._latest[0]), len(self._lots)
-        all_lots = np.append(self._lots, lots(self._rows - rows, rows))
-        kept = lowest(all_lots, SAMPLE_ROWS)
+        rows, old = len(self._latest[0]), len(self._priorities)
+        priorities = np.append(self._priorities, sample_priorities(self._rows - rows, rows))
+        kept = lowest(priorities, SAMPLE_ROWS)
         for cells in self._latest:
             some = cells.take(kept[kept >= old] - old).flattened()
-            earlier = self._samples[cells.name].take(kept[kept < old])
-            self._samples[cells.name] = pa.concat_arrays([earlier, dates.as_text(some.distinct).take(some.index)])
-        self._lots, self._latest = all_lots[kept], []
+            earlier = self._sampled_text[cells.name].take(kept[kept < old])
+            self._sampled_text[cells.name] = pa.concat_arrays([earlier, dates.as_text(some.distinct).take(some.index)])
+        self._priorities, self._latest = priorities[kept], []
 
-    def _looks(self) -> dict[str, ColumnSample]:
+    def _column_samples(self) -> dict[str, ColumnSample]:
         if self._rows < ENOUGH_ROWS:
             return {}
         self._sample_latest()
-        return {name: ColumnSample(self._columns[name], self._samples[name]) for name in self._profiles}
+        return {name: ColumnSample(self._columns[name], self._sampled_text[name]) for name in self._profiles}
 
-    def _swapped(self, looks: Mapping[str, ColumnSample]) -> Iterator[tuple[str, str]]:
+    def _swapped(self, samples: Mapping[str, ColumnSample]) -> Iterator[tuple[str, str]]:
         """Pairs of columns that are both far from their own training data, and near to the other's."""
-        distances = {name: self._profiles[name].distance(look) for name, look in looks.items()}
-        beyond_chance = 0.05 + 2 / np.sqrt(max(len(self._lots), 1))
+        distances = {name: self._profiles[name].distance(sample) for name, sample in samples.items()}
+        beyond_chance = 0.05 + 2 / np.sqrt(max(len(self._priorities), 1))
         suspects = sorted(
-            (name for name in looks if distances[name] > beyond_chance), key=lambda name: -distances[name]
+            (name for name in samples if distances[name] > beyond_chance), key=lambda name: -distances[name]
         )
         left = set(suspects[:MOST_SUSPECTS])
 
         def fits(name: str, rows_of: str) -> bool:
-            look = ColumnSample(self._columns[name], looks[rows_of].text)
-            return self._profiles[name].distance(look) < 0.5 * distances[name]
+            sample = ColumnSample(self._columns[name], samples[rows_of].text)
+            return self._profiles[name].distance(sample) < 0.5 * distances[name]
 
-        for first, second in combinations([name for name in looks if name in left], 2):
+        for first, second in combinations([name for name in samples if name in left], 2):
             if {first, second} <= left and fits(first, second) and fits(second, first):
                 left -= {first, second}
                 yield first, second
 
 
-def _change(look: ColumnSample, profile: ColumnProfile) -> str | None:
+def _change(sample: ColumnSample, profile: ColumnProfile) -> str | None:
     """In words, how a column has changed beyond what is ordinary."""
-    rows, column = len(look.text), look.column
-    is_newly_empty = look.missing == 1 and profile.missing < 0.9 and profile.missing**rows < 1e-6
-    if is_newly_empty or look.missing > profile.missing + 0.5:
-        return f"{look.missing:.0%} of its values are missing, where training had {profile.missing:.0%}"
+    rows, column = len(sample.text), sample.column
+    is_newly_empty = sample.missing == 1 and profile.missing < 0.9 and profile.missing**rows < 1e-6
+    if is_newly_empty or sample.missing > profile.missing + 0.5:
+        return f"{sample.missing:.0%} of its values are missing, where training had {profile.missing:.0%}"
     if isinstance(column, Category):
-        return _unseen_values(look, profile) if len(look.keys) >= ENOUGH_ROWS else None
-    if not profile.cuts or len(look.numbers) < ENOUGH_ROWS:
+        return _unseen_values(sample, profile) if len(sample.keys) >= ENOUGH_ROWS else None
+    if not profile.cuts or len(sample.numbers) < ENOUGH_ROWS:
         return None
     low, high = profile.cuts[0], profile.cuts[-1]
     if isinstance(column, Date):
-        return _other_times(look, low)
+        return _other_times(sample, low)
     if isinstance(column, Numeric) and not names.suggests_time(column.name):
-        is_far = (look.numbers < low - (high - low)) | (look.numbers > high + (high - low))
-        if is_far.mean() > 0.5 and np.ptp(look.numbers) > 0:
+        is_far = (sample.numbers < low - (high - low)) | (sample.numbers > high + (high - low))
+        if is_far.mean() > 0.5 and np.ptp(sample.numbers) > 0:
             return f"{is_far.mean():.0%} of its numbers lie far outside {low:g} to {high:g}, as if in another unit"
     return None
 
 
-def _other_times(look: ColumnSample, first: float) -> str | None:
-    if (look.numbers < first - FAR).mean() > 0.5:
+def _other_times(sample: ColumnSample, first: float) -> str | None:
+    if (sample.numbers < first - FAR).mean() > 0.5:
         return "most of its times lie over ten years before those of training"
-    calendar = look.column.calendar if isinstance(look.column, Date) else None
-    if calendar and calendar.had_offsets and matches(look.text.drop_null(), r"\d[T ]\d\d?:[\d:.]+$").all():
+    calendar = sample.column.calendar if isinstance(sample.column, Date) else None
+    if calendar and calendar.had_offsets and matches(sample.text.drop_null(), r"\d[T ]\d\d?:[\d:.]+$").all():
         return "its times have no zone and so count as UTC, where those of training had another zone"
     return None
 
 
-def _unseen_values(look: ColumnSample, profile: ColumnProfile) -> str | None:
-    name, is_unseen = look.column.name, look.unseen(profile)
-    unseen = [item for item, is_new in zip(look.items.to_pylist(), is_unseen, strict=True) if is_new]
+def _unseen_values(sample: ColumnSample, profile: ColumnProfile) -> str | None:
+    name, is_unseen = sample.column.name, sample.unseen(profile)
+    unseen = [item for item, is_new in zip(sample.items.to_pylist(), is_unseen, strict=True) if is_new]
     share = is_unseen.mean()
     if share <= 0.5 or len(set(unseen)) < 2 or names.suggests_time(name):  # one new value is a new day or version
         return None
-    has_new_pattern = sum(look.patterns.get(pattern, 0) for pattern in profile.patterns) < 0.05
+    has_new_pattern = sum(sample.patterns.get(pattern, 0) for pattern in profile.patterns) < 0.05
     are_ids = names.suggests_id(name) or any("9" in pattern for pattern in profile.patterns)
     has_few_values = sum(profile.values.values()) > 0.99 and not names.suggests_id(name)
     if has_few_values and profile.unseen < 0.1:

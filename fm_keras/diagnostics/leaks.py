@@ -11,9 +11,9 @@ from fm_keras.core.warnings import warn
 # own ranks. For two even classes, 95% is one wrong row in eighty.
 ENOUGH_FOR_NUMBERS = 0.99
 ENOUGH_FOR_CLASSES = 0.95
-FIRST_LOOK_ENTRIES = 150_000  # a quick look at all columns finds suspects
-FIRST_LOOK_ROWS = 3000
-SECOND_LOOK_ROWS = 100_000  # and a long one at those confirms
+SCREENING_ENTRIES = 150_000  # a quick look at all columns finds suspects
+SCREENING_ROWS = 3000
+CONFIRMING_ROWS = 100_000  # and a long one at those confirms
 FEWEST_ROWS = 50  # below these, chance can explain a perfect fit
 FEWEST_OF_A_CLASS = 5
 VALUE_GROUPS = 64
@@ -25,10 +25,10 @@ def warn_of_leaks(examples: Examples, field_names: Sequence[str], has_classes: b
     if len(examples) < FEWEST_ROWS:
         return
     row_length = max(len(examples.entries.ids) / len(examples), 1)
-    first_rows = int(np.clip(FIRST_LOOK_ENTRIES / row_length, 300, FIRST_LOOK_ROWS))
-    fields = _Sample(examples, first_rows, has_classes).telling_fields(range(len(field_names)))
+    first_rows = int(np.clip(SCREENING_ENTRIES / row_length, 300, SCREENING_ROWS))
+    fields = _Sample(examples, first_rows, has_classes).leaking_fields(range(len(field_names)))
     if fields and len(examples) > first_rows:
-        fields = _Sample(examples, SECOND_LOOK_ROWS, has_classes).telling_fields(fields)
+        fields = _Sample(examples, CONFIRMING_ROWS, has_classes).leaking_fields(fields)
     names = [repr(field_names[field]) for field in fields]
     if len(names) == 1:
         warn(
@@ -59,7 +59,7 @@ class _Sample:
         value_counts = np.unique(self.labels, return_counts=True)[1]
         self.varies = len(rows) - value_counts.max(initial=0) >= FEWEST_OF_A_CLASS
 
-    def telling_fields(self, fields: Sequence[int]) -> list[int]:
+    def leaking_fields(self, fields: Sequence[int]) -> list[int]:
         if not self.varies:
             return []
         baseline = self._disagreement(np.zeros(len(self.labels), np.int64), np.nan)

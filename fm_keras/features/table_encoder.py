@@ -25,7 +25,7 @@ from fm_keras.features.encoders.frames import assemble, holds_codes, read_codes
 from fm_keras.features.encoders.groups import FeatureGroup
 from fm_keras.features.encoders.history import History
 from fm_keras.features.encoders.odd_cells import OddCells
-from fm_keras.features.encoders.prior_groups import PriorGroups, part_name
+from fm_keras.features.encoders.prior_groups import PriorGroups, group_name
 from fm_keras.features.encoders.saved_columns import as_data, column_as_data, column_from_data, from_data
 from fm_keras.features.inference.combinations import Combination, OwnCodes, find_combinations
 from fm_keras.features.inference.declared_roles import checked_roles
@@ -34,8 +34,8 @@ from fm_keras.features.inference.profiler import TINY_TABLE, ColumnProfiler, Lim
 from fm_keras.features.inference.table_profiler import (
     first_profilers,
     further_profilers,
-    name_the_uninformative,
     profile_chunks,
+    warn_of_uninformative,
 )
 from fm_keras.io.cells import Cells
 from fm_keras.io.inputs import as_table, chunks_of, has_names
@@ -102,23 +102,23 @@ class TableEncoder(Encoder):
     def fit_chunks(self, chunks: Iterable[Any]) -> Self:
         profilers, rows = profile_chunks(chunks, self._new_profilers, Table.cells, self.verbose)
         self.fitted_rows, self._reads_stored_types = rows, False
-        findings = on_each_column(lambda profiler: profiler.finding(), profilers, rows, "Fitting", self.verbose)
-        is_all_there_is = all(finding.carries_nothing for finding in findings)
+        all_fitted = on_each_column(lambda profiler: profiler.fitted(), profilers, rows, "Fitting", self.verbose)
+        is_all_there_is = all(fitted.why_uninformative for fitted in all_fitted)
         drops = self.drop_uninformative and not is_all_there_is
-        kept = [finding for finding in findings if not (drops and finding.carries_nothing)]
-        self.dropped_ = [finding.column.name for finding in findings if drops and finding.carries_nothing]
-        self._profiles = {finding.column.name: finding.profile for finding in kept}
-        self.timelines_ = {finding.column.name: finding.timeline for finding in kept if finding.timeline}
-        columns = [finding.column for finding in kept]
+        kept = [fitted for fitted in all_fitted if not (drops and fitted.why_uninformative)]
+        self.dropped_ = [fitted.column.name for fitted in all_fitted if drops and fitted.why_uninformative]
+        self._profiles = {fitted.column.name: fitted.profile for fitted in kept}
+        self.timelines_ = {fitted.column.name: fitted.timeline for fitted in kept if fitted.timeline}
+        columns = [fitted.column for fitted in kept]
         self._combinations = (
             self._new_combinations(columns, profilers) if self.combine and not self.hash_buckets else []
         )
         self._set_columns(columns)
         if self.drop_uninformative:
-            name_the_uninformative(findings, drops)
-        for finding in kept:
-            if finding.remark:
-                warn(finding.remark)
+            warn_of_uninformative(all_fitted, drops)
+        for fitted in kept:
+            if fitted.warning:
+                warn(fitted.warning)
         return self
 
     def entries(self, rows: Any, odd_cells: OddCells | None = None) -> Entries:
@@ -204,7 +204,7 @@ class TableEncoder(Encoder):
 
     def prior_groups(self) -> PriorGroups:
         parts = [(column.name, kind, size) for column in self.fields for kind, size in column.prior_groups().items()]
-        names, kinds = [part_name(name, kind) for name, kind, _ in parts], [kind for _, kind, _ in parts]
+        names, kinds = [group_name(name, kind) for name, kind, _ in parts], [kind for _, kind, _ in parts]
         return PriorGroups(names, kinds, np.repeat(np.arange(len(parts)), [size for _, _, size in parts]))
 
     def groups(self) -> list[FeatureGroup]:
@@ -212,7 +212,7 @@ class TableEncoder(Encoder):
         for field, column in enumerate(self.fields):
             for kind, size in column.groups().items():
                 is_ordered = kind.endswith("buckets")
-                groups.append(FeatureGroup(part_name(column.name, kind), field, first + np.arange(size), is_ordered))
+                groups.append(FeatureGroup(group_name(column.name, kind), field, first + np.arange(size), is_ordered))
                 first += size
         return groups
 
@@ -233,7 +233,7 @@ class TableEncoder(Encoder):
             if column.name in self._profiles and rows >= TINY_TABLE:
                 grown._profiles[column.name] = self._profiles[column.name].widened(profiler.profile(columns[-1]))
         for profiler in profilers[len(columns) :]:
-            if rows >= TINY_TABLE and not profiler.finding().carries_nothing:
+            if rows >= TINY_TABLE and not profiler.fitted().why_uninformative:
                 warn(
                     f"Column {profiler.name!r} carried nothing in the first fit, and was left out. In these rows it "
                     "could carry something. To use it, declare its role and fit anew."

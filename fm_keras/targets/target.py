@@ -17,9 +17,21 @@ from fm_keras.features.parsing.values import NO_NUMBER, is_null, matches, number
 from fm_keras.io.cells import Cells
 from fm_keras.io.files import Chunk
 from fm_keras.io.sparse_rows import SparseRows
-from fm_keras.targets import labels as names
 from fm_keras.targets.label_cells import LabelCells, amounts, array_cells, optional_cells
-from fm_keras.targets.labels import Label, LabelCounts
+from fm_keras.targets.labels import (
+    NO,
+    YES,
+    Label,
+    LabelCounts,
+    are_synonyms,
+    are_yes_and_no,
+    merged,
+    normalized,
+    positions_in,
+    positive_by_name,
+    texts_of,
+    yes_or_no,
+)
 
 USUAL_LABELS = ("label", "click", "clicked", "target", "rating", "y")
 MISSING_LABEL = "is a missing label (NaN). Fill it in, or drop the row."
@@ -126,7 +138,7 @@ class Target:
             raise InputError(f"{self._subject} has only one class, {texts[0]}, so there is nothing to learn.")
         if len(labels) == 2:
             rarer = min(reversed(labels), key=lambda label: label.weight)
-            by_rule = names.positive_by_name(*texts) or rarer.text
+            by_rule = positive_by_name(*texts) or rarer.text
             positive = by_rule if positive is None else positive
         elif allows_several:
             self._check_several(counts)
@@ -139,7 +151,7 @@ class Target:
 
     def each_inferred(self, counts: Sequence[LabelCounts], task: str | None, positive: Any = None) -> Target:
         """`inferred`, for one label or for several. Words may be any number of classes, and with `classes` numbers."""
-        are_words = not np.isfinite(read_numbers(names.texts_of(counts[0].labels()))[0]).any()
+        are_words = not np.isfinite(read_numbers(texts_of(counts[0].labels()))[0]).any()
         allows_several = task == "classes" or (task is None and are_words)
         return self.inferred(counts[0], "binary" if task == "classes" else task, positive, allows_several)
 
@@ -149,7 +161,7 @@ class Target:
             return self
         counts = LabelCounts(from_files=False)
         counts.add(cells.labels, np.ones(len(cells.labels)))
-        spelling = {names.yes_or_no(label.text): label.text for label in counts.labels()}
+        spelling = {yes_or_no(label.text): label.text for label in counts.labels()}
         is_yes_or_no = set(spelling) == {False, True} and len(counts.labels()) == 2
         return replace(self, classes=[spelling[False], spelling[True]]) if is_yes_or_no else self
 
@@ -160,7 +172,7 @@ class Target:
         if len(self.class_names) != 2:
             raise InputError(f"The positive class {positive!r} can only be chosen where there are two classes.")
         first, second = self.class_names
-        (position,) = names.positions_in(self.class_names, [positive])
+        (position,) = positions_in(self.class_names, [positive])
         if np.isnan(position):
             raise InputError(f"The positive class {positive!r} is not a label. Choose {first!r} or {second!r}.")
         return self if position == 1 else replace(self, classes=[second, first])
@@ -203,7 +215,7 @@ class Target:
         """For each distinct label. A class may be named NA."""
         is_missing = _is_missing(tokens(labels.distinct))
         if self.has_classes and is_missing.any():
-            return is_missing & np.isnan(names.positions_in(self.class_names, labels.distinct.to_pylist()))
+            return is_missing & np.isnan(positions_in(self.class_names, labels.distinct.to_pylist()))
         return is_missing
 
     def read_cells(
@@ -229,7 +241,7 @@ class Target:
 
     @property
     def _takes_rates(self) -> bool:
-        return len(self.class_names) == 2 and names.are_yes_and_no(self.class_names)
+        return len(self.class_names) == 2 and are_yes_and_no(self.class_names)
 
     def _label_cells(self, y: Any) -> list[Cells]:
         """Those of each label."""
@@ -237,13 +249,13 @@ class Target:
 
     def _check_several(self, counts: LabelCounts) -> None:
         labels = counts.labels()
-        values = read_numbers(names.texts_of(labels))[0]
+        values = read_numbers(texts_of(labels))[0]
         if counts.is_full or (np.isfinite(values).all() and (values % 1 != 0).any()):
             raise InputError(f"{self._subject} holds continuous numbers or ids, not classes. Use fk.FMRegressor.")
         kept = [label.text for label in labels]
         for spelling in counts.spellings():
             if spelling.text not in kept:
-                (position,) = names.positions_in(kept, [spelling.text])
+                (position,) = positions_in(kept, [spelling.text])
                 warn(f"The labels {spelling.text!r} and {kept[int(position)]!r} are read as one class.")
 
     def _click_rates(self, labels: Cells, shown: np.ndarray) -> np.ndarray:
@@ -254,13 +266,13 @@ class Target:
         return self._positive_share(rates)
 
     def _positive_share(self, yes_share: np.ndarray) -> np.ndarray:
-        scores_no = self._takes_rates and not names.yes_or_no(self.class_names[1])
+        scores_no = self._takes_rates and not yes_or_no(self.class_names[1])
         return 1 - yes_share if scores_no else yes_share
 
     def _targets(self, labels: Cells) -> np.ndarray:
         """A number for each distinct label."""
         if self.has_classes and not self._takes_rates:
-            positions = names.positions_in(self.class_names, labels.distinct.to_pylist())
+            positions = positions_in(self.class_names, labels.distinct.to_pylist())
             if np.isnan(positions).any():
                 labels.refuse(self.is_missing(labels), MISSING_LABEL)
                 labels.refuse(np.isnan(positions), self._not_a_class())
@@ -298,7 +310,7 @@ def weigh_classes(
 def warn_of_unsure_negatives(target: Target, counts: LabelCounts) -> None:
     """For down-sampled rows: the rarer class may be rarer only because it was thinned out."""
     labels = counts.labels()
-    if target.positive is None or len(labels) != 2 or names.positive_by_name(*target.class_names):
+    if target.positive is None or len(labels) != 2 or positive_by_name(*target.class_names):
         return
     rarer, commoner = sorted(label.weight for label in labels)
     if rarer > commoner / 2:
@@ -312,26 +324,26 @@ def _are_amounts(labels: Sequence[Label]) -> bool:
     """Whether these are mostly numbers, and more than the spellings of two classes."""
     if len(labels) <= 2:
         return False
-    if {"-1", "0", "1"} <= {names.normalized(label.text) for label in labels}:
+    if {"-1", "0", "1"} <= {normalized(label.text) for label in labels}:
         return True
-    values = _yes_shares(names.texts_of(labels))
+    values = _yes_shares(texts_of(labels))
     finite = values[np.isfinite(values)]
     return len(finite) > len(values) / 2 and not np.isin(finite, (0, 1)).all()
 
 
 def _are_rates(labels: Sequence[Label]) -> bool:
-    shares = _yes_shares(names.texts_of(labels))
+    shares = _yes_shares(texts_of(labels))
     return bool(((shares >= 0) & (shares <= 1)).all() and (shares % 1 > 0).any())
 
 
 def _without_synonyms(labels: list[Label], allows_several: bool) -> list[Label]:
     """One label for 1, yes and true, and one for their opposites, where there are no others."""
-    answers = [names.yes_or_no(label.text) for label in labels]
+    answers = [yes_or_no(label.text) for label in labels]
     if None in answers:
         return labels
-    groups = [[label.text for label in labels if names.yes_or_no(label.text) is answer] for answer in set(answers)]
+    groups = [[label.text for label in labels if yes_or_no(label.text) is answer] for answer in set(answers)]
     must_be_two = len(labels) > 2 and not allows_several
-    return names.merged(labels, answers) if must_be_two or all(map(names.are_synonyms, groups)) else labels
+    return merged(labels, answers) if must_be_two or all(map(are_synonyms, groups)) else labels
 
 
 def _is_missing(text: pa.Array) -> np.ndarray:
@@ -342,6 +354,6 @@ def _yes_shares(text: pa.Array) -> np.ndarray:
     """1 for yes, 0 for no, a number as itself, and NaN for the rest."""
     words = pc.utf8_lower(pc.utf8_trim_whitespace(pc.utf8_normalize(text, "NFKC")))
     shares = read_numbers(words)[0].copy()
-    shares[pc.is_in(words, pa.array(names.YES)).to_numpy(zero_copy_only=False)] = 1
-    shares[pc.is_in(words, pa.array(names.NO)).to_numpy(zero_copy_only=False) | (shares == -1)] = 0
+    shares[pc.is_in(words, pa.array(YES)).to_numpy(zero_copy_only=False)] = 1
+    shares[pc.is_in(words, pa.array(NO)).to_numpy(zero_copy_only=False) | (shares == -1)] = 0
     return shares

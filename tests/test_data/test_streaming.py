@@ -157,7 +157,7 @@ def test_a_stopped_run_resumes_to_the_same_model(stop_at, tmp_path, monkeypatch)
     assert fit(tmp_path, l2=0.031)[2] == all_calls  # other settings start afresh
 
 
-@pytest.mark.parametrize(("model", "kills"), [("fm", 1), ("fwfm", 2)])  # FwFM trains twice, the first time to judge
+@pytest.mark.parametrize(("model", "kills"), [("fm", 1), ("fwfm", 2)])  # FwFM trains twice, the first time to validate
 def test_a_run_with_averaged_weights_resumes_to_the_same_model(model, kills, small_memory, cli, monkeypatch):
     monkeypatch.setattr(checkpoint.Checkpoint, "is_due", lambda self, ends_epoch: True)
     ADS[:3000].to_csv("ads.csv", index=False)

@@ -76,7 +76,7 @@ def test_every_front_says_it(cli, ads):
         fk.compare(rows, "click", models=["lr"], epochs=1, l2=0.01, verbose=False)
 
 
-def test_several_leaks_share_one_notice(ads):
+def test_several_leaks_share_one_warning(ads):
     rows = ads[:500].assign(paid=ads["click"][:500], billed=ads["click"][:500] * 2)
     with pytest.warns(fk.DataWarning, match="'paid', 'billed' gives the label away"):
         fk.FMClassifier(epochs=1, l2=0.01).fit(rows, "click")

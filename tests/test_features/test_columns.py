@@ -17,8 +17,8 @@ from fm_keras.io.table import Table
 pytestmark = pytest.mark.filterwarnings("error::fm_keras.DataWarning")
 
 ROWS = 600
-MOMENTS = pd.Timestamp("2024-03-10") + pd.to_timedelta(np.random.default_rng(0).integers(8 * 86400, size=ROWS), "s")
-UNIX = MOMENTS.as_unit("s").astype("int64").to_numpy()
+TIMESTAMPS = pd.Timestamp("2024-03-10") + pd.to_timedelta(np.random.default_rng(0).integers(8 * 86400, size=ROWS), "s")
+UNIX = TIMESTAMPS.as_unit("s").astype("int64").to_numpy()
 
 
 def fitted(values, name="x", **options):
@@ -116,21 +116,21 @@ def test_nested_lists_give_their_items():
         UNIX * 10**9,
         UNIX + 0.25,
         UNIX.astype(str),
-        MOMENTS.strftime("%Y%m%d%H%M%S").astype("int64"),
-        MOMENTS.strftime("%y%m%d%H").astype("int64"),
-        MOMENTS.strftime("%m/%d/%y %I:%M %p"),
-        MOMENTS.strftime("%d.%m.%y %H:%M"),
-        MOMENTS.strftime("%y/%m/%d %H:%M"),
-        MOMENTS.strftime("%a, %d %b %Y %H:%M:%S GMT"),
-        MOMENTS.tz_localize("UTC").tz_convert("Asia/Shanghai"),
-        MOMENTS.tz_localize("UTC").tz_convert("America/St_Johns").astype(str),
+        TIMESTAMPS.strftime("%Y%m%d%H%M%S").astype("int64"),
+        TIMESTAMPS.strftime("%y%m%d%H").astype("int64"),
+        TIMESTAMPS.strftime("%m/%d/%y %I:%M %p"),
+        TIMESTAMPS.strftime("%d.%m.%y %H:%M"),
+        TIMESTAMPS.strftime("%y/%m/%d %H:%M"),
+        TIMESTAMPS.strftime("%a, %d %b %Y %H:%M:%S GMT"),
+        TIMESTAMPS.tz_localize("UTC").tz_convert("Asia/Shanghai"),
+        TIMESTAMPS.tz_localize("UTC").tz_convert("America/St_Johns").astype(str),
     ],
 )
 def test_the_same_instants_are_read_alike_in_any_zone_or_spelling(spelled):
-    from_text, from_spelled = fitted(MOMENTS.astype(str)), fitted(spelled, "time")
-    expected = ids(from_text, MOMENTS)
+    from_text, from_spelled = fitted(TIMESTAMPS.astype(str)), fitted(spelled, "time")
+    expected = ids(from_text, TIMESTAMPS)
     assert ids(from_spelled, spelled) == ids(from_text, spelled) == expected
-    assert ids(from_spelled, MOMENTS.tz_localize("UTC")) == ids(from_spelled, UNIX * 10**6) == expected
+    assert ids(from_spelled, TIMESTAMPS.tz_localize("UTC")) == ids(from_spelled, UNIX * 10**6) == expected
 
 
 def test_days_written_as_digits_are_dates():
@@ -232,7 +232,7 @@ def test_a_history_keeps_the_zeros_that_its_item_column_has_lost():
 
 
 def test_a_two_digit_year_is_read_rightly_or_refused():
-    assert ids(fitted(MOMENTS), ["24/03/17", "24/03/18"]) == ids(fitted(MOMENTS), ["2024-03-17", "2024-03-18"])
+    assert ids(fitted(TIMESTAMPS), ["24/03/17", "24/03/18"]) == ids(fitted(TIMESTAMPS), ["2024-03-17", "2024-03-18"])
     with pytest.raises(fk.InputError, match="Row 0, column 'x': '24/03/17' could have the year"):
         ids(fitted(pd.date_range("2015", "2025", freq="MS")), ["24/03/17"])
 
@@ -240,12 +240,12 @@ def test_a_two_digit_year_is_read_rightly_or_refused():
 @pytest.mark.parametrize("value", ["2024-02-30", "2024-01-31T23:30:00 PST", "2024-01-31 25:00"])
 def test_an_impossible_time_or_an_unknown_zone_is_refused(value):
     with pytest.raises(fk.InputError, match="Row 1, column 'x'.*is not a date"):
-        ids(fitted(MOMENTS), ["2024-01-31", value])
+        ids(fitted(TIMESTAMPS), ["2024-01-31", value])
 
 
 @pytest.mark.parametrize(
     "values",
-    [np.arange(ROWS) % 50, np.arange(ROWS) / 7, [f"{n},5" for n in range(ROWS)], MOMENTS, UNIX],
+    [np.arange(ROWS) % 50, np.arange(ROWS) / 7, [f"{n},5" for n in range(ROWS)], TIMESTAMPS, UNIX],
     ids=["counts", "numbers", "decimal commas", "dates", "unix"],
 )
 @pytest.mark.parametrize("word", ["unknown", "about 3"])
@@ -287,7 +287,7 @@ USELESS = pd.DataFrame(
         "empty": None,
         "amount": np.arange(ROWS) ** 2,
         "coupon": [f"c{n}" if n % 2 else None for n in range(ROWS)],
-        "when": MOMENTS,
+        "when": TIMESTAMPS,
     }
 )
 

@@ -30,5 +30,5 @@ class PriorGroups:
         return np.array([given.get(name, 1.0) for name in self.names])[self.of_feature]
 
 
-def part_name(column: str, kind: str) -> str:
+def group_name(column: str, kind: str) -> str:
     return column if kind == VALUES else f"{column}:{kind}"

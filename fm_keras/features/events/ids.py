@@ -40,14 +40,14 @@ def id_numbers(vocabulary: Vocabulary, columns: Sequence[Cells]) -> list[np.ndar
     """
     texts = [id_tokens(vocabulary, cells) for cells in columns]
     known = [_positions(vocabulary, text) for text in texts]
-    strangers = replace(vocabulary, tokens=[])
+    unknown = replace(vocabulary, tokens=[])
     for cells, text, positions in zip(columns, texts, known, strict=True):
         if (is_unclear := vocabulary.is_unclear(cells.distinct))[cells.index].any():
             warn(f"{cells.first(is_unclear)} {UNCLEAR_ID}")
-        strangers = with_tokens(strangers, text.filter(positions < 0))
+        unknown = with_tokens(unknown, text.filter(positions < 0))
     for text, positions in zip(texts, known, strict=True):
-        among_strangers = _positions(strangers, text.filter(positions < 0))
-        positions[positions < 0] = np.where(among_strangers < 0, -1, len(vocabulary.tokens) + among_strangers)
+        among_unknown = _positions(unknown, text.filter(positions < 0))
+        positions[positions < 0] = np.where(among_unknown < 0, -1, len(vocabulary.tokens) + among_unknown)
     return [positions[cells.index] for cells, positions in zip(columns, known, strict=True)]
 
 

@@ -55,7 +55,7 @@ class TimeColumn:
             sizes = np.abs(np.nan_to_num(values[sample.index]))
             usual = np.quantile(sizes, 0.5, method="higher") if len(sizes) else 0
             sample = sample.take(np.flatnonzero((sizes >= usual / 10) & (sizes <= usual * 10)))
-        column = _finding("time", sample, role).column if len(sample) else None
+        column = _fitted_column("time", sample, role).column if len(sample) else None
         if isinstance(column, Date):
             return TimeColumn(cells.name, column.calendar, column.day_first)
         return TimeColumn(cells.name)
@@ -130,11 +130,11 @@ def _even_rows(rows: int, wanted: int) -> np.ndarray:
     return np.arange(0, rows, max(rows // wanted, 1))
 
 
-def _finding(name: str, cells: Cells, role: str | None = None) -> FittedColumn:
+def _fitted_column(name: str, cells: Cells, role: str | None = None) -> FittedColumn:
     """What the encoder makes of a column of this name."""
     profiler = ColumnProfiler(name, role, Limits(None, None, FEW_TOKENS, None))
     profiler.add(cells)
-    return profiler.finding()
+    return profiler.fitted()
 
 
 def _timeline(table: Table, name: str) -> Timeline | None:
@@ -142,10 +142,10 @@ def _timeline(table: Table, name: str) -> Timeline | None:
     sample = take_rows(table, _even_rows(len(table), ROWS_FOR_ROLE))
     assert isinstance(sample, Table)
     try:
-        finding = _finding(name, sample.cells(name))
+        fitted = _fitted_column(name, sample.cells(name))
     except InputError:  # such as a nested column
         return None
-    return finding.timeline if finding.profile.missing <= MOST_MISSING else None
+    return fitted.timeline if fitted.profile.missing <= MOST_MISSING else None
 
 
 def _belongs_to(cells: Cells, ids: Cells) -> bool:

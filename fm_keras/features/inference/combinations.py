@@ -81,17 +81,17 @@ def _grow(table: "_Table", start: int, free: list[int]) -> tuple[list[int], list
     group: list[int] = [start]
     fixed: list[int] = []
     while others := [column for column in free if column not in (*group, *fixed)]:
-        told, repeats = table.told_by(group)
-        best = others[int(told[others].argmax())]
+        kappas, repeats = table.kappas(group)
+        best = others[int(kappas[others].argmax())]
         if repeats < FEWEST_REPEATS:
             return None
-        if told[best] < FIXED and len(fixed) >= FEWEST_FIXED:
+        if kappas[best] < FIXED and len(fixed) >= FEWEST_FIXED:
             return group, fixed
-        if told[best] < RELATED:
+        if kappas[best] < RELATED:
             return None
-        if told[best] >= FIXED:
+        if kappas[best] >= FIXED:
             fixed.append(best)
-        if told[best] < CERTAIN:
+        if kappas[best] < CERTAIN:
             group.append(best)
     return None  # the group fixes every column, so whole rows are repeated
 
@@ -110,12 +110,12 @@ class _Table:
         """Those that vary and that no single other column fixes, the most varied first."""
         is_free = self._by_chance < CERTAIN
         for column in range(len(is_free)):
-            is_fixed = self.told_by([column])[0] >= FIXED
+            is_fixed = self.kappas([column])[0] >= FIXED
             is_fixed[column] = False
             is_free &= ~is_fixed
         return [int(column) for column in np.argsort(self._by_chance, kind="stable") if is_free[column]]
 
-    def told_by(self, group: list[int]) -> tuple[np.ndarray, float]:
+    def kappas(self, group: list[int]) -> tuple[np.ndarray, float]:
         """For each column, how far beyond chance two rows agree in it that agree in the group (Cohen's kappa).
 
         And the share of the rows that repeat an earlier row's values of the group.

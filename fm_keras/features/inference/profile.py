@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from fm_keras.features.encoders.coding import RARE
 from fm_keras.features.encoders.columns import Category, Column, Tags
-from fm_keras.features.inference.sketches import lots, lowest
+from fm_keras.features.inference.sketches import lowest, sample_priorities
 from fm_keras.features.parsing.values import is_null
 
 SAMPLE_ROWS = 1000
@@ -90,20 +90,22 @@ class ColumnProfile:
     odd: list[str]  # words among numbers or dates, which fitting has spoken of
 
     @staticmethod
-    def of(column: Column, sample: pa.Array, unseen: float, odd: pa.Array) -> ColumnProfile:
-        look = ColumnSample(column, sample.take(lowest(lots(0, len(sample)), SAMPLE_ROWS)))
-        cuts = np.quantile(look.numbers, np.linspace(0, 1, 11), method="nearest").tolist() if len(look.numbers) else []
-        values = _commonest(look.values)
+    def of(column: Column, text: pa.Array, unseen: float, odd: pa.Array) -> ColumnProfile:
+        sample = ColumnSample(column, text.take(lowest(sample_priorities(0, len(text)), SAMPLE_ROWS)))
+        cuts = (
+            np.quantile(sample.numbers, np.linspace(0, 1, 11), method="nearest").tolist() if len(sample.numbers) else []
+        )
+        values = _commonest(sample.values)
         if isinstance(column, Category) and column.vocabulary.hash_buckets:
             unseen = max(unseen, 1 - sum(values.values()))
         return ColumnProfile(
-            missing=round(look.missing, 4),
+            missing=round(sample.missing, 4),
             unseen=round(unseen, 4),
             values=values,
-            starts=_commonest(look.starts),
-            patterns=_commonest(look.patterns),
+            starts=_commonest(sample.starts),
+            patterns=_commonest(sample.patterns),
             cuts=cuts,
-            below=look.below(cuts).round(4).tolist(),
+            below=sample.below(cuts).round(4).tolist(),
             odd=sorted(odd[:MOST_ODD_VALUES].to_pylist()),
         )
 
@@ -120,15 +122,15 @@ class ColumnProfile:
             cuts=cuts,
         )
 
-    def distance(self, look: ColumnSample) -> float:
+    def distance(self, sample: ColumnSample) -> float:
         """From 0 for rows just like those of training, to 1 for rows that have nothing in common with them."""
-        gaps = [abs(look.missing - self.missing)]
-        if self.cuts and len(look.numbers):
-            gaps.append(np.abs(look.below(self.cuts) - self.below).max())
-        if look.keys and self.values:
-            gaps += [_variation(self.values, look.values, len(look.keys)), look.unseen(self).mean() - self.unseen]
-            if not self.cuts and not isinstance(look.column, Tags):
-                gaps.append(_variation(self.starts, look.starts, len(look.keys)))
+        gaps = [abs(sample.missing - self.missing)]
+        if self.cuts and len(sample.numbers):
+            gaps.append(np.abs(sample.below(self.cuts) - self.below).max())
+        if sample.keys and self.values:
+            gaps += [_variation(self.values, sample.values, len(sample.keys)), sample.unseen(self).mean() - self.unseen]
+            if not self.cuts and not isinstance(sample.column, Tags):
+                gaps.append(_variation(self.starts, sample.starts, len(sample.keys)))
         return float(max(gaps))
 
 

@@ -26,7 +26,7 @@ from fm_keras.features.encoders.history import History
 from fm_keras.features.inference import names, roles
 from fm_keras.features.inference.padding import possible_padding
 from fm_keras.features.inference.profile import ColumnProfile
-from fm_keras.features.inference.sketches import EvenSample, Tally
+from fm_keras.features.inference.sketches import SystematicSample, Tally
 from fm_keras.features.inference.timeline import Timeline
 from fm_keras.features.parsing import dates, lists, time_numbers
 from fm_keras.features.parsing.bare_forms import bare_forms
@@ -72,8 +72,8 @@ class FittedColumn:
 
     column: Column
     profile: ColumnProfile
-    carries_nothing: str | None  # why, if so
-    remark: str | None
+    why_uninformative: str | None  # why, if so
+    warning: str | None
     timeline: Timeline | None  # of a date
 
 
@@ -95,7 +95,7 @@ class ColumnProfiler:
         self._is_declared, self._separator, self._keeps_nesting = role is not None, separator, keeps_nesting
         needs_all_tokens = not limits.hash_buckets and role in (None, "category", "integer", "tags")
         self._tally = Tally(limits.max_categories if needs_all_tokens else FEW_TOKENS)
-        self._sample = EvenSample(SAMPLE_ROWS)
+        self._sample = SystematicSample(SAMPLE_ROWS)
         self._rows, self._given_rows, self._holds_lists = 0, 0, False
 
     def add(self, cells: Cells) -> None:
@@ -132,8 +132,8 @@ class ColumnProfiler:
         """Count tokens that belong in the vocabulary, although they are in no row of this column."""
         self._tally.add(text, counts)
 
-    def finding(self) -> FittedColumn:
-        column, odd, remark = self._column(), self._seen.text[:0], None
+    def fitted(self) -> FittedColumn:
+        column, odd, warning = self._column(), self._seen.text[:0], None
         is_odd = self._odd_values(column)
         if is_odd.any():
             odd, odd_rows = self._seen.text.filter(is_odd), int(self._seen.counts[is_odd].sum())
@@ -141,7 +141,7 @@ class ColumnProfiler:
                 column, odd = self._strict(column), odd[:0]
             else:
                 kind = "date" if isinstance(column, Date) else "number"
-                remark = (
+                warning = (
                     f"Column {self.name!r} holds {kind}s, but {odd_rows:,} of {self._rows:,} cells hold something "
                     f"else, such as {odd[0].as_py()[:60]!r}. They count as missing."
                 )
@@ -151,7 +151,7 @@ class ColumnProfiler:
             sample = pc.dictionary_encode(self._sample.text, null_encoding="encode")
             timeline = Timeline.of(column.magnitudes(sample.dictionary)[sample.indices])
         return FittedColumn(
-            column, profile, None if self._is_declared else self.carries_nothing(column), remark, timeline
+            column, profile, None if self._is_declared else self.why_uninformative(column), warning, timeline
         )
 
     def with_new_values(self, column: AnyCategory) -> AnyCategory:
@@ -174,7 +174,7 @@ class ColumnProfiler:
         sample = pc.dictionary_encode(self._sample.text, null_encoding="encode")
         return column.vocabulary.codes(column.items(sample.dictionary)[0])[sample.indices]
 
-    def carries_nothing(self, column: Column) -> str | None:
+    def why_uninformative(self, column: Column) -> str | None:
         """Why a model could learn nothing from this column, if that is so."""
         if self._rows < TINY_TABLE or isinstance(column, Vector):
             return None
@@ -229,13 +229,13 @@ class ColumnProfiler:
         return self._limits.min_count or (1 if self._rows < most_rows else 2)
 
     @cached_property
-    def _seen(self) -> roles.Seen:
+    def _seen(self) -> roles.TokenCounts:
         text, counts = self._tally.arrays()
         if counts.sum() < self._given_rows:  # the tally has let the rarest go, but the sample has some of them
             sampled = self._sample.text.drop_null().unique()
             rare = sampled.filter(pc.invert(pc.is_in(sampled, text)))
             text, counts = pa.concat_arrays([text, rare]), np.append(counts, np.ones(len(rare), np.int64))
-        return roles.Seen(text, counts, self._given_rows)
+        return roles.TokenCounts(text, counts, self._given_rows)
 
     def _column(self) -> Column:
         role = self._role or roles.infer_role(self._seen)
@@ -404,16 +404,16 @@ class HistoryProfiler(ColumnProfiler):
             text = pc.coalesce(own_values.take(pa.array(codes - RESERVED, mask=codes < RESERVED)), text)
         self._source.count_too(text, counts)
 
-    def finding(self) -> FittedColumn:
+    def fitted(self) -> FittedColumn:
         """Without its vocabulary, which comes once the other column is fitted."""
         text, counts = self._tally.arrays()
-        remark = None
+        warning = None
         if (fills := (counts > counts.sum() / 2) & ~self._history.is_padding(text)).any() and len(text) > FEW_ITEMS:
-            remark = (
+            warning = (
                 f"{text.filter(fills)[0].as_py()!r} fills most of the history {self.name!r}, and counts as an item. "
                 "If it is padding, leave it out: the lists may have any length."
             )
-        return FittedColumn(self._history, self.profile(self._history), None, remark, None)
+        return FittedColumn(self._history, self.profile(self._history), None, warning, None)
 
     def profile(self, column: Column) -> ColumnProfile:
         return ColumnProfile.of(column, self._sample.text, 0.0, self._sample.text[:0])

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fm_keras.features.inference import names
-from fm_keras.features.inference.sketches import lots, lowest
+from fm_keras.features.inference.sketches import lowest, sample_priorities
 from fm_keras.features.parsing import dates, lists, time_numbers
 from fm_keras.features.parsing.time_numbers import DIGIT_FORMS, PER_SECOND, YEAR
 from fm_keras.features.parsing.values import (
@@ -28,7 +28,7 @@ _POSSIBLE_SEPARATORS = ["/", "、", "#", "~", "+", "&", ":", " ", "-", "_"]
 _LIST_MARKS = r"""\||^\[(['"\[].*|[\d,\s]*)\]$|^\(['"].*\)$|^\{[^:]*,[^:]*\}$"""
 
 
-class Seen(NamedTuple):
+class TokenCounts(NamedTuple):
     """A column's distinct tokens, how often each occurred, and how many rows had any."""
 
     text: pa.Array
@@ -36,7 +36,7 @@ class Seen(NamedTuple):
     rows: int
 
 
-def infer_role(seen: Seen) -> str:
+def infer_role(seen: TokenCounts) -> str:
     """The role of a column, unless its numbers turn out to be times."""
     is_given = ~matches(seen.text[:HEAD], NO_NUMBER)
     head = seen.text[:HEAD].filter(is_given)
@@ -50,7 +50,7 @@ def infer_role(seen: Seen) -> str:
     return "tags" if matches(some, _LIST_MARKS).mean() > 0.2 or _are_lists_of_words(some) else "category"
 
 
-def _numeric_role(head: pa.Array, seen: Seen) -> str | None:
+def _numeric_role(head: pa.Array, seen: TokenCounts) -> str | None:
     if matches(head, r"(?i)[a-df-z]").mean() > 0.7:  # words, and ids in hex
         return None
     values, unreadable, _, _ = read_numbers_among_words(head)
@@ -67,7 +67,7 @@ def _numeric_role(head: pa.Array, seen: Seen) -> str | None:
     return "integer" if (np.abs(finite) < MAX_EXACT).all() else "category"
 
 
-def _are_dates(head: pa.Array, seen: Seen) -> bool:
+def _are_dates(head: pa.Array, seen: TokenCounts) -> bool:
     times = dates.read_times(head)
     if times.is_odd.mean() > 0.5:
         return False
@@ -75,7 +75,7 @@ def _are_dates(head: pa.Array, seen: Seen) -> bool:
     return times.is_wrong[is_short].sum() <= 0.02 * len(head) and _are_strays(dates.odd_values(seen.text), seen)
 
 
-def _are_strays(is_odd: np.ndarray, seen: Seen) -> bool:
+def _are_strays(is_odd: np.ndarray, seen: TokenCounts) -> bool:
     """Whether the odd values are slips or a word for "no value", and not categories in their own right."""
     odd_rows, odd_values = seen.counts[is_odd].sum(), is_odd.sum()
     if not odd_values:
@@ -90,7 +90,7 @@ def _are_strays(is_odd: np.ndarray, seen: Seen) -> bool:
     return (odd_rows <= 0.05 * seen.rows and odd_values <= 10) or (odd_values <= 3 and regular_values > 16)
 
 
-def _role_of_id_lists(head: pa.Array, seen: Seen) -> str | None:
+def _role_of_id_lists(head: pa.Array, seen: TokenCounts) -> str | None:
     """A role if the cells are such as `1,5,7` or `101 105`, and not numbers with marks in them."""
     one_id = r"(0|[1-9]\d*)"
     for separator in (", ?", "; ?", r"\^", " "):
@@ -168,12 +168,12 @@ def usual_length(lengths: np.ndarray) -> int:
     return int(np.bincount(lengths[lengths > 0], minlength=1).argmax())
 
 
-def are_huge_numbers(seen: Seen) -> bool:
+def are_huge_numbers(seen: TokenCounts) -> bool:
     """As nanoseconds are, which would otherwise pass for ids."""
     return bool(len(seen.text)) and matches(seen.text[:HEAD], r"^\d{18,19}$").mean() > 0.5
 
 
-def are_dotted_ids(name: str, seen: Seen) -> bool:
+def are_dotted_ids(name: str, seen: TokenCounts) -> bool:
     """Whether numbers with a fraction are ids, as Google Analytics' `512345678.1695000000` is."""
     if names.surely_names_id(name):
         return True
@@ -207,7 +207,7 @@ def time_unit(name: str, sample: pa.Array, is_declared: bool) -> str | None:
 
 def some_given_rows(cells: Cells) -> np.ndarray:
     """A few rows from all over the column that are not empty. Only if those tried all are, every row is looked at."""
-    rows = lowest(lots(0, len(cells)), HEAD)
+    rows = lowest(sample_priorities(0, len(cells)), HEAD)
     rows = rows[_is_given(cells.take(rows))]
     return rows if len(rows) else np.flatnonzero(_is_given(cells))[:HEAD]
 

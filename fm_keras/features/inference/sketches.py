@@ -37,7 +37,7 @@ class Tally:
         return _by_count(table.filter(pc.greater_equal(table["count"], min_count)))["token"].combine_chunks()
 
 
-class EvenSample:
+class SystematicSample:
     """Every `step`-th row's token. The step doubles whenever that is over twice `size`."""
 
     def __init__(self, size: int) -> None:
@@ -55,7 +55,7 @@ class EvenSample:
         self.text = pa.concat_arrays([self.text, text])
 
 
-def lots(first_row: int, rows: int) -> np.ndarray:
+def sample_priorities(first_row: int, rows: int) -> np.ndarray:
     """A number from 0 to 1 for each row. Those with the lowest are spread evenly, but follow no rhythm of the data."""
     turns = np.arange(first_row, first_row + rows) * _GOLDEN_RATIO
     return turns - np.floor(turns)

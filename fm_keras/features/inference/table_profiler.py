@@ -70,8 +70,10 @@ def further_profilers(
     return [*profilers.values(), *(ColumnProfiler(name, None, limits) for name in dropped if table.find(name))]
 
 
-def name_the_uninformative(findings: Sequence[FittedColumn], were_dropped: bool) -> None:
-    reasons = [f"{finding.column.name!r} {finding.carries_nothing}" for finding in findings if finding.carries_nothing]
+def warn_of_uninformative(all_fitted: Sequence[FittedColumn], were_dropped: bool) -> None:
+    reasons = [
+        f"{fitted.column.name!r} {fitted.why_uninformative}" for fitted in all_fitted if fitted.why_uninformative
+    ]
     if not reasons:
         return
     if len(reasons) > 20:

@@ -21,7 +21,7 @@ STDERR = 2
 
 
 @contextmanager
-def meeting(own: str, others: Sequence[str]) -> Iterator[None]:
+def rendezvous(own: str, others: Sequence[str]) -> Iterator[None]:
     """Wait until the other addresses answer. The body then has TensorFlow connect to them."""
     seconds = _timeout()
     _wait(own, others, seconds)

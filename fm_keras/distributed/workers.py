@@ -19,7 +19,7 @@ import numpy as np
 import tensorflow as tf
 
 from fm_keras.core.errors import InputError
-from fm_keras.distributed.rendezvous import meeting
+from fm_keras.distributed.rendezvous import rendezvous
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -127,7 +127,7 @@ def _strategy_from_environment() -> tf.distribute.Strategy:
     own = cluster.task_address(resolver.task_type, resolver.task_id)
     if len(set(addresses)) < len(addresses):
         raise InputError("TF_CONFIG lists an address twice. Give each worker a port of its own.")
-    with meeting(own, [address for address in addresses if address != own]):
+    with rendezvous(own, [address for address in addresses if address != own]):
         return tf.distribute.MultiWorkerMirroredStrategy()
 
 

@@ -32,7 +32,7 @@ def MMoE(
     """
     check_number("experts", experts, 2, 64, whole=True)
     flat = keras.layers.Flatten()(graph.field_vectors(factors))
-    opinions = keras.ops.stack([graph.hidden_layers(flat, hidden, dropout) for _ in range(experts)], axis=1)
+    expert_outputs = keras.ops.stack([graph.hidden_layers(flat, hidden, dropout) for _ in range(experts)], axis=1)
     gates = [keras.layers.Dense(experts, "softmax", use_bias=False)(flat) for _ in range(graph.n_labels)]
-    mixtures = [keras.layers.Dot(axes=1)([gate, opinions]) for gate in gates]
+    mixtures = [keras.layers.Dot(axes=1)([gate, expert_outputs]) for gate in gates]
     return [graph.linear(), graph.towers(mixtures, tower, dropout)]

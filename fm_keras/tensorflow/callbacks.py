@@ -127,13 +127,13 @@ class KerasCallbacks(Callback):
         return nullcontext()
 
 
-def listed(callbacks: Any) -> list[Any]:
+def as_callback_list(callbacks: Any) -> list[Any]:
     if isinstance(callbacks, keras.callbacks.CallbackList):
         return callbacks.callbacks
     return keras.tree.flatten(callbacks) if callbacks else []
 
 
-def announced(
+def with_predict_callbacks(
     model: keras.Model,
     chunks: Iterator[np.ndarray],
     callbacks: list[Any],

@@ -121,7 +121,7 @@ class DistributedEngine:
         self._engine.apply(summed, rows)
 
 
-class SameLogs(Callback):
+class AverageLogs(Callback):
     """The first callback of a worker: all then validate the same weights, and see the same logs."""
 
     def __init__(self, model: keras.Model, workers: Workers) -> None:
@@ -135,7 +135,7 @@ class SameLogs(Callback):
         logs.update({name: np.mean([one[name] for one in all_logs if name in one], axis=0).tolist() for name in logs})
 
 
-class SameStartAndEnd(Callback):
+class SyncWithChief(Callback):
     """After the other callbacks: all start and end with the chief's weights, and stop together between epochs."""
 
     def __init__(self, model: keras.Model, workers: Workers) -> None:

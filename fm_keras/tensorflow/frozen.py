@@ -1,8 +1,7 @@
 """Which of a model's layers and weights the user has frozen. A builder runs anew on loading, and would forget."""
 
 import json
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import keras
@@ -15,7 +14,7 @@ def frozen_weights(model: Any) -> list[int]:
     return [position for position in model.network.trainable_as_built if not model.weights[position].trainable]
 
 
-def describe(model: Any) -> dict[str, str]:
+def to_config(model: Any) -> dict[str, str]:
     """For the model's config. Empty if all is as it was built."""
     positions = {id(weight): position for position, weight in enumerate(model.weights)}
     optimized = trainable = [positions[id(weight)] for weight in model.trainable_weights]
@@ -42,17 +41,3 @@ def variables_to_optimize(model: Any) -> list[keras.Variable]:
     """Those for which the saved optimizer has state."""
     positions, model.network.optimized = model.network.optimized, None
     return model.trainable_variables if positions is None else [model.weights[position] for position in positions]
-
-
-def freeze_layers_without_state(model: Any, optimizer: keras.optimizers.Optimizer, shapes: Sequence[Any]) -> None:
-    """Format 1 does not say what was frozen. But its optimizer has arrays, of these shapes, only for the rest."""
-    left = Counter(tuple(shape) for shape in shapes if shape)
-    for layer in model.layers:
-        if layer.trainable_weights:
-            probe = optimizer.from_config(optimizer.get_config())
-            probe.build(layer.trainable_weights)
-            needed = Counter(tuple(variable.shape) for variable in probe.variables if len(variable.shape))
-            if needed <= left:
-                left -= needed
-            else:
-                layer.trainable = False

@@ -40,7 +40,7 @@ from fm_keras.solvers.objective import Scaling
 from fm_keras.solvers.weights import Weights
 from fm_keras.tensorflow import arrays, feeds, frozen, linear_part, running, saving
 from fm_keras.tensorflow.architecture import ARCHITECTURES, Architecture
-from fm_keras.tensorflow.callbacks import KerasCallbacks, announced, listed
+from fm_keras.tensorflow.callbacks import KerasCallbacks, as_callback_list, with_predict_callbacks
 from fm_keras.tensorflow.compiling import compile_as_built, without_names
 from fm_keras.tensorflow.graph import Graph
 from fm_keras.tensorflow.growth import copy_into_larger
@@ -125,7 +125,7 @@ class FactorizationModel(keras.Model, Model):
 
     def to_saved(self) -> layout.Saved | None:
         """A copy of its arrays, if it is an LR, FM or FFM that is still compiled as its builder left it."""
-        config = {"config": frozen.describe(self), "compile_config": self.get_compile_config()}
+        config = {"config": frozen.to_config(self), "compile_config": self.get_compile_config()}
         if not (self.engine == "compiled" and self.optimizer.built and layout.is_as_built(config)):
             return None
         weights = arrays.read_weights(self.network, self.optimizer)
@@ -167,7 +167,7 @@ class FactorizationModel(keras.Model, Model):
         return int(self.optimizer.iterations) if self.compiled else 0
 
     def identity(self) -> list[Any]:
-        return [*super().identity(), without_names(self.get_compile_config()), frozen.describe(self)]
+        return [*super().identity(), without_names(self.get_compile_config()), frozen.to_config(self)]
 
     def linear_weights(self) -> np.ndarray:
         return linear_part.read(self.network, len(self.settings.tasks))
@@ -277,7 +277,9 @@ class FactorizationModel(keras.Model, Model):
             validation_freq=validation_freq,
             validation_batch_size=validation_batch_size,
         )
-        self._run(running.Training(self, data, schedule, valid, listed(callbacks), folder, verbose=verbose or 0))
+        self._run(
+            running.Training(self, data, schedule, valid, as_callback_list(callbacks), folder, verbose=verbose or 0)
+        )
         return self.history
 
     def learn(
@@ -334,7 +336,9 @@ class FactorizationModel(keras.Model, Model):
             size = batch_size or BATCH_SIZE
             data = feeds.Feed(x, y, sample_weight).first_batches(self.encoder, self.settings.target, steps, size)
             size = data.batch_size if isinstance(data, Stream) else size
-            adapter = KerasCallbacks(self, listed(callbacks), size, verbose, trains=False, epochs=1, steps=steps)
+            adapter = KerasCallbacks(
+                self, as_callback_list(callbacks), size, verbose, trains=False, epochs=1, steps=steps
+            )
             is_by_batch = batch_size or steps or adapter.acts_on_test_batches
             logs = measure(self.scorer(), data, running.keras_metrics(self), [adapter], size if is_by_batch else None)
         return _as_keras_returns(logs, return_dict)
@@ -363,7 +367,7 @@ class FactorizationModel(keras.Model, Model):
             stddevs = np.concatenate([self.stddev(entries) for entries in again])[:, None]
         chunks = self._predictions(rows)
         if callbacks or verbose in (1, 2):
-            chunks = announced(self, chunks, listed(callbacks), batch_size, verbose, steps)
+            chunks = with_predict_callbacks(self, chunks, as_callback_list(callbacks), batch_size, verbose, steps)
         predictions = np.concatenate([np.zeros((0, len(self.settings.tasks)), np.float32), *chunks])
         return (predictions, stddevs) if return_std else predictions
 
@@ -419,7 +423,7 @@ class FactorizationModel(keras.Model, Model):
         self.set_cells(self.state.cells)
 
     def get_config(self) -> dict[str, Any]:
-        return self.config.to_config() | frozen.describe(self)
+        return self.config.to_config() | frozen.to_config(self)
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> FactorizationModel:

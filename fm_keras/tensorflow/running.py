@@ -146,7 +146,7 @@ class Training:
         if isinstance(self.data, Stream):  # workers would count different rows, and so drift apart
             callbacks.append(FollowStream(self.data, model.state if counts_stream and workers.size == 1 else None))
         if workers.size > 1:
-            callbacks = [distributed.SameLogs(model, workers), *callbacks, distributed.SameStartAndEnd(model, workers)]
+            callbacks = [distributed.AverageLogs(model, workers), *callbacks, distributed.SyncWithChief(model, workers)]
         if self.checkpoint and workers.size > 1:
             callbacks.append(distributed.SharedCheckpoint(self.checkpoint, model.identity(), workers))
         elif self.checkpoint:

@@ -6,11 +6,11 @@ from typing import Any
 
 import keras
 
+from fm_keras.compat.format_1_frozen_layers import freeze_layers_without_state
 from fm_keras.core.errors import DivergenceError, InputError
 from fm_keras.distributed.workers import outside_scope
 from fm_keras.io.atomic import PathLike, atomic, local_path
 from fm_keras.model import keras_file
-from fm_keras.tensorflow import frozen
 from fm_keras.tensorflow.graph_engine import has_finite_weights
 
 PLAIN_DATA = ("__tuple__", "__numpy__", "__tensor__")
@@ -51,9 +51,7 @@ def _load_with_frozen_layers(path: PathLike, compile_config: dict[str, Any]) -> 
     model = keras.saving.load_model(path, compile=False, safe_mode=True)
     with keras_file.stored_arrays(path) as stored:
         shapes = [array.shape for name, array in stored.items() if name.startswith("optimizer/")]
-    frozen.freeze_layers_without_state(
-        model, keras.saving.deserialize_keras_object(compile_config["optimizer"]), shapes
-    )
+    freeze_layers_without_state(model, keras.saving.deserialize_keras_object(compile_config["optimizer"]), shapes)
     model.compile_from_config(compile_config)
     model.load_weights(path)
     return model

@@ -18,12 +18,12 @@ from fm_keras.solvers.backfitting.priors import learn_priors
 from fm_keras.solvers.backfitting.terms import MatrixTerm, TableTerm
 
 
-def problem(task, seed, spread=1.0):
+def problem(task, seed, stddev=1.0):
     rng = np.random.default_rng(seed)
     x = rng.normal(size=(60, 8)) * (rng.random((60, 8)) < 0.4)
-    targets = (rng.random(60) < 0.3) * 1.0 if task is BINARY else rng.normal(0, spread, 60)
+    targets = (rng.random(60) < 0.3) * 1.0 if task is BINARY else rng.normal(0, stddev, 60)
     term = MatrixTerm(scipy.sparse.csr_array(x), rng.uniform(0.5, 3, 8))
-    return x, term, Backfit(task, targets, rng.lognormal(0, spread, 60), rng.normal(0, spread, 60), [term])
+    return x, term, Backfit(task, targets, rng.lognormal(0, stddev, 60), rng.normal(0, stddev, 60), [term])
 
 
 @given(st.integers(0, 999))
@@ -55,8 +55,8 @@ def test_it_finds_the_most_probable_weights(task):
 
 
 @given(st.integers(0, 999), st.floats(0, 8))
-def test_no_sweep_does_harm_whatever_the_weights_and_the_start(seed, spread):
-    _, term, backfit = problem(BINARY, seed, spread)
+def test_no_sweep_does_harm_whatever_the_weights_and_the_start(seed, stddev):
+    _, term, backfit = problem(BINARY, seed, stddev)
     totals = []
     for _ in range(5):
         totals.append(backfit.weights @ BINARY.row_losses(backfit.targets, backfit.scores) + term.penalty())

@@ -176,7 +176,7 @@ def test_a_seed_gives_the_same_bits_on_any_number_of_cores_and_from_the_chosen_s
         np.testing.assert_array_equal(again.predict(TEST, return_std=True), sampled.predict(TEST, return_std=True))
 
 
-def test_the_result_is_an_ordinary_model_whose_spread_survives_saving(sampled, tmp_path):
+def test_the_result_is_an_ordinary_model_whose_posterior_samples_survive_saving(sampled, tmp_path):
     rows, (means, stddevs) = TEST[:20], sampled.predict(TEST[:20], return_std=True)
     sampled.save(tmp_path / "first.keras")
     fk.load(tmp_path / "first.keras").save(tmp_path / "second.keras")
@@ -265,7 +265,7 @@ def test_two_classes_can_be_sampled():
     assert log_loss(y[800:], model.predict_proba(table[800:])) < 0.1
 
 
-def test_the_command_samples_resumes_after_a_kill_and_gives_the_spread(cli, monkeypatch):
+def test_the_command_samples_resumes_after_a_kill_and_gives_standard_deviations(cli, monkeypatch):
     TABLE[:1000].assign(rating=Y[:1000]).to_csv("f.csv", index=False)
     printed = cli("train", "f.csv", "--implicit", "user,item")
     expected = cli("predict", "model.keras", "f.csv", "--std")

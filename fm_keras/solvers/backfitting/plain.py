@@ -34,6 +34,6 @@ def cross_evidence(cells: np.ndarray, g: np.ndarray, h: np.ndarray, parents: np.
         (rows,) = np.nonzero(cells == cell)
         if len(rows) > 1:
             explained = (h[rows].sum() ** 2 - (h[rows] ** 2).sum()) * parents[rows[0]]
-            spread = 1 + prior * max(h[rows].sum() - explained, LEAST_SHARE * h[rows].sum())
-            evidence += (prior * g[rows].sum() ** 2 / spread - np.log(spread)) / 2
+            inflation = 1 + prior * max(h[rows].sum() - explained, LEAST_SHARE * h[rows].sum())
+            evidence += (prior * g[rows].sum() ** 2 / inflation - np.log(spread)) / 2
     return evidence

@@ -36,10 +36,10 @@ def prediction(model: Any, row: Any, top: int = 12, ax: Any = None) -> Any:
 
 def pair_strength(model: Any, rows: Any, ax: Any = None) -> Any:
     """How much each pair of columns moves the score: the spread of its contribution over these rows."""
-    spreads = explain(model, rows, pairs=True).std(ddof=0)
+    stddevs = explain(model, rows, pairs=True).std(ddof=0)
     names = single_model(model).encoder.field_names
     grid = np.zeros((len(names), len(names)))
-    grid[np.triu_indices(len(names), 1)] = spreads.iloc[1 + len(names) :]
+    grid[np.triu_indices(len(names), 1)] = stddevs.iloc[1 + len(names) :]
     ax = _axes(ax)
     ax.figure.colorbar(ax.imshow(grid + grid.T, cmap="Blues"), ax=ax, label="standard deviation of the contribution")
     ax.set_xticks(range(len(names)), _as_text(names), rotation=90)

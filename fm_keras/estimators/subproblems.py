@@ -17,7 +17,7 @@ def train_each_model(job: Job) -> list[Result]:
         if job.options.negative_rate != 1:
             raise InputError("negative_rate needs two classes.")
         if not job.options.asks_for_plain_fit:
-            job = job.weighed()  # once, so that all classes hold out the same rows
+            job = job.with_effective_weights()  # once, so that all classes hold out the same rows
     return [result for one in job_of_each_model(job) for result in train(one)]
 
 

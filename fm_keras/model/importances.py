@@ -13,14 +13,16 @@ ENTRIES_TO_SCORE = 1_000_000  # for all columns together, so that this adds litt
 FEWEST_ROWS, MOST_ROWS = 8, 2000
 
 
-def note_importances(model: Model, data: Dataset, seed: int) -> None:
+def record_importances(model: Model, data: Dataset, seed: int) -> None:
     """Let the model keep how much each of its fields and crosses matters on these rows."""
-    model.state.importances = column_importances(model.scorer(), data, model.encoder.n_fields, seed)
+    model.state.importances = permutation_importances(model.scorer(), data, model.encoder.n_fields, seed)
     terms = model.cross_terms(data.sample(MOST_ROWS, np.random.default_rng(seed)).entries)
     model.state.cross_importances = terms.std(axis=1, dtype=np.float64).tolist()
 
 
-def column_importances(score: Callable[[Entries], np.ndarray], data: Dataset, n_fields: int, seed: int) -> np.ndarray:
+def permutation_importances(
+    score: Callable[[Entries], np.ndarray], data: Dataset, n_fields: int, seed: int
+) -> np.ndarray:
     """How far the scores move when a column takes its values from other rows, as shares that sum to 1."""
     row_length = max(data.summary.entries / data.summary.rows, 1)
     size = int(np.clip(ENTRIES_TO_SCORE / (n_fields * row_length), FEWEST_ROWS, MOST_ROWS))

@@ -47,8 +47,8 @@ class HeldOut:
             "linear": "logistic regression" if task.predicts_classes else "a linear model",
         }
         others = [name for name in names if name in self.scores]
-        beside = " and ".join(f"{shown(task, losses[name])} for {names[name]}" for name in others)
-        text = f"On held-out rows the {task.loss_in_words} is {shown(task, losses['model'])}, against {beside}."
+        beside = " and ".join(f"{format_loss(task, losses[name])} for {names[name]}" for name in others)
+        text = f"On held-out rows the {task.loss_in_words} is {format_loss(task, losses['model'])}, against {beside}."
         unbeaten = [
             name for name in others if not is_clear_gain(task, self.rows, self.scores[name], self.scores["model"])
         ]
@@ -59,5 +59,5 @@ class HeldOut:
         return f"{text} The model is not clearly better than {names[unbeaten[0]]}." if unbeaten else text
 
 
-def shown(task: Task, loss: Any) -> str:
+def format_loss(task: Task, loss: Any) -> str:
     return f"{math.sqrt(loss) if task.loss_in_words == 'RMSE' else loss:.5g}"

@@ -34,10 +34,10 @@ from fm_keras.tuning.options import Options
 from fm_keras.tuning.result import Result
 
 LATER_RATE_SHARE = 1 / 3  # later training is not averaged, so it takes shorter steps
-FEWEST_TO_HOLD_OUT = 30  # fewer rows cannot judge anything
-EPOCHS_WITHOUT_HOLD_OUT = 100  # so few rows take that many to get anywhere
-HELD_OUT_SHARE = 0.2
-MOST_HELD_OUT_ROWS = 100_000  # which measure a difference in log loss to about 0.0002
+FEWEST_ROWS_TO_SPLIT = 30  # fewer rows cannot judge anything
+EPOCHS_WITHOUT_VALIDATION = 100  # so few rows take that many to get anywhere
+VALIDATION_SHARE = 0.2
+MOST_VALIDATION_ROWS = 100_000  # which measure a difference in log loss to about 0.0002
 MOST_EPOCHS, PATIENCE = 40, 2
 SMALLEST_BATCH, LARGEST_BATCH = 16, 2048
 
@@ -89,11 +89,11 @@ class Job:
 
     @property
     def task(self) -> Task:
-        return self.describe(Penalty()).settings.tasks[0]
+        return self.model_config(Penalty()).settings.tasks[0]
 
     @property
     def can_validate(self) -> bool:
-        return self.valid is not None or self.data.summary.rows >= FEWEST_TO_HOLD_OUT
+        return self.valid is not None or self.data.summary.rows >= FEWEST_ROWS_TO_SPLIT
 
     @property
     def has_vectors(self) -> bool:
@@ -124,7 +124,7 @@ class Job:
     def rng(self) -> np.random.Generator:
         return np.random.default_rng(self.options.seed)
 
-    def weighed(self) -> Job:
+    def with_effective_weights(self) -> Job:
         """The job with its weights as evidence: as many rows as they are worth, and all copies of a row as one."""
         if self.weight_scale is not None:
             return self
@@ -138,7 +138,7 @@ class Job:
         """Rows to train on, and rows to judge by: the user's, or the newest, or random ones with all their copies."""
         if self.valid is not None:
             return self.data, self.valid
-        share = self.options.validation_fraction or min(HELD_OUT_SHARE, MOST_HELD_OUT_ROWS / self.data.summary.rows)
+        share = self.options.validation_fraction or min(VALIDATION_SHARE, MOST_VALIDATION_ROWS / self.data.summary.rows)
         if self.originals is None or self.newest or not isinstance(self.data, InMemory):
             return self.data.split(share, self.rng(), self.newest)
         places = self.rng().permutation(len(self.originals))[self.originals]
@@ -177,7 +177,7 @@ class Job:
             return as_penalty(self.options.l2)
         return usual or self.spec.default_penalty(self.encoder, self.target.task)
 
-    def describe(
+    def model_config(
         self,
         penalty: Penalty,
         crosses: Sequence[Cross] | None = None,
@@ -199,7 +199,7 @@ class Job:
 
     def first_objective(self) -> tuple[Objective, float]:
         """What a new model minimises on these rows, and the bias that it starts with."""
-        settings, summary = self.describe(self.first_penalty()).settings, self._scaled_data.summary
+        settings, summary = self.model_config(self.first_penalty()).settings, self._scaled_data.summary
         scaling = self.scaling or settings.first_scaling(summary)
         return settings.objective(summary, scaling), settings.first_bias(summary, scaling)
 
@@ -232,7 +232,7 @@ class Job:
             epochs = MOST_EPOCHS
             callbacks.append(stopper)
         schedule = Schedule(
-            epochs=epochs or EPOCHS_WITHOUT_HOLD_OUT,
+            epochs=epochs or EPOCHS_WITHOUT_VALIDATION,
             batch_size=options.batch_size or self._batch_size(),
             seed=model.settings.seed,
             shuffle=options.shuffle,

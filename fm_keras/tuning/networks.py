@@ -68,7 +68,7 @@ class Networks:
 def _new_model(
     job: Job, parts: Sequence[LinearPart], hyperparameters: Hyperparameters, are_linear: Sequence[bool] = ()
 ) -> Model:
-    config = job.describe(hyperparameters.penalty, crosses=parts[0].crosses if parts else None)
+    config = job.model_config(hyperparameters.penalty, crosses=parts[0].crosses if parts else None)
     model = job.new_model(config, hyperparameters.learning_rate)
     if are_linear:
         model.silence_all_but_linear(are_linear)

@@ -13,7 +13,7 @@ from fm_keras.data.relabelling import funnel_scores
 from fm_keras.linear.outcomes import Levels, OutcomeSearch
 from fm_keras.training.metrics import Logs
 from fm_keras.tuning.held_out import HeldOut
-from fm_keras.tuning.job import MOST_HELD_OUT_ROWS, Job
+from fm_keras.tuning.job import MOST_VALIDATION_ROWS, Job
 from fm_keras.tuning.linear_stage import LinearStage
 from fm_keras.tuning.networks import Networks
 from fm_keras.tuning.plan import Blend, Plan, blends_from_data, rounded
@@ -82,7 +82,7 @@ class _Search:
 
     def __init__(self, job: Job, family: Family) -> None:
         data, valid = job.split()
-        held_out = InMemory(valid.at_most(MOST_HELD_OUT_ROWS, job.rng()), valid.n_features)
+        held_out = InMemory(valid.at_most(MOST_VALIDATION_ROWS, job.rng()), valid.n_features)
         self._whole, self._job, self._family = job, replace(job, data=data, valid=held_out), family
         self._validators = [_validator(one) for one in self._job.label_jobs()]
         self._stages: list[LinearStage] = []
@@ -179,7 +179,7 @@ class _Search:
                 {"of": [level.name for level in key], "weights": one.round(3).tolist()} for key, one in tables.items()
             ]
             if job.time:
-                weights["intercept"] += validator.borne_out(scores + added)
+                weights["intercept"] += validator.level_correction(scores + added)
             numbers: dict[str, Any] = {"vectors": 0.0} | {name: rounded(weight) for name, weight in weights.items()}
             numbers["intercept"] *= self._whole.valid is None  # a user's rows may have another rate
             return replace(blend, outcomes=outcomes, **numbers), scores + added

@@ -18,7 +18,7 @@ class Hyperparameters:
     learning_rate: float
     epochs: int | None
 
-    def turned(self, name: str, factor: float) -> Hyperparameters:
+    def multiplied(self, name: str, factor: float) -> Hyperparameters:
         """With one of them multiplied. `penalty` stands for the whole of that."""
         if name == "learning_rate":
             return replace(self, learning_rate=rounded(self.learning_rate * factor))

@@ -66,7 +66,7 @@ def train_sampled(job: Job) -> Result:
     history: list[Logs] = []
     held_out, is_linear = None, bool(options.linear_share)
     if job.can_validate and options.linear_share is None:
-        history, held_out = _try_on_held_out_rows(job, k, factors)
+        history, held_out = _validate(job, k, factors)
         scores = held_out.scores
         if "linear" in scores and not is_clear_gain(job.task, held_out.rows, scores["linear"], scores["model"]):
             held_out, is_linear, history = replace(held_out, scores=scores | {"model": scores["linear"]}), True, []
@@ -75,7 +75,7 @@ def train_sampled(job: Job) -> Result:
     design = _design(job, rows)
     sampling = Sampling(0 if is_linear else k, factors, options.epochs or _epochs(design, k), options.seed)
     engine = _engine(job, design, sampling, rows)
-    model = job.new_model(job.describe(job.first_penalty(), (), **({"factors": factors} if has_vectors else {})))
+    model = job.new_model(job.model_config(job.first_penalty(), (), **({"factors": factors} if has_vectors else {})))
     job.announce(model)
     position = model.learn(
         InMemory(rows, job.data.n_features),
@@ -108,7 +108,7 @@ def _obstacle(job: Job) -> str | None:
     return None
 
 
-def _try_on_held_out_rows(job: Job, k: int, factors: int) -> tuple[list[Logs], HeldOut]:
+def _validate(job: Job, k: int, factors: int) -> tuple[list[Logs], HeldOut]:
     logger.info("Sampling without the held-out rows...")
     train, valid = job.split()
     rows, held = train.whole(), valid.whole()

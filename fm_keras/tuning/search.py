@@ -71,7 +71,9 @@ def line_search(
         for name, factor in family.steps:
             factors = [factor, 1 / factor]
             while factors and len(tried) < family.most_trials:
-                candidates = {one: turned for one in factors if (turned := at.turned(name, one)) not in tried}
+                candidates = {
+                    one: multiplied for one in factors if (multiplied := at.multiplied(name, one)) not in tried
+                }
                 factors = []
                 for (one, candidate), trial in zip(candidates.items(), try_each(candidates.values()), strict=True):
                     tried.add(candidate)

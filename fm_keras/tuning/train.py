@@ -5,11 +5,11 @@ from dataclasses import replace
 from fm_keras.core.cores import using_threads
 from fm_keras.core.errors import InputError
 from fm_keras.core.warnings import warn
-from fm_keras.model.importances import note_importances
+from fm_keras.model.importances import record_importances
 from fm_keras.model.weighting import Weighting
 from fm_keras.training.callbacks import WeightAverage
 from fm_keras.tuning.held_out import HeldOut
-from fm_keras.tuning.job import MOST_HELD_OUT_ROWS, Job
+from fm_keras.tuning.job import MOST_VALIDATION_ROWS, Job
 from fm_keras.tuning.pipeline import train_by_pipeline
 from fm_keras.tuning.result import Result
 from fm_keras.tuning.sampling import takes_gibbs, train_sampled
@@ -26,14 +26,14 @@ def train(job: Job) -> list[Result]:
         elif options.asks_for_plain_fit or not job.backend.has_linear_solver:
             results = _train_as_given(job)
         else:
-            results = train_by_pipeline(job := job.weighed())
+            results = train_by_pipeline(job := job.with_effective_weights())
         if options.has_plain_l2:
             results = [replace(one, settings={**one.settings, "l2": options.l2}) for one in results]
         model, state = results[0].model, results[0].model.state
         state.chosen, state.is_tuned = results[0].chosen(), not options.has_plain_l2
         state.label_ranges = tuple(label.target_range for label in summary.each_label)
         state.weighting = Weighting.of(summary, job.task, job.weight_scale)
-        note_importances(model, job.data, options.seed)
+        record_importances(model, job.data, options.seed)
     return results
 
 
@@ -51,17 +51,17 @@ def _train_as_given(job: Job) -> list[Result]:
     if options.epochs is None and job.can_validate:
         data, valid = job.split()
         job = replace(job, data=data, valid=valid)
-    model = job.new_model(job.describe(job.first_penalty()))
+    model = job.new_model(job.model_config(job.first_penalty()))
     result = job.fit(model, options.epochs, [] if options.asks_for_plain_fit else [WeightAverage()])
     if job.valid is not None and not job.target.is_multi_label:
-        rows = job.valid.at_most(MOST_HELD_OUT_ROWS, job.rng())
+        rows = job.valid.at_most(MOST_VALIDATION_ROWS, job.rng())
         result.held_out = HeldOut.of(job.task, rows, job.data.summary.mean, model=model.training_scores(rows.entries))
     return result.by_label()
 
 
 def _check_options_of_model(job: Job) -> None:
     options, name = job.options, job.spec.name
-    job.describe(job.first_penalty()).settings.check_labels(job.data.summary)  # a wrong option, before any work
+    job.model_config(job.first_penalty()).settings.check_labels(job.data.summary)  # a wrong option, before any work
     if job.given_crosses and not job.backend.has_linear_solver:
         raise InputError("crosses cannot be used with several workers.")
     if not job.spec.kernel and ((options.members or 1) > 1 or options.linear_share not in (None, 0, 1)):

@@ -68,7 +68,7 @@ class Validator:
         near.rows, near.linear = self.rows.take(np.arange(count)), self.linear[:count]
         return near, slice(count)
 
-    def borne_out(self, scores: np.ndarray) -> float:
+    def level_correction(self, scores: np.ndarray) -> float:
         """For rows in time: how much of the level that these scores add to the linear part's to take back.
 
         Where the level keeps drifting, the held-out rows' mean is that of a far future. A model's first rows come next.

@@ -24,7 +24,7 @@ from fm_keras.training.compiled_engine import CompiledEngine
 from fm_keras.training.loop import Callback, Run, Schedule
 from fm_keras.training.metrics import Logs
 from fm_keras.tuning.ensemble import Ensemble, EnsembleEngine
-from fm_keras.tuning.job import EPOCHS_WITHOUT_HOLD_OUT, LATER_RATE_SHARE, Job
+from fm_keras.tuning.job import EPOCHS_WITHOUT_VALIDATION, LATER_RATE_SHARE, Job
 from fm_keras.tuning.linear_stage import LinearStage
 from fm_keras.tuning.matching import MATCH_FACTORS, match_part
 from fm_keras.tuning.plan import Hyperparameters, Plan, rounded
@@ -53,7 +53,7 @@ class Vectors:
     def __init__(self, job: Job) -> None:
         options, kernel = job.options, job.spec.kernel
         assert kernel is not None
-        usual = job.describe(Penalty())
+        usual = job.model_config(Penalty())
         self._groups, self._shape = usual.groups, usual.table_shape[1:]
         self._match_factors = MATCH_FACTORS if self._may_match(job) else 0
         self._members, factors = options.members or 1, job.given_arguments().get("factors")
@@ -88,8 +88,8 @@ class Vectors:
             (weights,), objective = self._first_weights(job, residuals, 1), residuals.objective(hyperparameters)
             engine = CompiledEngine(weights, objective, hyperparameters.learning_rate)
             engine.set_counts(residuals.counts)
-            judge = _Judge(validator, held_out, others, job, bool(hyperparameters.epochs))
-            callbacks = [WeightAverage.for_rows(job.data.summary), RateSchedule(job.options.rate_factor), judge]
+            stopper = _BlendedEarlyStopping(validator, held_out, others, job, bool(hyperparameters.epochs))
+            callbacks = [WeightAverage.for_rows(job.data.summary), RateSchedule(job.options.rate_factor), stopper]
             if job.checkpoint and self.most_trials < len(self.steps):  # then a trial takes long
                 name = hashlib.sha256(repr(hyperparameters).encode()).hexdigest()[:8]
                 callbacks.append(
@@ -101,9 +101,9 @@ class Vectors:
                 run.fit()
             except DivergenceError:
                 if hyperparameters.epochs:
-                    judge.scores = [np.zeros(len(held_out))]
-            found = replace(hyperparameters, epochs=hyperparameters.epochs or judge.best_epoch)
-            return Trial(found, [{"vectors": judge.scores[0], **others}], run.position.history)
+                    stopper.scores = [np.zeros(len(held_out))]
+            found = replace(hyperparameters, epochs=hyperparameters.epochs or stopper.best_epoch)
+            return Trial(found, [{"vectors": stopper.scores[0], **others}], run.position.history)
 
         return lambda candidates: in_parallel(trial, candidates)
 
@@ -113,7 +113,7 @@ class Vectors:
         members = self._members if blend.vectors or options.callbacks else 0
         own_factors = members * self._shape[-1] + MATCH_FACTORS * bool(blend.match) or IDLE_FACTORS
         arguments = {"factors": own_factors} if self._shape[-1] else {}
-        config = job.describe(hyperparameters.penalty, linear.crosses if linear else (), **arguments)
+        config = job.model_config(hyperparameters.penalty, linear.crosses if linear else (), **arguments)
         model = job.begin(job.new_model(config, hyperparameters.learning_rate))
         if linear:
             model.set_linear_parts([linear])
@@ -126,7 +126,7 @@ class Vectors:
             threads = (options.threads or 1) if members == 1 else 1
             engine = EnsembleEngine(weights, objective, ensemble, threads, options.seed if options.shuffle else None)
             engine.set_counts(residuals.counts)
-            epochs = hyperparameters.epochs or EPOCHS_WITHOUT_HOLD_OUT
+            epochs = hyperparameters.epochs or EPOCHS_WITHOUT_VALIDATION
             result = replace(job, data=residuals.data).fit(
                 model, epochs, [WeightAverage.for_rows(job.data.summary)], engine
             )
@@ -203,7 +203,7 @@ class _Residuals:
         return objective.with_fixed_linear_part() if self._stages else objective
 
 
-class _Judge(Callback):
+class _BlendedEarlyStopping(Callback):
     """Stops when the blended held-out loss no longer falls, and keeps the vectors' scores of the best epoch.
 
     Args:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fm_keras.core.tasks import Task
-from fm_keras.tuning.held_out import shown
+from fm_keras.tuning.held_out import format_loss
 
 
 @dataclass(frozen=True)
@@ -32,9 +32,9 @@ class Update:
         return {name: value for name, value in vars(self).items() if value is not None}
 
     def in_words(self, task: Task) -> str:
-        before, after = shown(task, self.before), shown(task, self.after)
+        before, after = format_loss(task, self.before), format_loss(task, self.after)
         text = f"On the new rows the {task.loss_in_words} was {before} before training on them, and is {after} after."
         if self.valid_before is not None:
-            before, after = (shown(task, loss) for loss in self.deciding)
+            before, after = (format_loss(task, loss) for loss in self.deciding)
             text += f" On the validation rows it was {before}, and is {after}."
         return text if self.kept else f"{text} The old model is kept."

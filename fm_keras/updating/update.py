@@ -11,7 +11,7 @@ from fm_keras.core.tasks import CLASSES, Task
 from fm_keras.core.warnings import warn
 from fm_keras.model.base import Model
 from fm_keras.model.config import as_penalty
-from fm_keras.model.importances import note_importances
+from fm_keras.model.importances import record_importances
 from fm_keras.tuning.job import Job
 from fm_keras.tuning.result import Result
 from fm_keras.tuning.train import check_rows
@@ -129,7 +129,7 @@ class _Updater:
             rate_share = RATE_WITHOUT_AVERAGING if was_averaged and not options.learning_rate else 1.0
             epochs = options.epochs or (None if job.valid else 1)
             result = job.fit(model, epochs, rate_share=rate_share, trains_linear=not by_bayes)
-        note_importances(model, job.data, options.seed)
+        record_importances(model, job.data, options.seed)
         return result
 
     def measured(self, model: Model) -> list[list[_Measured]]:

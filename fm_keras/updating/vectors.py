@@ -23,7 +23,7 @@ def update_vectors(model: Model, data: Dataset) -> None:
     vectors, fields = model.vector_rows(everything), model.encoder.fields_of(everything)
     if vectors is None:
         return
-    spreads = {
+    variances = {
         field: np.average(vectors[fields == field] ** 2, axis=0, weights=counts[fields == field] + 1e-9) + 1e-12
         for field in np.unique(fields)
     }
@@ -34,7 +34,7 @@ def update_vectors(model: Model, data: Dataset) -> None:
         posterior = _Posterior(model, block, data.summary.weight_scale, matrix, ids, counts[ids])
         for _ in range(SWEEPS):
             for field in np.unique(fields[ids]):
-                posterior.step(np.flatnonzero(fields[ids] == field), spreads[field])
+                posterior.step(np.flatnonzero(fields[ids] == field), variances[field])
         model.add_to_vectors(ids, posterior.changes)
         counts[ids] += np.bincount(columns)
 
@@ -56,13 +56,13 @@ class _Posterior:
         self._dispersion = 1.0 if self._task.predicts_classes else familiarity @ g**2 / (familiarity @ h) + 1e-6
         self._curvature = float(h.mean())
 
-    def step(self, own: np.ndarray, spreads: np.ndarray) -> None:
+    def step(self, own: np.ndarray, variances: np.ndarray) -> None:
         """One Newton step for each factor of these features, which are those of one field."""
         x, vectors = self._matrix[:, own], self._old + self.changes
         all_partners, squares = (self._matrix @ vectors - x @ vectors[own]).T.copy(), x.power(2)
         for k, partners in enumerate(all_partners):
             seen = self._counts[own] * self._curvature * np.square(partners).mean()
-            precisions = self._dispersion / (PRIOR_SHARE * spreads[k]) + seen
+            precisions = self._dispersion / (PRIOR_SHARE * variances[k]) + seen
             g, h = (self._weights * one for one in self._task.derivatives(self._targets, self._scores))
             slopes = (g * partners) @ x - precisions * self.changes[own, k]
             steps = slopes / ((h * partners**2) @ squares + precisions)

@@ -103,7 +103,7 @@ def sees_the_change(held_out):
         ),
     ],
 )
-def test_the_newest_rows_judge_where_there_is_a_time(arrange, options, by_time):
+def test_the_newest_rows_are_the_validation_set_where_there_is_a_time(arrange, options, by_time):
     assert sees_the_change(fit(arrange(changing_log()), "click", **options).held_out_) == by_time
 
 

@@ -1,8 +1,7 @@
-"""One automatic training: its inputs, and the one way in which it trains a model."""
+"""The inputs of one automatic training, and what follows from them: its split, its weights and its model config."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,7 +11,6 @@ import numpy as np
 
 from fm_keras.core.entries import Examples
 from fm_keras.core.errors import InputError
-from fm_keras.core.progress import logger
 from fm_keras.core.tasks import POISSON, Task
 from fm_keras.data.copies import originals
 from fm_keras.data.dataset import Dataset, InMemory
@@ -22,24 +20,16 @@ from fm_keras.features.inference.timeline import Newest
 from fm_keras.features.table_encoder import TableEncoder
 from fm_keras.linear.crosses import Cross
 from fm_keras.model.base import Model
-from fm_keras.model.config import COPIES_IN_TRAINING, INIT_STDDEV, ModelConfig, Settings, as_penalty
+from fm_keras.model.config import INIT_STDDEV, ModelConfig, Settings, as_penalty
 from fm_keras.model.specs import ModelSpec
 from fm_keras.model.weighting import evidence_scale
 from fm_keras.solvers.objective import Objective, Penalty, Scaling
 from fm_keras.targets.target import Target
-from fm_keras.training.callbacks import EarlyStopping, Progress, RateSchedule
-from fm_keras.training.compiled_engine import CompiledEngine
-from fm_keras.training.loop import BATCH_SIZE, FEWEST_STEPS_IN_EPOCH, Callback, Position, Schedule
 from fm_keras.tuning.options import Options
-from fm_keras.tuning.result import Result
 
-LATER_RATE_SHARE = 1 / 3  # later training is not averaged, so it takes shorter steps
 FEWEST_ROWS_TO_SPLIT = 30  # fewer rows cannot judge anything
-EPOCHS_WITHOUT_VALIDATION = 100  # so few rows take that many to get anywhere
 VALIDATION_SHARE = 0.2
 MOST_VALIDATION_ROWS = 100_000  # which measure a difference in log loss to about 0.0002
-MOST_EPOCHS, PATIENCE = 40, 2
-SMALLEST_BATCH, LARGEST_BATCH = 16, 2048
 
 
 @dataclass(frozen=True)
@@ -199,7 +189,7 @@ class Job:
 
     def first_objective(self) -> tuple[Objective, float]:
         """What a new model minimises on these rows, and the bias that it starts with."""
-        settings, summary = self.model_config(self.first_penalty()).settings, self._scaled_data.summary
+        settings, summary = self.model_config(self.first_penalty()).settings, self.scaled_data.summary
         scaling = self.scaling or settings.first_scaling(summary)
         return settings.objective(summary, scaling), settings.first_bias(summary, scaling)
 
@@ -209,64 +199,10 @@ class Job:
 
     def begin(self, model: Model) -> Model:
         """Let a new model count the rows and take the job's unit, so that its weights can be set."""
-        model.begin_training(self._scaled_data.summary)
+        model.begin_training(self.scaled_data.summary)
         model.scaling = self.scaling or model.scaling
         return model
 
-    def fit(
-        self,
-        model: Model,
-        epochs: int | None,
-        callbacks: Sequence[Callback] = (),
-        engine: CompiledEngine | None = None,
-        rate_share: float = 1.0,
-        trains_linear: bool = True,
-    ) -> Result:
-        """Train for exactly `epochs`, or else until `valid` stops improving, keeping the best weights."""
-        options, callbacks, rate = self.options, list(callbacks), model.learning_rate
-        self.announce(model)
-        if options.learning_rate_schedule != "constant" or rate_share != 1:
-            callbacks.append(RateSchedule(lambda epoch: rate_share * options.rate_factor(epoch), model.state.epochs))
-        stopper = EarlyStopping(options.validation_loss, PATIENCE)
-        if epochs is None and self.valid is not None:
-            epochs = MOST_EPOCHS
-            callbacks.append(stopper)
-        schedule = Schedule(
-            epochs=epochs or EPOCHS_WITHOUT_VALIDATION,
-            batch_size=options.batch_size or self._batch_size(),
-            seed=model.settings.seed,
-            shuffle=options.shuffle,
-            trains_linear=trains_linear,
-        )
-        callbacks += [Progress(), *(options.callbacks or ())]
-        position = model.learn(
-            self._scaled_data,
-            schedule,
-            valid=self.valid,
-            callbacks=callbacks,
-            checkpoint=self.checkpoint,
-            engine=engine,
-        )
-        return Result(model, position, stopper.best_epoch or len(position.history), rate)
-
-    def without_training(self, model: Model) -> Result:
-        """The result of a model whose weights were set."""
-        self.announce(model)
-        return Result(model, Position(0), 0, model.learning_rate)
-
-    def announce(self, model: Model) -> None:
-        weights = model.count_params()
-        logger.info(
-            f"{model.spec.name}: {self.data.summary.rows:,} rows, {self.encoder.n_features:,} features, "
-            f"{weights:,} weights ({4 * weights / 1e6:,.1f} MB). "
-            f"Training needs up to {1 + 4 * weights * COPIES_IN_TRAINING / 1e9:.1f} GB of memory."
-        )
-
     @property
-    def _scaled_data(self) -> Dataset:
+    def scaled_data(self) -> Dataset:
         return self.data if self.weight_scale is None else self.data.with_weight_scale(self.weight_scale)
-
-    def _batch_size(self) -> int:
-        """A power of two. The compiled solver takes its steps row by row, whatever this is."""
-        size = 2 ** math.floor(math.log2(self.data.summary.rows / FEWEST_STEPS_IN_EPOCH))
-        return int(np.clip(size, SMALLEST_BATCH, BATCH_SIZE if self.spec.kernel else LARGEST_BATCH))

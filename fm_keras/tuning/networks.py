@@ -8,6 +8,7 @@ from fm_keras.core.warnings import warn
 from fm_keras.linear.part import LinearPart
 from fm_keras.model.base import Model
 from fm_keras.training.callbacks import WeightAverage
+from fm_keras.tuning.fitting import fit_model, without_training
 from fm_keras.tuning.job import Job
 from fm_keras.tuning.linear_stage import LinearStage
 from fm_keras.tuning.plan import Hyperparameters, Plan
@@ -58,7 +59,7 @@ class Networks:
             name = job.spec.name
             warn(f"The network of {name} gained nothing on held-out rows, so the model is its linear part alone.")
         if plan.is_linear and not job.options.callbacks:
-            return job.without_training(_new_model(job, parts, plan.hyperparameters, are_linear))
+            return without_training(job, _new_model(job, parts, plan.hyperparameters, are_linear))
         result = _fit(job, stages, parts, plan.hyperparameters)
         if any(are_linear):
             result.model.silence_all_but_linear(are_linear)
@@ -87,4 +88,4 @@ def _fit(
 
     data = job.data.mapped(with_offsets) if len(stages) == 1 else job.data
     model, average = _new_model(job, parts, hyperparameters), WeightAverage.for_rows(job.data.summary)
-    return replace(job, data=data).fit(model, hyperparameters.epochs, [average], trains_linear=not parts)
+    return fit_model(replace(job, data=data), model, hyperparameters.epochs, [average], trains_linear=not parts)

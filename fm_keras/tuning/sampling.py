@@ -16,8 +16,9 @@ from fm_keras.training.callbacks import Progress
 from fm_keras.training.gibbs_engine import SWEEPS_IN_EPOCH, GibbsEngine, Sampling
 from fm_keras.training.loop import Run, Schedule
 from fm_keras.training.metrics import Logs, ScoreMetric
+from fm_keras.tuning.fitting import LATER_RATE_SHARE, announce
 from fm_keras.tuning.held_out import HeldOut
-from fm_keras.tuning.job import LATER_RATE_SHARE, Job
+from fm_keras.tuning.job import Job
 from fm_keras.tuning.result import Result
 from fm_keras.tuning.validation import is_clear_gain
 
@@ -76,7 +77,7 @@ def train_sampled(job: Job) -> Result:
     sampling = Sampling(0 if is_linear else k, factors, options.epochs or _epochs(design, k), options.seed)
     engine = _engine(job, design, sampling, rows)
     model = job.new_model(job.model_config(job.first_penalty(), (), **({"factors": factors} if has_vectors else {})))
-    job.announce(model)
+    announce(job, model)
     position = model.learn(
         InMemory(rows, job.data.n_features),
         _schedule(rows, sampling),

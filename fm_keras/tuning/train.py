@@ -8,6 +8,7 @@ from fm_keras.core.warnings import warn
 from fm_keras.model.importances import record_importances
 from fm_keras.model.weighting import Weighting
 from fm_keras.training.callbacks import WeightAverage
+from fm_keras.tuning.fitting import fit_model
 from fm_keras.tuning.held_out import HeldOut
 from fm_keras.tuning.job import MOST_VALIDATION_ROWS, Job
 from fm_keras.tuning.pipeline import train_by_pipeline
@@ -52,7 +53,7 @@ def _train_as_given(job: Job) -> list[Result]:
         data, valid = job.split()
         job = replace(job, data=data, valid=valid)
     model = job.new_model(job.model_config(job.first_penalty()))
-    result = job.fit(model, options.epochs, [] if options.asks_for_plain_fit else [WeightAverage()])
+    result = fit_model(job, model, options.epochs, [] if options.asks_for_plain_fit else [WeightAverage()])
     if job.valid is not None and not job.target.is_multi_label:
         rows = job.valid.at_most(MOST_VALIDATION_ROWS, job.rng())
         result.held_out = HeldOut.of(job.task, rows, job.data.summary.mean, model=model.training_scores(rows.entries))

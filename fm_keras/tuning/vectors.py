@@ -24,7 +24,8 @@ from fm_keras.training.compiled_engine import CompiledEngine
 from fm_keras.training.loop import Callback, Run, Schedule
 from fm_keras.training.metrics import Logs
 from fm_keras.tuning.ensemble import Ensemble, EnsembleEngine
-from fm_keras.tuning.job import EPOCHS_WITHOUT_VALIDATION, LATER_RATE_SHARE, Job
+from fm_keras.tuning.fitting import EPOCHS_WITHOUT_VALIDATION, LATER_RATE_SHARE, fit_model, without_training
+from fm_keras.tuning.job import Job
 from fm_keras.tuning.linear_stage import LinearStage
 from fm_keras.tuning.matching import MATCH_FACTORS, match_part
 from fm_keras.tuning.plan import Hyperparameters, Plan, rounded
@@ -127,12 +128,12 @@ class Vectors:
             engine = EnsembleEngine(weights, objective, ensemble, threads, options.seed if options.shuffle else None)
             engine.set_counts(residuals.counts)
             epochs = hyperparameters.epochs or EPOCHS_WITHOUT_VALIDATION
-            result = replace(job, data=residuals.data).fit(
-                model, epochs, [WeightAverage.for_rows(job.data.summary)], engine
+            result = fit_model(
+                replace(job, data=residuals.data), model, epochs, [WeightAverage.for_rows(job.data.summary)], engine
             )
         else:
             model.set_arrays(ensemble.joined([]))
-            result = job.without_training(model)
+            result = without_training(job, model)
         model.learning_rate = hyperparameters.learning_rate * LATER_RATE_SHARE
         return replace(result, settings={"members": max(members, 1)})
 

@@ -12,6 +12,7 @@ from fm_keras.core.warnings import warn
 from fm_keras.model.base import Model
 from fm_keras.model.config import as_penalty
 from fm_keras.model.importances import record_importances
+from fm_keras.tuning.fitting import fit_model, without_training
 from fm_keras.tuning.job import Job
 from fm_keras.tuning.result import Result
 from fm_keras.tuning.train import check_rows
@@ -101,7 +102,7 @@ class _Updater:
         job, options, old = self._job, self._job.options, self._old
         model = job.backend.adopt(old.grown(job.encoder, self._new_ids))
         if not self._samples:
-            return job.without_training(model)
+            return without_training(job, model)
         model.threads = options.threads
         if options.l2 is not None:
             model.config = model.config.with_settings(penalty=as_penalty(options.l2))
@@ -123,12 +124,12 @@ class _Updater:
         if by_bayes and (is_linear or is_sampled) and not options.sets_steps:
             if not is_linear:
                 update_vectors(model, data.with_weight_scale(weight_scale))
-            result = job.without_training(job.begin(model))
+            result = without_training(job, job.begin(model))
         else:
             was_averaged = chosen and not (model.spec.kernel or options.asks_for_plain_fit)
             rate_share = RATE_WITHOUT_AVERAGING if was_averaged and not options.learning_rate else 1.0
             epochs = options.epochs or (None if job.valid else 1)
-            result = job.fit(model, epochs, rate_share=rate_share, trains_linear=not by_bayes)
+            result = fit_model(job, model, epochs, rate_share=rate_share, trains_linear=not by_bayes)
         record_importances(model, job.data, options.seed)
         return result
 

@@ -43,12 +43,12 @@ from .models import XDeepFM as XDeepFM
 from .preprocessing.feature_encoder import FeatureEncoder as FeatureEncoder
 from .preprocessing.feature_encoder import process_feat as process_feat
 from .preprocessing.histories import add_history as add_history
+from .retrieval.embeddings import embeddings as embeddings
 from .retrieval.evaluation import ranking_metrics as ranking_metrics
 from .retrieval.positives import fit_positives as fit_positives
 from .retrieval.positives import sample_negatives as sample_negatives
 from .retrieval.recommender import Recommender as Recommender
 from .retrieval.retriever import Retriever as Retriever
-from .retrieval.vectors import embeddings as embeddings
 from .solvers.objective import Penalty as Penalty
 from .tensorflow.builder import builder as builder
 from .tensorflow.by_label import LabelLosses as LabelLosses

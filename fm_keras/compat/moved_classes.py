@@ -34,7 +34,14 @@ MOVED_MODULES = {
     "shallow.model": "model.arrays",
 }
 # A recommender's inner classes open as plain namespaces, from which `compat/recommenders.py` builds today's.
-PLAIN_MODULES = {"recall.events", "recall.knowledge", "recall.learning", "recall.roster", "recall.towers"}
+PLAIN_MODULES = {
+    "recall.events",
+    "recall.knowledge",
+    "recall.learning",
+    "recall.roster",
+    "recall.towers",
+    "solvers.softmax.cases",
+}
 GONE_PACKAGES = {"modeling", "recall", "shallow"}
 RENAMED_CLASSES = {
     "Description": "ModelConfig",

@@ -9,8 +9,8 @@ from fm_keras.core.errors import InputError, check_number
 from fm_keras.features.events.ids import id_numbers
 from fm_keras.io.inputs import as_table
 from fm_keras.retrieval.ids import IdMap, whole_numbers
+from fm_keras.retrieval.item_sets import ItemSetReader
 from fm_keras.retrieval.ranking import recall_and_ndcg
-from fm_keras.retrieval.user_items import UserItems
 
 
 def ranking_metrics(
@@ -39,7 +39,7 @@ def ranking_metrics(
     table.require(["query", "item", "rank"])
     found = pd.DataFrame({name: whole_numbers(table.cells(name)) for name in ("query", "rank")})
     listed, found["item"] = IdMap.empty_for([table.cells("item")]).extended(table, "item")
-    queries = UserItems(users, item_id, user_id, listed, {})
+    queries = ItemSetReader(users, item_id, user_id, listed, {})
     pairs = queries.pairs(relevant)
     (numbers,) = id_numbers(listed.vocabulary, [pairs.items])
     truth = pd.DataFrame(np.column_stack(pairs.each_with(numbers, len(queries.users))), columns=["query", "item"])

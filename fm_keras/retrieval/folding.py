@@ -7,16 +7,16 @@ from fm_keras.data.row_hashes import row_hashes
 from fm_keras.features.encoders.coding import RARE
 from fm_keras.features.table_encoder import TableEncoder
 from fm_keras.retrieval.interactions import Interactions
-from fm_keras.retrieval.learning import most_epochs
 from fm_keras.retrieval.softmax_engine import SoftmaxEngine, new_weights
 from fm_keras.retrieval.towers import at_length_one
+from fm_keras.retrieval.training import most_epochs
 from fm_keras.solvers import plain
 from fm_keras.solvers.lists import Lists
-from fm_keras.solvers.softmax.cases import OtherEvents, Queries, Tokens
+from fm_keras.solvers.softmax.examples import TokenOffsets, TwoTowerHyperparameters, UnorderedExamples
 from fm_keras.solvers.weights import Weights, spare_rows
 from fm_keras.training.callbacks import Progress
 
-USER_ALONE = Queries(length=0, evenness=0.4, targets=8, has_users=True)  # for `fit_positives`
+USER_ALONE = TwoTowerHyperparameters(length=0, evenness=0.4, targets=8, has_users=True)  # for `fit_positives`
 ITEM_LENGTH = 0.5  # and a user's is its inverse; the pairs among a new item's own features then hardly count
 
 
@@ -41,9 +41,9 @@ def softmax_fm(
     is_used = np.zeros(encoder.n_features, bool)
     is_used[user_side.ids] = is_used[item_side.take(np.flatnonzero(is_known)).ids] = True
 
-    log, places = events.as_log(len(user_side), is_ordered=False), Tokens(0, 0, users=len(item_side))
-    cases = OtherEvents(log, places, USER_ALONE, None)
-    engine = SoftmaxEngine(Lists.of_entries(tokens), new_weights(factors, is_used, [seed]), cases, seed)
+    log, places = events.as_log(len(user_side), is_ordered=False), TokenOffsets(0, 0, users=len(item_side))
+    examples = UnorderedExamples(log, places, USER_ALONE, None)
+    engine = SoftmaxEngine(Lists.of_entries(tokens), new_weights(factors, is_used, [seed]), examples, seed)
     engine.fit(epochs or most_epochs(len(events), is_ordered=False), [Progress()])
     table = np.stack(engine.weights()[::2], axis=1)  # (features, members, k)
 

@@ -10,7 +10,7 @@ from fm_keras.core.entries import offsets
 from fm_keras.features.events.timestamps import earlier_ends
 from fm_keras.features.parsing.values import numbers
 from fm_keras.io.cells import Cells
-from fm_keras.solvers.softmax.cases import Log
+from fm_keras.solvers.softmax.examples import EventLog
 
 PROPORTIONAL_UP_TO = 10  # times the median weight, roughly
 
@@ -52,10 +52,10 @@ class Interactions:
         """Where each user's events begin, and last their number. The events must be tidy."""
         return offsets(np.bincount(self.users, minlength=n_users))
 
-    def as_log(self, n_users: int, is_ordered: bool) -> Log:
+    def as_log(self, n_users: int, is_ordered: bool) -> EventLog:
         """The events as the softmax solver takes them. They must be tidy."""
         ends = earlier_ends(self.users, self.timestamps) if is_ordered else None
-        return Log(self.starts(n_users), self.users, self.items, as_weights(self.amounts), ends)
+        return EventLog(self.starts(n_users), self.users, self.items, as_weights(self.amounts), ends)
 
 
 def read_amounts(cells: Cells) -> np.ndarray:

@@ -25,13 +25,13 @@ def best_items(
     queries: np.ndarray,
     items: np.ndarray,
     k: int,
-    banned: scipy.sparse.csr_array | None,
+    excluded: scipy.sparse.csr_array | None,
     allowed: scipy.sparse.csr_array | None = None,
     add_terms: Callable[[np.ndarray, slice], None] | None = None,
 ) -> Ranking:
     """Each query's top k by dot product, where equal scores keep the order of the items.
 
-    `banned` and `allowed` mark pairs of a query and an item. By default every pair is allowed.
+    `excluded` and `allowed` mark pairs of a query and an item. By default every pair is allowed.
     `add_terms` is given the products of a slice of the queries, and adds to them in place.
     """
     k, step = min(k, len(items)), max(SCORES_PER_BATCH // max(len(items), 1), 1)
@@ -42,8 +42,8 @@ def best_items(
             add_terms(scores, slice(start, start + step))
         if allowed is not None:
             scores[~allowed[start : start + step].toarray()] = -np.inf
-        if banned is not None:
-            scores[banned[start : start + step].nonzero()] = -np.inf
+        if excluded is not None:
+            scores[excluded[start : start + step].nonzero()] = -np.inf
         best = np.argpartition(scores, -k, axis=1)[:, len(items) - k :] if k else np.zeros((len(scores), 0), int)
         best = np.sort(best, axis=1)
         best_scores = np.take_along_axis(scores, best, axis=1)

@@ -29,11 +29,11 @@ from fm_keras.retrieval import recommender_file
 from fm_keras.retrieval.entities import Entities, other_than_sides
 from fm_keras.retrieval.ids import IdMap, first_unknown, refuse_repeats, required_ids
 from fm_keras.retrieval.interactions import Interactions, read_amounts
+from fm_keras.retrieval.item_sets import ItemSetReader, Pairs, as_list, item_column, names_files
 from fm_keras.retrieval.ranking import Ranking, best_items, pair_matrix, ranks_in, recall_and_ndcg
 from fm_keras.retrieval.softmax_engine import RECALL_FACTORS
 from fm_keras.retrieval.towers import Matrix
 from fm_keras.retrieval.two_tower import TwoTowerModel
-from fm_keras.retrieval.user_items import Pairs, UserItems, as_list, item_column, names_files
 from fm_keras.solvers.weights import MAX_FACTORS
 
 
@@ -336,11 +336,11 @@ class Recommender(BaseEstimator):
         )
 
         numbers, own = (slice(None), None) if allowed is None else self._allowed(allowed, ids)
-        items, banned = self._model.towers.items[numbers], None if keep_seen else seen[queries][:, numbers]
+        items, excluded = self._model.towers.items[numbers], None if keep_seen else seen[queries][:, numbers]
         with using_threads(self.threads):
-            rankings = [best_items(vectors[queries], items, k, banned, own)]
+            rankings = [best_items(vectors[queries], items, k, excluded, own)]
             if with_popularity:
-                rankings.append(best_items(np.ones((len(queries), 1), np.float32), items[:, -1:], k, banned, own))
+                rankings.append(best_items(np.ones((len(queries), 1), np.float32), items[:, -1:], k, excluded, own))
         return rankings if isinstance(numbers, slice) else [one._replace(items=numbers[one.items]) for one in rankings]
 
     def _newer(self, history: Any) -> tuple[Interactions, Cells]:
@@ -358,7 +358,7 @@ class Recommender(BaseEstimator):
     def _allowed(self, allowed: Any, ids: pd.Series) -> tuple[np.ndarray, Matrix | None]:
         """The numbers of the items that anyone may get, and which of those each user may, unless all may get all."""
         items, users = self._model.layout.items.id_map, self._model.layout.users.id_map
-        reader = UserItems(ids.to_frame(self.user), self.item, self.user, items, {self.user: users.vocabulary})
+        reader = ItemSetReader(ids.to_frame(self.user), self.item, self.user, items, {self.user: users.vocabulary})
         if reader.is_table(allowed):
             table = as_table(allowed)
             is_result = {"user", "item", "rank"} <= set(table.names)  # of `recommend`, whose columns have these names

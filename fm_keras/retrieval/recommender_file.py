@@ -20,10 +20,10 @@ from fm_keras.model.config import FORMAT_VERSION, check_version
 from fm_keras.retrieval.entities import Entities
 from fm_keras.retrieval.ids import IdMap
 from fm_keras.retrieval.interactions import Interactions
-from fm_keras.retrieval.learning import Learnt
 from fm_keras.retrieval.towers import Layout
+from fm_keras.retrieval.training import Learnt
 from fm_keras.retrieval.two_tower import TwoTowerModel
-from fm_keras.solvers.softmax.cases import Queries
+from fm_keras.solvers.softmax.examples import TwoTowerHyperparameters
 
 Arrays = Mapping[str, np.ndarray]
 EVENT_ARRAYS = ("users", "items", "times", "amounts")
@@ -60,7 +60,7 @@ def read(file: Path | BinaryIO) -> tuple[dict[str, Any], TwoTowerModel]:
     events = Interactions(*(saved[f"events/{name}"] for name in EVENT_ARRAYS))
     weights = [saved[f"weights/{number}"] for number in range(about["n_weights"])]
     _check(layout, events, weights)
-    learnt = Learnt(weights, Queries(**about["queries"]), about["epochs"], about["held_out"])
+    learnt = Learnt(weights, TwoTowerHyperparameters(**about["queries"]), about["epochs"], about["held_out"])
     if about["format_version"] < 3:
         return about["settings"], _of_format_2(layout, events, learnt, about["settings"]["time"])
     time = about["time"]
@@ -75,7 +75,8 @@ def from_old_pickle(old: Any, time: str | None) -> TwoTowerModel:
         for one in (old.layout.items, old.layout.users)
     )
     events = Interactions(*(getattr(old.events, name) for name in EVENT_ARRAYS))
-    return _of_format_2(Layout(items, users, old.layout.is_ordered), events, Learnt(**vars(old.learnt)), time)
+    learnt = Learnt(**vars(old.learnt) | {"queries": TwoTowerHyperparameters(**vars(old.learnt.queries))})
+    return _of_format_2(Layout(items, users, old.layout.is_ordered), events, learnt, time)
 
 
 def _of_format_2(layout: Layout, events: Interactions, learnt: Learnt, time: str | None) -> TwoTowerModel:

@@ -22,12 +22,13 @@ from fm_keras.io.table import Table, folded
 from fm_keras.model import keras_file
 from fm_keras.model.base import Model
 from fm_keras.retrieval.crosses import SpanningCrosses
+from fm_keras.retrieval.embeddings import warn_of_dropped_vectors
 from fm_keras.retrieval.ids import IdMap, first_unknown, refuse_repeats
 from fm_keras.retrieval.index import Index
+from fm_keras.retrieval.item_sets import ItemSetReader, as_list, id_cells
 from fm_keras.retrieval.ranking import Ranking
 from fm_keras.retrieval.search import SearchWithCrosses, best_by_vectors
-from fm_keras.retrieval.user_items import UserItems, as_list, id_cells
-from fm_keras.retrieval.vectors import Sides, table_encoder, warn_of_dropped_vectors
+from fm_keras.retrieval.vectors import Sides, table_encoder
 
 FORMAT_VERSION = 2
 LEAST_SHARE_FOUND = 0.9
@@ -96,18 +97,18 @@ class Retriever:
             user_id: The column that matches those to users, where that is not plain.
         """
         check_number("k", k, 1, whole=True)
-        queries = UserItems(users, self.item_id, user_id, self._items, self._vocabularies)
+        queries = ItemSetReader(users, self.item_id, user_id, self._items, self._vocabularies)
         entries = self._query_entries(queries.users)
-        vectors, banned = self._sides.queries(entries), np.zeros(0, np.int64)
+        vectors, excluded = self._sides.queries(entries), np.zeros(0, np.int64)
         if exclude is not None:
             pairs = queries.pairs(exclude)
             rows, positions = pairs.each_with(self._items.numbers(pairs.items), len(vectors))
-            banned = np.unique(rows * len(self._items) + positions)
+            excluded = np.unique(rows * len(self._items) + positions)
         if self._spanning is None:
-            found = self._frame(best_by_vectors(self._index, vectors, k, banned))
+            found = self._frame(best_by_vectors(self._index, vectors, k, excluded))
         else:
             with using_threads(self._model.threads):
-                found = self._frame(self._best_with_crosses(self._spanning, entries, vectors, k, banned))
+                found = self._frame(self._best_with_crosses(self._spanning, entries, vectors, k, excluded))
         if self._sides.pooling == "exact":
             scores = found["score"].to_numpy() + self._sides.scores_alone(entries, is_item=False)[found["query"]]
             found["score"] = self._model.predictions(scores)[:, 0]
@@ -202,9 +203,9 @@ class Retriever:
         return self._model.encoder.some_entries(table, self._sides.query_fields)
 
     def _best_with_crosses(
-        self, crosses: SpanningCrosses, entries: Entries, vectors: np.ndarray, k: int, banned: np.ndarray
+        self, crosses: SpanningCrosses, entries: Entries, vectors: np.ndarray, k: int, excluded: np.ndarray
     ) -> Ranking:
-        search = SearchWithCrosses(vectors, crosses.query_parts(entries), crosses, self.item_vectors, k, banned)
+        search = SearchWithCrosses(vectors, crosses.query_parts(entries), crosses, self.item_vectors, k, excluded)
         if self._index.is_exact:
             return search.among_all(len(vectors))
         found = search.among_finds(self._index)

@@ -1,4 +1,4 @@
-"""A retriever's searches. In all of them, `banned` holds `query * items + position` for each pair to leave out."""
+"""A retriever's searches. In all of them, `excluded` holds `query * items + position` for each pair to leave out."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,10 +17,10 @@ CHECKED_QUERIES = 8
 Finder = Callable[[np.ndarray, int], tuple[np.ndarray, np.ndarray]]
 
 
-def best_by_vectors(index: Index, vectors: np.ndarray, k: int, banned: np.ndarray) -> Ranking:
+def best_by_vectors(index: Index, vectors: np.ndarray, k: int, excluded: np.ndarray) -> Ranking:
     """Each query's top k by dot product."""
     return _best_of_finds(
-        lambda queries, width: index.search(vectors[queries], width), len(vectors), len(index), k, k, banned
+        lambda queries, width: index.search(vectors[queries], width), len(vectors), len(index), k, k, excluded
     )
 
 
@@ -37,17 +37,17 @@ class SearchWithCrosses:
     crosses: SpanningCrosses
     item_vectors: np.ndarray
     k: int
-    banned: np.ndarray
+    excluded: np.ndarray
 
     def among_all(self, count: int) -> Ranking:
         """Score every item for the first `count` queries."""
         vectors, key_parts, items = self.vectors[:count], self.key_parts[:, :count], len(self.item_vectors)
-        banned = pair_matrix(*np.divmod(self.banned[self.banned < count * items], items), (len(vectors), items))
+        excluded = pair_matrix(*np.divmod(self.excluded[self.excluded < count * items], items), (len(vectors), items))
 
         def add_crosses(scores: np.ndarray, queries: slice) -> None:
             self.crosses.add_to_all(scores, key_parts[:, queries])
 
-        return best_items(vectors, self.item_vectors, self.k, banned, add_terms=add_crosses)
+        return best_items(vectors, self.item_vectors, self.k, excluded, add_terms=add_crosses)
 
     def among_finds(self, index: Index) -> Ranking:
         """Fetch many more than k by the vectors, and score those again."""
@@ -59,7 +59,7 @@ class SearchWithCrosses:
             return np.take_along_axis(scores, order, axis=1), np.take_along_axis(positions, order, axis=1)
 
         finds = max(FINDS_PER_ITEM * self.k, FEWEST_FINDS)
-        return _best_of_finds(find, len(self.vectors), len(index), self.k, finds, self.banned)
+        return _best_of_finds(find, len(self.vectors), len(index), self.k, finds, self.excluded)
 
     def share_found(self, found: Ranking) -> float:
         """For the first few queries, the share of the true top k that `found` has, where equal scores count alike."""
@@ -69,16 +69,16 @@ class SearchWithCrosses:
         return np.count_nonzero(found.scores >= lowest[found.queries]) / len(best.scores) if len(best.scores) else 1.0
 
 
-def _best_of_finds(find: Finder, n_queries: int, n_items: int, k: int, finds: int, banned: np.ndarray) -> Ranking:
+def _best_of_finds(find: Finder, n_queries: int, n_items: int, k: int, finds: int, excluded: np.ndarray) -> Ranking:
     """The best k of each query's `finds`. A query asks for as many more as it may have to drop."""
-    needs = np.minimum(finds + np.bincount(banned // n_items, minlength=n_queries), n_items)
+    needs = np.minimum(finds + np.bincount(excluded // n_items, minlength=n_queries), n_items)
     widths = np.minimum(finds * 2 ** np.ceil(np.log2(needs / finds).clip(min=0)), n_items).astype(int)
     parts = [(np.zeros(0, int), np.zeros(0, int), np.zeros(0, int), np.zeros(0, np.float32))]
     for width in np.unique(widths).tolist():
         group = np.flatnonzero(widths == width)
         for queries in np.array_split(group, -(-len(group) * width // CANDIDATES_PER_BATCH)):
             scores, positions = find(queries, width)
-            is_allowed = (positions >= 0) & ~np.isin(queries[:, None] * n_items + positions, banned)
+            is_allowed = (positions >= 0) & ~np.isin(queries[:, None] * n_items + positions, excluded)
             ranks = is_allowed.cumsum(axis=1)
             kept = is_allowed & (ranks <= k)
             parts.append((queries[kept.nonzero()[0]], positions[kept], ranks[kept], scores[kept]))

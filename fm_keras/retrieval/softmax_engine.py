@@ -10,7 +10,7 @@ from fm_keras.core.entries import Entries, Examples
 from fm_keras.core.memory import aligned, aligned_zeros
 from fm_keras.data.dataset import InMemory
 from fm_keras.solvers.lists import Lists
-from fm_keras.solvers.softmax.cases import Cases
+from fm_keras.solvers.softmax.examples import TrainingExamples
 from fm_keras.solvers.softmax.solver import Softmax
 from fm_keras.training.callbacks import AVERAGES_IN_EPOCH, WeightAverage
 from fm_keras.training.loop import FEWEST_STEPS_IN_EPOCH, Callback, Position, Run, Schedule
@@ -43,15 +43,15 @@ class SoftmaxEngine:
 
     rows_per_call = 1 << 16
 
-    def __init__(self, features: Lists, weights: list[np.ndarray], cases: Cases, seed: int) -> None:
+    def __init__(self, features: Lists, weights: list[np.ndarray], examples: TrainingExamples, seed: int) -> None:
         self.learning_rate, self.steps = RECALL_RATE, 0
-        self._cases, self._seed, self.n_cases = cases, seed, len(cases)
+        self._examples, self._seed, self.n_examples = examples, seed, len(examples)
         pairs = zip(weights[::2], weights[1::2], strict=True)
-        self._members = [Softmax(features, *pair, cases.queries.temperature) for pair in pairs]
+        self._members = [Softmax(features, *pair, examples.hyperparameters.temperature) for pair in pairs]
 
     def fit(self, epochs: int, callbacks: Sequence[Callback] = ()) -> Position:
         """Run the loop. It ends with averaged weights."""
-        count = self.n_cases
+        count = self.n_examples
         numbers = Examples(Entries(np.zeros(count + 1), [], []), np.ones(count), np.ones(count))
         batch_size = int(np.clip(count // FEWEST_STEPS_IN_EPOCH, *RECALL_BATCH_LIMITS))
         average = WeightAverage(-(-count // AVERAGES_IN_EPOCH))
@@ -65,7 +65,7 @@ class SoftmaxEngine:
             order = rng.permutation(rows)
             for start in range(0, len(order), batch_size):
                 self._members[number].step(
-                    self._cases.batch(order[start : start + batch_size], rng), self.learning_rate
+                    self._examples.batch(order[start : start + batch_size], rng), self.learning_rate
                 )
 
         with one_blas_thread():

@@ -13,7 +13,7 @@ import scipy.sparse
 from fm_keras.core.entries import offsets
 from fm_keras.retrieval.entities import Entities
 from fm_keras.solvers.lists import Lists
-from fm_keras.solvers.softmax.cases import Queries, Tokens
+from fm_keras.solvers.softmax.examples import TokenOffsets, TwoTowerHyperparameters
 
 OWN_SHARE_IN_HISTORY = 0.7  # sparse logs want a history to share the items' vectors, and dense ones want its own
 
@@ -29,8 +29,8 @@ class Layout:
     is_ordered: bool
 
     @property
-    def tokens(self) -> Tokens:
-        return Tokens(in_history=len(self.items), as_last=2 * len(self.items), users=3 * len(self.items))
+    def tokens(self) -> TokenOffsets:
+        return TokenOffsets(in_history=len(self.items), as_last=2 * len(self.items), users=3 * len(self.items))
 
     @property
     def first_features(self) -> np.ndarray:
@@ -80,10 +80,12 @@ class Towers:
     as_last: np.ndarray | None
     user_features: np.ndarray
     members: int
-    queries: Queries
+    queries: TwoTowerHyperparameters
 
     @staticmethod
-    def of(layout: Layout, tables: Sequence[np.ndarray], popularity: np.ndarray, queries: Queries) -> Towers:
+    def of(
+        layout: Layout, tables: Sequence[np.ndarray], popularity: np.ndarray, queries: TwoTowerHyperparameters
+    ) -> Towers:
         count, table = len(layout.items), np.hstack(tables)
         vectors = (layout.matrix()[: 3 * count] @ table).reshape(3, count, -1)
         items = at_length_one(vectors[0].reshape(count, len(tables), -1), popularity > 0).reshape(count, -1)

@@ -15,7 +15,7 @@ from fm_keras.diagnostics.batches import entries_to_score
 from fm_keras.features.events.timestamps import TimeColumn, has_order
 from fm_keras.io.table import Table
 from fm_keras.model.config import check_memory
-from fm_keras.retrieval import learning
+from fm_keras.retrieval import training
 from fm_keras.retrieval.entities import Entities
 from fm_keras.retrieval.interactions import Interactions
 from fm_keras.retrieval.ranking import Ranking, best_items, pair_matrix
@@ -34,7 +34,7 @@ class TwoTowerModel:
 
     layout: Layout
     events: Interactions
-    learnt: learning.Learnt
+    learnt: training.Learnt
     time: TimeColumn | None
 
     @staticmethod
@@ -53,7 +53,7 @@ class TwoTowerModel:
         check_memory(int(layout.first_features[-1]), factors)
         if time and not layout.is_ordered:
             tidy, time = replace(events, timestamps=np.zeros(len(events))).tidied()[0], None
-        return TwoTowerModel(layout, tidy, learning.learn(layout, tidy, factors, epochs, seed), time)
+        return TwoTowerModel(layout, tidy, training.learn(layout, tidy, factors, epochs, seed), time)
 
     def learn_more(
         self, layout: Layout, item_features: np.ndarray, user_features: np.ndarray, new: Interactions, seed: int
@@ -72,12 +72,12 @@ class TwoTowerModel:
         is_new = np.zeros(len(events), bool)
         is_new[places[len(self.events) :]] = True
         if is_new.any():
-            weights = learning.learn_more(layout, events, weights, self.learnt.queries, is_new, seed)
+            weights = training.learn_more(layout, events, weights, self.learnt.queries, is_new, seed)
         return replace(self, layout=layout, events=events, learnt=replace(self.learnt, weights=weights))
 
     @cached_property
     def towers(self) -> Towers:
-        popularity = learning.popularity(self.events, len(self.layout.items))
+        popularity = training.popularity(self.events, len(self.layout.items))
         return Towers.of(self.layout, self.learnt.weights[::2], popularity, self.learnt.queries)
 
     def chosen(self) -> dict[str, Any]:

@@ -11,13 +11,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from fm_keras import backend
 from fm_keras.core.cores import using_threads
 from fm_keras.core.entries import Entries
 from fm_keras.core.errors import InputError
-from fm_keras.core.warnings import warn
 from fm_keras.features.table_encoder import TableEncoder
 from fm_keras.model.base import Model
 from fm_keras.model.pairwise import Array
@@ -110,40 +108,6 @@ class Sides:
             shown = ops.swapaxes(shown, 1, 2)
         block = ops.take(ops.take(shown, np.array(self.query_fields), axis=1), np.array(self.item_fields), axis=2)
         return ops.reshape(block, (-1, len(self.query_fields) * len(self.item_fields) * shown.shape[3]))
-
-
-def embeddings(model: Any, column: str | None = None) -> pd.DataFrame:
-    """The learnt vectors, indexed by column and value; or those of one column, indexed by value.
-
-    FFM has a vector for each field, so its frame's columns are pairs of a field and a factor.
-    A column in a cross has effects that no vector holds, which a `DataWarning` points out.
-    """
-    model = backend.single_model(model)
-    encoder = model.encoder
-    if column is not None and column not in encoder.field_names:
-        raise InputError(f"The model has no column {column!r}. Its columns are: {', '.join(encoder.field_names)}")
-    vectors, labels = model.vector_rows(np.arange(encoder.n_features)), None
-    if vectors is None:
-        raise InputError(f"{model.spec.name} has no vectors.")
-    warn_of_dropped_vectors(model)
-    if crosses := model.config.crosses:
-        columns = [{encoder.field_names[field] for field in one} for one in model.config.cross_keys.fields]
-        left_out = [cross for cross, its in zip(crosses, columns, strict=True) if column is None or column in its]
-        warn_of_crosses(left_out, "they show only part of how those columns interact")
-    if vectors.ndim == 3:
-        names = np.array(encoder.field_names)
-        groups = np.array(model.config.groups or range(len(names)))
-        fields = ["+".join(names[groups == group]) for group in range(vectors.shape[1])]
-        labels = pd.MultiIndex.from_product([fields, range(vectors.shape[2])], names=["field", "factor"])
-    frame = pd.DataFrame(vectors.reshape(len(vectors), -1), pd.MultiIndex.from_frame(encoder.features()), labels)
-    return frame if column is None else frame.xs(column)
-
-
-def warn_of_dropped_vectors(model: Model) -> None:
-    """Dropped vectors are tiny random ones, from which more training could start. Their directions mean nothing."""
-    if model.state.chosen.get("linear_share") == 1:
-        advice = " With crosses=False they may have something to learn." if model.config.crosses else ""
-        warn(f"The first fit dropped this model's vectors as useless, so they may be mere noise.{advice}")
 
 
 def fields_named(model: Model, columns: Sequence[str]) -> list[int]:

@@ -23,7 +23,7 @@ import fm_keras as fk
 from fm_keras.retrieval.interactions import Interactions
 from fm_keras.solvers.lists import Lists
 from fm_keras.solvers.softmax import plain
-from fm_keras.solvers.softmax.cases import NextEvents, OtherEvents, Queries, Tokens
+from fm_keras.solvers.softmax.examples import NextItemExamples, TokenOffsets, TwoTowerHyperparameters, UnorderedExamples
 from fm_keras.solvers.softmax.solver import Softmax
 
 ITEMS = pd.DataFrame({"item": range(68), "topic": [f"t{item % 4}" for item in range(68)]})  # the last 8 have no events
@@ -47,18 +47,20 @@ def in_order():
     return fk.Recommender(time="ts", random_state=0).fit(walks().query("ts < 7"))
 
 
-def random_cases(rng, kind, **queries):
+def random_examples(rng, kind, **queries):
     users, items, times = rng.integers(6, size=60), rng.integers(12, size=60), rng.integers(5, size=60)
-    events = Interactions(users, items, times * (kind is NextEvents), rng.uniform(1, 3, 60)).tidied()[0]
-    cases = kind(events.as_log(6, kind is NextEvents), Tokens(12, 24, 36), Queries(**queries), None)
-    return events, cases.batch(np.arange(len(cases)), rng)
+    events = Interactions(users, items, times * (kind is NextItemExamples), rng.uniform(1, 3, 60)).tidied()[0]
+    examples = kind(
+        events.as_log(6, kind is NextItemExamples), TokenOffsets(12, 24, 36), TwoTowerHyperparameters(**queries), None
+    )
+    return events, examples.batch(np.arange(len(examples)), rng)
 
 
 @settings(max_examples=4)
-@given(st.integers(0, 10**6), st.sampled_from([NextEvents, OtherEvents]))
+@given(st.integers(0, 10**6), st.sampled_from([NextItemExamples, UnorderedExamples]))
 def test_a_step_follows_the_gradient_of_the_plain_loss(seed, kind):
     rng = np.random.default_rng(seed)
-    _, batch = random_cases(rng, kind, length=3, decay=0.8, targets=2, has_users=True, dropout=0.2)
+    _, batch = random_examples(rng, kind, length=3, decay=0.8, targets=2, has_users=True, dropout=0.2)
     batch = batch._replace(stands_for=rng.uniform(1, 3, len(batch.negatives)).astype(np.float32))
     features = scipy.sparse.csr_array(
         rng.normal(size=(42, 10)) * (rng.random((42, 10)) < 0.3) + np.eye(10)[np.arange(42) % 10]
@@ -75,11 +77,11 @@ def test_a_step_follows_the_gradient_of_the_plain_loss(seed, kind):
 
 @given(st.integers(0, 10**6))
 def test_no_query_holds_its_own_target_or_a_later_event(seed):
-    _, batch = random_cases(np.random.default_rng(seed), OtherEvents, length=20, targets=3)
+    _, batch = random_examples(np.random.default_rng(seed), UnorderedExamples, length=20, targets=3)
     for tokens, weights, targets, target_weights in zip(*batch[:4], strict=True):
         assert not set(tokens[weights > 0] - 12) & set(targets[target_weights > 0])
 
-    events, batch = random_cases(np.random.default_rng(seed), NextEvents, length=60)
+    events, batch = random_examples(np.random.default_rng(seed), NextItemExamples, length=60)
     pasts = [
         events.items[(events.users == user) & (events.timestamps < time)]
         for user, time in zip(events.users, events.timestamps, strict=True)

@@ -1,1 +1,1 @@
-"""Sampled softmax for an FM between a user's side and an item's side. Read `plain.py` first."""
+"""Sampled softmax for a two-tower model, whose towers are sums of embeddings. Read `plain.py` first."""

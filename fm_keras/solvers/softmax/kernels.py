@@ -1,6 +1,7 @@
 """The parts of a step that gather and scatter, compiled by Numba. The matrix products between them are NumPy's.
 
 Each token that a batch uses gets a *slot*, so that its vector is summed once and stepped once.
+A *strength* is the exponential of a score.
 """
 
 from collections.abc import Callable
@@ -18,7 +19,7 @@ from fm_keras.solvers.softmax.batch import Batch
 
 NO_SLOT = -1
 TINY = f32(1e-12)  # keeps a vector of zeros from being divided by zero
-AHEAD = 4  # tokens
+AHEAD = 4  # tokens; their rows are prefetched, so that they are in the cache when their turn comes
 
 
 class Slots(NamedTuple):
@@ -38,7 +39,7 @@ class Kernels(NamedTuple):
 
 @compiled(**OPTIONS)
 def give_slots(batch: Batch, slots: Slots) -> tuple[int, int]:
-    """First to the negatives, then to the targets, then to the queries' tokens. Returns the last two ends."""
+    """Give slots to the negatives, the targets and the queries' tokens, and return where the last two kinds end."""
     for slot, token in enumerate(batch.negatives):
         slots.of_token[token], slots.tokens[slot] = slot, token
     candidates = _give_more(batch.targets, batch.target_weights, slots, len(batch.negatives))
@@ -47,10 +48,10 @@ def give_slots(batch: Batch, slots: Slots) -> tuple[int, int]:
 
 @compiled(**OPTIONS)
 def _give_more(tokens: np.ndarray, weights: np.ndarray, slots: Slots, used: int) -> int:
-    for case in range(len(tokens)):
+    for example in range(len(tokens)):
         for place in range(tokens.shape[1]):
-            token = tokens[case, place]
-            if weights[case, place] != 0 and slots.of_token[token] == NO_SLOT:
+            token = tokens[example, place]
+            if weights[example, place] != 0 and slots.of_token[token] == NO_SLOT:
                 slots.of_token[token], slots.tokens[used] = used, token
                 used += 1
     return used
@@ -58,17 +59,17 @@ def _give_more(tokens: np.ndarray, weights: np.ndarray, slots: Slots, used: int)
 
 @compiled(**OPTIONS)
 def spare(batch: Batch, slots: Slots, strengths: np.ndarray) -> None:
-    """Take each case's own items out of its negatives."""
+    """Remove accidental hits: take each example's own items out of its negatives."""
     count = len(batch.negatives)
-    for case in range(len(strengths)):
-        for at in range(batch.spared_spans[case, 0], batch.spared_spans[case, 1]):
+    for example in range(len(strengths)):
+        for at in range(batch.spared_spans[example, 0], batch.spared_spans[example, 1]):
             slot = slots.of_token[batch.spared[at]]
-            if 0 <= slot < count and batch.spared_weights[at] >= batch.least_spared[case]:
-                strengths[case, slot] = 0
+            if 0 <= slot < count and batch.spared_weights[at] >= batch.least_spared[example]:
+                strengths[example, slot] = 0
         for place in range(batch.targets.shape[1]):
-            slot = slots.of_token[batch.targets[case, place]]
-            if batch.target_weights[case, place] != 0 and slot < count:
-                strengths[case, slot] = 0
+            slot = slots.of_token[batch.targets[example, place]]
+            if batch.target_weights[example, place] != 0 and slot < count:
+                strengths[example, slot] = 0
 
 
 @cache
@@ -92,15 +93,15 @@ def kernels_for(k: int) -> Kernels:
 
     @kernel
     def sum_queries(batch: Batch, slots: Slots, size: f32, queries: np.ndarray, lengths: np.ndarray) -> None:
-        """Each is scaled to the length `size`."""
-        for case in range(len(lengths)):
+        """Fill `queries` with the examples' query vectors at the length `size`, and `lengths` with their own."""
+        for example in range(len(lengths)):
             query = zeros(k)
             for place in range(batch.queries.shape[1]):
-                if batch.query_weights[case, place] != 0:
-                    slot = slots.of_token[batch.queries[case, place]]
-                    query += batch.query_weights[case, place] * load(slots.vectors, slot * k, k)
-            lengths[case] = np.sqrt(total(query * query) + TINY)
-            store(queries, case * k, query * (size / lengths[case]))
+                if batch.query_weights[example, place] != 0:
+                    slot = slots.of_token[batch.queries[example, place]]
+                    query += batch.query_weights[example, place] * load(slots.vectors, slot * k, k)
+            lengths[example] = np.sqrt(total(query * query) + TINY)
+            store(queries, example * k, query * (size / lengths[example]))
 
     @kernel
     def learn_targets(
@@ -114,33 +115,33 @@ def kernels_for(k: int) -> Kernels:
     ) -> float:
         """Add the gradients of the targets and of the queries' tokens, and return the loss.
 
-        `others` is each case's sum of its negatives' strengths, and `toward_others` that of strength times vector.
+        `others` is each example's sum of its negatives' strengths, and `toward_others` that of strength times vector.
         `shares` gets what a negative's strength must be multiplied by to be the slope of its score.
         """
         loss = 0.0
-        for case in range(len(lengths)):
-            query, gradient, share = load(queries, case * k, k), zeros(k), f32(0)
+        for example in range(len(lengths)):
+            query, gradient, share = load(queries, example * k, k), zeros(k), f32(0)
             for place in range(batch.targets.shape[1]):
-                weight = batch.target_weights[case, place]
+                weight = batch.target_weights[example, place]
                 if weight != 0:
-                    at = slots.of_token[batch.targets[case, place]] * k
+                    at = slots.of_token[batch.targets[example, place]] * k
                     target = load(slots.vectors, at, k)
                     strength = np.exp(total(query * target))
-                    loss += weight * np.log(f32(1) + others[case] / strength)
-                    own_share = weight / (strength + others[case])
+                    loss += weight * np.log(f32(1) + others[example] / strength)
+                    own_share = weight / (strength + others[example])
                     share += own_share
-                    gradient = gradient - own_share * others[case] * target
-                    store(slots.gradients, at, load(slots.gradients, at, k) - own_share * others[case] * query)
-            shares[case] = share
+                    gradient = gradient - own_share * others[example] * target
+                    store(slots.gradients, at, load(slots.gradients, at, k) - own_share * others[example] * query)
+            shares[example] = share
 
             # Only a change of direction counts.
-            gradient += share * load(toward_others, case * k, k)
+            gradient += share * load(toward_others, example * k, k)
             square = total(query * query) + TINY
-            gradient = (gradient - query * (total(query * gradient) / square)) * (np.sqrt(square) / lengths[case])
+            gradient = (gradient - query * (total(query * gradient) / square)) * (np.sqrt(square) / lengths[example])
             for place in range(batch.queries.shape[1]):
-                weight = batch.query_weights[case, place]
+                weight = batch.query_weights[example, place]
                 if weight != 0:
-                    at = slots.of_token[batch.queries[case, place]] * k
+                    at = slots.of_token[batch.queries[example, place]] * k
                     store(slots.gradients, at, load(slots.gradients, at, k) + weight * gradient)
         return loss
 
@@ -148,7 +149,7 @@ def kernels_for(k: int) -> Kernels:
     def step_tokens(
         features: Lists, table: np.ndarray, accumulators: np.ndarray, slots: Slots, ends: tuple[int, int], rate: f32
     ) -> None:
-        """AdaGrad, with one accumulator a feature. It frees the slots."""
+        """Take a step of AdaGrad, with one accumulator a feature, and free the slots."""
         candidates, used = ends
         for slot in range(used):
             token, gradient = slots.tokens[slot], load(slots.gradients, slot * k, k)

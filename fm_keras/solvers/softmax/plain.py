@@ -18,13 +18,15 @@ def loss(token_vectors: np.ndarray, batch: Batch, temperature: float) -> float:
         return vector / np.linalg.norm(vector)
 
     total = 0.0
-    for case in range(len(batch.queries)):
-        query = direction(batch.query_weights[case] @ token_vectors[batch.queries[case]])
+    for example in range(len(batch.queries)):
+        query = direction(batch.query_weights[example] @ token_vectors[batch.queries[example]])
         strengths = np.exp([query @ direction(vector) / temperature for vector in token_vectors])
-        own = slice(*batch.spared_spans[case])
-        is_spared = np.isin(batch.negatives, batch.spared[own][batch.spared_weights[own] >= batch.least_spared[case]])
-        is_spared |= np.isin(batch.negatives, batch.targets[case][batch.target_weights[case] > 0])
+        own = slice(*batch.spared_spans[example])
+        is_spared = np.isin(
+            batch.negatives, batch.spared[own][batch.spared_weights[own] >= batch.least_spared[example]]
+        )
+        is_spared |= np.isin(batch.negatives, batch.targets[example][batch.target_weights[example] > 0])
         others = (strengths[batch.negatives] * batch.stands_for)[~is_spared].sum()
-        for target, weight in zip(batch.targets[case], batch.target_weights[case], strict=True):
+        for target, weight in zip(batch.targets[example], batch.target_weights[example], strict=True):
             total -= weight * np.log(strengths[target] / (strengths[target] + others))
     return total

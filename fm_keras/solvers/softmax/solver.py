@@ -1,4 +1,4 @@
-"""Takes the steps of one table of vectors."""
+"""Trains one embedding table by sampled softmax and AdaGrad."""
 
 import numpy as np
 
@@ -9,10 +9,10 @@ from fm_keras.solvers.softmax.batch import Batch
 
 
 class Softmax:
-    """Changes `table` and `accumulators` in place, which have a row for each feature.
+    """Takes steps that change `table` and `accumulators` in place, which have a row for each feature.
 
     Args:
-        features: Those of each token.
+        features: The features of each token, with their values.
     """
 
     def __init__(self, features: Lists, table: np.ndarray, accumulators: np.ndarray, temperature: float) -> None:
@@ -22,11 +22,11 @@ class Softmax:
         self._slots = self._new_slots(0)
 
     def step(self, batch: Batch, rate: float) -> float:
-        """Returns the batch's loss from before."""
-        slots, k, cases = self._slots_for(batch), self._k, len(batch.queries)
+        """Learn from a batch, and return its loss from before the step."""
+        slots, k, examples = self._slots_for(batch), self._k, len(batch.queries)
         candidates, used = kernels.give_slots(batch, slots)
         self._kernels.sum_tokens(self._features, self.table.ravel(), slots, candidates, used)
-        queries, lengths, shares = aligned_zeros(cases, k), aligned_zeros(cases), aligned_zeros(cases)
+        queries, lengths, shares = aligned_zeros(examples, k), aligned_zeros(examples), aligned_zeros(examples)
         self._kernels.sum_queries(batch, slots, np.float32(1 / self._temperature), queries.ravel(), lengths)
 
         count = len(batch.negatives)

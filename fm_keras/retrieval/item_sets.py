@@ -41,7 +41,7 @@ class Pairs(NamedTuple):
         return self.queries[is_item], numbers[is_item]
 
 
-class UserItems:
+class ItemSetReader:
     """Matches items to the rows of `users`.
 
     Args:

@@ -13,15 +13,20 @@ from fm_keras.retrieval.interactions import Interactions, as_weights
 from fm_keras.retrieval.ranking import best_items, pair_matrix, ranks_in, recall_and_ndcg
 from fm_keras.retrieval.softmax_engine import SoftmaxEngine, new_weights
 from fm_keras.retrieval.towers import Layout, Towers, side_matrix
-from fm_keras.solvers.softmax.cases import NextEvents, OtherEvents, Queries
+from fm_keras.solvers.softmax.examples import NextItemExamples, TwoTowerHyperparameters, UnorderedExamples
 from fm_keras.training.callbacks import EarlyStopping, Progress
 from fm_keras.training.loop import Callback, Run
 from fm_keras.training.metrics import Logs
 
-IN_ORDER = (Queries(length=20, decay=0.8, dropout=0.2), Queries(length=50, decay=0.95, dropout=0.2))
+IN_ORDER = (
+    TwoTowerHyperparameters(length=20, decay=0.8, dropout=0.2),
+    TwoTowerHyperparameters(length=50, decay=0.95, dropout=0.2),
+)
 WITHOUT_ORDER = (
-    Queries(length=100, dropout=0.1, targets=8, evenness=0.4),  # suits a few thousand items that many users know
-    Queries(length=50, dropout=0.1, targets=8, temperature=0.07),  # and this a long tail
+    TwoTowerHyperparameters(
+        length=100, dropout=0.1, targets=8, evenness=0.4
+    ),  # suits a few thousand items that many users know
+    TwoTowerHyperparameters(length=50, dropout=0.1, targets=8, temperature=0.07),  # and this a long tail
 )
 POPULARITY_BONUSES, BONUS_PRICE = (0.0, 0.015, 0.03, 0.045), 0.01  # a cosine alone is too fond of rare items
 FEW_REPEATS = 0.05  # of the events; with more, what a user has had is a real candidate
@@ -42,7 +47,7 @@ class Learnt:
     """
 
     weights: list[np.ndarray]
-    queries: Queries
+    queries: TwoTowerHyperparameters
     epochs: int
     held_out: dict[str, float] | None = None
 
@@ -65,31 +70,36 @@ def learn(layout: Layout, events: Interactions, factors: int, epochs: int | None
     logger.info("Choosing the settings on held-out events...")
     train, held = events.take(~is_held), events.take(is_held)
 
-    def race(queries: Queries) -> float:
+    def validation_ndcg(queries: TwoTowerHyperparameters) -> float:
         engine = _engine(layout, train, [array.copy() for array in weights[:2]], queries, seed)
         engine.fit(max(limit // RACES_IN_RUN, 1))
-        return _Judge(layout, train, held, queries).best_bonus(engine.weights())[1]
+        return _Validator(layout, train, held, queries).best_bonus(engine.weights())[1]
 
-    queries = candidates[int(np.argmax(in_parallel(race, candidates)))]
+    queries = candidates[int(np.argmax(in_parallel(validation_ndcg, candidates)))]
 
-    engine, judge = _engine(layout, train, weights, queries, seed), _Judge(layout, train, held, queries)
+    engine, validator = _engine(layout, train, weights, queries, seed), _Validator(layout, train, held, queries)
     stopper = EarlyStopping(lambda logs: 1 - logs["val_ndcg"], RECALL_PATIENCE)
-    engine.fit(epochs or limit, [judge, *([] if epochs else [stopper]), Progress()])
-    bonus, ndcg = judge.best_bonus(engine.weights())
+    engine.fit(epochs or limit, [validator, *([] if epochs else [stopper]), Progress()])
+    bonus, ndcg = validator.best_bonus(engine.weights())
     weights = learn_more(layout, events, engine.weights(), queries, is_held, seed)
-    held_out = {"model": ndcg, "popularity": judge.ndcg_of_popularity()}
+    held_out = {"model": ndcg, "popularity": validator.ndcg_of_popularity()}
     return Learnt(weights, replace(queries, bonus=bonus), epochs or stopper.best_epoch, held_out)
 
 
 def learn_more(
-    layout: Layout, events: Interactions, weights: list[np.ndarray], queries: Queries, is_new: np.ndarray, seed: int
+    layout: Layout,
+    events: Interactions,
+    weights: list[np.ndarray],
+    queries: TwoTowerHyperparameters,
+    is_new: np.ndarray,
+    seed: int,
 ) -> list[np.ndarray]:
     """Learn the new events a few times, each time among other old ones, so that those are not forgotten."""
     rng, new = np.random.default_rng([seed, len(events)]), np.flatnonzero(is_new)
     old = rng.integers(len(events), size=min(OLD_EVENTS_PER_NEW * len(new), len(events)))
     mix = np.append(np.tile(new, PASSES_OVER_NEW_EVENTS), old)
     engine = _engine(layout, events, weights, queries, int(rng.integers(2**31)), mix)
-    if engine.n_cases:
+    if engine.n_examples:
         engine.fit(1)
     return engine.weights()
 
@@ -98,7 +108,7 @@ def popularity(events: Interactions, n_items: int) -> np.ndarray:
     return np.bincount(events.items, as_weights(events.amounts), n_items)
 
 
-def _candidates(layout: Layout, events: Interactions) -> list[Queries]:
+def _candidates(layout: Layout, events: Interactions) -> list[TwoTowerHyperparameters]:
     """The usual settings first."""
     has_users = bool(len(layout.users.sides.ids))
     if not layout.is_ordered:
@@ -112,13 +122,13 @@ def _engine(
     layout: Layout,
     events: Interactions,
     weights: list[np.ndarray],
-    queries: Queries,
+    queries: TwoTowerHyperparameters,
     seed: int,
     some: np.ndarray | None = None,
 ) -> SoftmaxEngine:
-    kind = NextEvents if layout.is_ordered else OtherEvents
-    cases = kind(events.as_log(len(layout.users), layout.is_ordered), layout.tokens, queries, some)
-    return SoftmaxEngine(layout.lists(), weights, cases, seed)
+    kind = NextItemExamples if layout.is_ordered else UnorderedExamples
+    examples = kind(events.as_log(len(layout.users), layout.is_ordered), layout.tokens, queries, some)
+    return SoftmaxEngine(layout.lists(), weights, examples, seed)
 
 
 def most_epochs(n_events: int, is_ordered: bool) -> int:
@@ -142,10 +152,12 @@ def _held_out(layout: Layout, events: Interactions, rng: np.random.Generator) ->
     return is_held
 
 
-class _Judge(Callback):
+class _Validator(Callback):
     """Ranks the whole catalogue for the users of the held-out events."""
 
-    def __init__(self, layout: Layout, train: Interactions, held: Interactions, queries: Queries) -> None:
+    def __init__(
+        self, layout: Layout, train: Interactions, held: Interactions, queries: TwoTowerHyperparameters
+    ) -> None:
         self._layout, self._queries, self._popularity = layout, queries, popularity(train, len(layout.items))
         users, self._held_queries = np.unique(held.users, return_inverse=True)
         own = train.take(np.isin(train.users, users))

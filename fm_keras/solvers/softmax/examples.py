@@ -1,4 +1,4 @@
-"""What the softmax learns from: queries made of a user's events, and the items that each should find."""
+"""The softmax's training examples: queries made of a user's events, and the items that each should find."""
 
 from __future__ import annotations
 
@@ -9,15 +9,13 @@ import numpy as np
 
 from fm_keras.solvers.softmax.batch import Batch
 
-LONG_STRIDES = np.array(
-    [1_000_003, 1_000_033, 1_000_037, 1_000_039, 1_000_081, 1_000_099, 1_000_117, 1_000_121]
-)  # prime
-NEGATIVES, MANY_ITEMS = 512, 20_000
-MOST_SPARED = 1000  # of a user's events, so that a case costs no more however many there are
+PRIME_STRIDES = np.array([1_000_003, 1_000_033, 1_000_037, 1_000_039, 1_000_081, 1_000_099, 1_000_117, 1_000_121])
+NEGATIVES, MANY_ITEMS = 512, 20_000  # a batch shares this many negatives, and twice as many in a large catalogue
+MOST_SPARED = 1000  # of a user's events, so that an example costs no more however many there are
 
 
 @dataclass(frozen=True)
-class Tokens:
+class TokenOffsets:
     """Where each kind of token starts. Candidates come first, so that an item's number is its token as one."""
 
     in_history: int
@@ -26,7 +24,7 @@ class Tokens:
 
 
 @dataclass(frozen=True)
-class Log:
+class EventLog:
     """Events sorted by user. User u has those from `starts[u]` up to `starts[u + 1]`.
 
     Attributes:
@@ -41,15 +39,15 @@ class Log:
 
 
 @dataclass(frozen=True)
-class Queries:
-    """What a query is made of. Its history is scaled to length 1, and the other parts have the weight 1.
+class TwoTowerHyperparameters:
+    """How a query is built and scored. Its history is scaled to length 1, and the other parts have the weight 1.
 
     Attributes:
         length: The most events in a history.
         decay: In order, what an event's weight is multiplied by for each later one.
         evenness: Without order: 0 lets every event count alike, and 1 every user.
         dropout: The share of a query's parts that training leaves out at random.
-        targets: Without order, how many share one query.
+        targets: Without order, how many target items share one query.
         temperature: What a cosine is divided by in the softmax.
         bonus: Outside training, what the logarithm of an item's popularity adds to its score.
         has_users: Whether users have tokens.
@@ -67,12 +65,13 @@ class Queries:
     spares_seen: bool = True
 
 
-class Cases(ABC):
-    """`len` is the number in an epoch."""
+class TrainingExamples(ABC):
+    """Makes batches of examples from the given `events` of a log, or from all. `len` is their number in an epoch."""
 
-    def __init__(self, log: Log, tokens: Tokens, queries: Queries, events: np.ndarray | None) -> None:
-        """`events` are those to learn, if not all."""
-        self._log, self._tokens, self.queries = log, tokens, queries
+    def __init__(
+        self, log: EventLog, tokens: TokenOffsets, hyperparameters: TwoTowerHyperparameters, events: np.ndarray | None
+    ) -> None:
+        self._log, self._tokens, self.hyperparameters = log, tokens, hyperparameters
         self._events = np.arange(len(log.items)) if events is None else events
         self._chances = np.sqrt(np.bincount(log.items))
         self._chances /= self._chances.sum()
@@ -92,17 +91,19 @@ class Cases(ABC):
         spared_ends: np.ndarray,
         rng: np.random.Generator,
     ) -> Batch:
-        """`parts` of the query are tokens with their weights. `targets` are events, with what each counts for."""
+        """A batch whose queries have these `parts`, tokens with weights, and whose `targets` are events with shares."""
         events, shares = targets
         event_weights = self._log.weights[events] * (shares > 0)
-        if self.queries.has_users:
+        if self.hyperparameters.has_users:
             is_alone = ~np.any([weights.any(axis=1) for _, weights in parts], axis=0)
             parts = [
                 *parts,
                 (self._tokens.users + users[:, None], is_alone[:, None] | self._kept((len(users), 1), rng)),
             ]
         query_weights = np.hstack([weights for _, weights in parts], dtype=np.float32)
-        spared_starts = np.maximum(self._log.starts[users], spared_ends - MOST_SPARED * self.queries.spares_seen)
+        spared_starts = np.maximum(
+            self._log.starts[users], spared_ends - MOST_SPARED * self.hyperparameters.spares_seen
+        )
         negatives, stands_for = self._draw_negatives(rng)
         return Batch(
             queries=np.hstack([tokens for tokens, _ in parts], dtype=np.int32),
@@ -118,10 +119,10 @@ class Cases(ABC):
         )
 
     def _kept(self, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
-        return rng.random(shape, np.float32) >= self.queries.dropout
+        return rng.random(shape, np.float32) >= self.hyperparameters.dropout
 
     def _draw_negatives(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """By the root of their popularity, one from each equal slice of the chances; or all, if they are few."""
+        """A stratified sample of items by the root of their popularity, and how many items each stands for."""
         count = NEGATIVES if len(self._chances) < MANY_ITEMS else 2 * NEGATIVES
         if len(self._chances) <= count:
             items = np.flatnonzero(self._chances)
@@ -131,53 +132,55 @@ class Cases(ABC):
         return items, repeats / (count * self._chances[items])
 
 
-class NextEvents(Cases):
-    """Each event is to be found from those before it."""
+class NextItemExamples(TrainingExamples):
+    """Next-item prediction: each event is to be found from those before it."""
 
-    def __init__(self, log: Log, tokens: Tokens, queries: Queries, events: np.ndarray | None) -> None:
-        super().__init__(log, tokens, queries, events)
+    def __init__(
+        self, log: EventLog, tokens: TokenOffsets, hyperparameters: TwoTowerHyperparameters, events: np.ndarray | None
+    ) -> None:
+        super().__init__(log, tokens, hyperparameters, events)
         assert log.ends is not None
         self._ends = log.ends
-        if not queries.has_users:
+        if not hyperparameters.has_users:
             self._events = self._events[(log.ends > log.starts[log.users])[self._events]]
 
     def __len__(self) -> int:
         return len(self._events)
 
     def batch(self, numbers: np.ndarray, rng: np.random.Generator) -> Batch:
-        log, events, ages = self._log, self._events[numbers], np.arange(self.queries.length)
+        log, events, ages = self._log, self._events[numbers], np.arange(self.hyperparameters.length)
         users, ends = log.users[events], self._ends[events]
         places = ends[:, None] - 1 - ages
         is_own, items = places >= log.starts[users][:, None], log.items[np.maximum(places, 0)]
-        weights = is_own * self._kept(places.shape, rng) * (self.queries.decay**ages).astype(np.float32)
+        weights = is_own * self._kept(places.shape, rng) * (self.hyperparameters.decay**ages).astype(np.float32)
         history = self._tokens.in_history + items, _of_length_one(weights)
         last = self._tokens.as_last + items[:, :1], is_own[:, :1] & self._kept((len(events), 1), rng)
         return self._batch(users, [history, last], (events[:, None], np.ones((len(events), 1))), ends, rng)
 
 
-class OtherEvents(Cases):
-    """A few of a user's events are to be found from others. They share one query, which makes them cheap."""
+class UnorderedExamples(TrainingExamples):
+    """For a log without order: a few of a user's events are to be found from one query, made of the others."""
 
     def __len__(self) -> int:
         return max(len(self._events) // 2, 1)
 
     def batch(self, numbers: np.ndarray, rng: np.random.Generator) -> Batch:
-        log, queries = self._log, self.queries
+        log, settings = self._log, self.hyperparameters
         events = self._events[rng.integers(len(self._events), size=len(numbers))]
         users = log.users[events]
         starts, counts = log.starts[users, None], (log.starts[users + 1] - log.starts[users])[:, None]
 
         # Steps of a prime length, round and round, visit each of a user's events once, in a mixed order.
-        steps = np.arange(min(queries.targets + queries.length, counts.max()))
-        strides = rng.choice(LONG_STRIDES, counts.shape)
+        steps = np.arange(min(settings.targets + settings.length, counts.max()))
+        strides = rng.choice(PRIME_STRIDES, counts.shape)
         places = starts + (events[:, None] - starts + steps * strides) % counts
-        items, n_targets = log.items[places], np.clip(counts // 4, 1, queries.targets)
+        items, n_targets = log.items[places], np.clip(counts // 4, 1, settings.targets)
 
-        is_history = (steps >= n_targets) & (steps < counts) & self._kept(places.shape, rng) & (queries.length > 0)
+        is_history = (steps >= n_targets) & (steps < counts) & self._kept(places.shape, rng) & (settings.length > 0)
         history = self._tokens.in_history + items, _of_length_one(is_history.astype(np.float32))
-        first = slice(queries.targets)
+        first = slice(settings.targets)
         usual_count = len(log.items) / (len(log.starts) - 1)
-        shares = (steps[first] < n_targets) / n_targets * (usual_count / counts) ** queries.evenness
+        shares = (steps[first] < n_targets) / n_targets * (usual_count / counts) ** settings.evenness
         return self._batch(users, [history], (places[:, first], shares), log.starts[users + 1], rng)
 
 

@@ -1,13 +1,21 @@
 """Finds the frozen layers of a model of format 1, whose file does not name them."""
 
 from collections import Counter
-from collections.abc import Sequence
 from typing import Any
 
+from fm_keras.io.atomic import PathLike
+from fm_keras.model import keras_file
 
-def freeze_layers_without_state(model: Any, optimizer: Any, shapes: Sequence[Any]) -> None:
-    """Format 1 does not say what was frozen. But its optimizer has arrays, of these shapes, only for the rest."""
-    left = Counter(tuple(shape) for shape in shapes if shape)
+
+def compile_with_frozen_layers(model: Any, optimizer: Any, compile_config: dict[str, Any], path: PathLike) -> None:
+    """Freeze the layers for which the file has no optimizer state, then compile the model and load that state.
+
+    Args:
+        model: The file's Keras model, not yet compiled.
+        optimizer: A new optimizer of the saved kind, which tells what arrays each layer would have.
+    """
+    with keras_file.stored_arrays(path) as stored:
+        left = Counter(array.shape for name, array in stored.items() if name.startswith("optimizer/") and array.shape)
     for layer in model.layers:
         if layer.trainable_weights:
             probe = optimizer.from_config(optimizer.get_config())
@@ -17,3 +25,5 @@ def freeze_layers_without_state(model: Any, optimizer: Any, shapes: Sequence[Any
                 left -= needed
             else:
                 layer.trainable = False
+    model.compile_from_config(compile_config)
+    model.load_weights(path)

@@ -12,6 +12,11 @@ def stored_cells(table: Table, name: str, holds_tokens: bool) -> Cells:
     if isinstance(raw, pa.Array | pa.ChunkedArray) and getattr(raw.type, "extension_name", "") == "pandas.period":
         raw = raw.cast(pa.int64())
     cells = Cells.of(name, raw, table.locate)
-    if holds_tokens and not cells.holds_lists and pa.types.is_decimal(cells.distinct.type):
-        return Cells(name, cells.distinct.cast(pa.string()), cells.index, cells.locate)
-    return cells
+    return with_printed_decimals(cells) if holds_tokens else cells
+
+
+def with_printed_decimals(cells: Cells) -> Cells:
+    """The cells with any decimals as the text that Arrow prints, such as `0E-18`, which old vocabularies hold."""
+    if cells.holds_lists or not pa.types.is_decimal(cells.distinct.type):
+        return cells
+    return Cells(cells.name, cells.distinct.cast(pa.string()), cells.index, cells.locate)

@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from fm_keras.compat.format_1_encoders import MATRIX_ARGUMENTS, was_fitted_on_text
 from fm_keras.core.entries import MAX_FEATURES, Entries
 from fm_keras.core.errors import InputError, check_number
 from fm_keras.features.encoders.base import Encoder
@@ -42,7 +43,7 @@ class SparseEncoder(Encoder):
 
     def __init__(self, zero_based: bool | None = None) -> None:
         self.zero_based = zero_based
-        self.fitted_on: str | None = None  # "text" or "matrix"; the first release did not record it
+        self.fitted_on: str | None = None  # "text" or "matrix"; format 1 did not save it
         self.keys = np.zeros(0, np.int64)  # sorted
         self.scales = np.zeros(0, np.float32)
         self.field_starts = np.zeros(0, np.int64)  # the lowest key of each field
@@ -118,8 +119,8 @@ class SparseEncoder(Encoder):
         form = _form_of(rows)
         if self.has_fields or rows.has_fields or form == self.fitted_on or not len(rows.keys):
             return rows
-        if self.fitted_on is None and not (rows.width and self.keys[0] > 0 and rows.width <= self.keys[-1]):
-            return rows  # otherwise the training rows do not fit in this matrix, so they were text
+        if self.fitted_on is None and not was_fitted_on_text(self.keys, rows.width):
+            return rows
         step = 1 if form == "matrix" else -1  # to the model's numbers, if the text counts from 1
         lowest, highest = rows.keys.min(), rows.keys.max()
         if self.zero_based is not None:
@@ -261,17 +262,14 @@ class MatrixEncoder(Encoder):
 
     def _state(self) -> dict[str, Any]:
         state: dict[str, Any] = {"width": self.width, "fields": self.fields, "scaling": self.scaling}
-        for name, value in _FIRST_RELEASE.items():  # only if different, so that an older encoder keeps its fingerprint
+        for name, value in MATRIX_ARGUMENTS.items():
             if getattr(self, name) != value:
                 state[name] = getattr(self, name)
         return state
 
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> Self:
-        return cls(**_FIRST_RELEASE | state)
-
-
-_FIRST_RELEASE: dict[str, Any] = {"zero_based": True, "other_fields": "drop"}
+        return cls(**MATRIX_ARGUMENTS | state)
 
 
 def sparse_rows(data: Any) -> SparseRows:

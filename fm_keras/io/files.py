@@ -23,7 +23,6 @@ from fm_keras.io.atomic import PathLike, local_path
 from fm_keras.io.columnar import read_feather, read_parquet
 from fm_keras.io.delimited import TextOptions, read_delimited
 from fm_keras.io.formats import SPARSE_FORMATS, format_named, format_of_source
-from fm_keras.io.formats import format_of as format_of
 from fm_keras.io.json_lines import read_json
 from fm_keras.io.sources import STANDARD_INPUT, Source, find_sources
 from fm_keras.io.sparse_rows import SparseRows

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fm_keras.compat.format_2_cells import with_printed_decimals
 from fm_keras.core.warnings import warn
 from fm_keras.features.encoders.coding import RESERVED, UNCLEAR_ID, Vocabulary
 from fm_keras.features.parsing.values import NO_NUMBER, matches, tokens
@@ -29,8 +30,7 @@ def empty_vocabulary(columns: Iterable[Cells]) -> Vocabulary:
 
 def id_tokens(vocabulary: Vocabulary, cells: Cells) -> pa.Array:
     """The tokens of a column's distinct values. The vocabularies of 0.2.0 hold a decimal as Arrow prints it."""
-    as_printed = pa.types.is_decimal(cells.distinct.type) and not vocabulary.matches_bare_forms
-    return tokens(cells.distinct.cast(pa.string()) if as_printed else cells.distinct)
+    return tokens((cells if vocabulary.matches_bare_forms else with_printed_decimals(cells)).distinct)
 
 
 def id_numbers(vocabulary: Vocabulary, columns: Sequence[Cells]) -> list[np.ndarray]:

@@ -6,12 +6,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fm_keras.compat import format_1_encoders
 from fm_keras.core.entries import offsets
 from fm_keras.features.parsing.values import NO_NUMBER, PLAIN_NUMBER, is_null, matches, tokens
 from fm_keras.io.cells import ITEM_BREAK, TAG_SEPARATOR, Cells, ListCells
 
 USUAL_SEPARATORS = ["|", ",", ";", "｜", "，", "；"]
-_FORMAT_1_BREAK = r"""^\s*\[\s*['"]?|['"]?\s*\]\s*$|['"]?\s*[|,;]\s*['"]?"""
 _PADDING = r"""['"\s]"""
 _BETWEEN_NUMBERS = rf"[\s,;|^\[\](){{}}{ITEM_BREAK}]+"
 
@@ -47,7 +47,7 @@ def tag_rewrites(separators: Sequence[str] | None, keeps_marks: bool = False) ->
     With `keeps_marks`, brackets and quotes belong to the tags, unless the cell is a printed list of quoted ones.
     """
     if separators is None:
-        return [(_FORMAT_1_BREAK, TAG_SEPARATOR)], TAG_SEPARATOR
+        return [(format_1_encoders.TAG_BREAK, TAG_SEPARATOR)], TAG_SEPARATOR
     if keeps_marks:
         return [
             (r"""^\[(?:['"](.*)['"])?\]$""", r"\1"),

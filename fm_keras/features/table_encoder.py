@@ -29,8 +29,11 @@ from fm_keras.features.encoders.prior_groups import PriorGroups, group_name
 from fm_keras.features.encoders.saved_columns import as_data, column_as_data, column_from_data, from_data
 from fm_keras.features.inference.combinations import Combination, OwnCodes, find_combinations
 from fm_keras.features.inference.declared_roles import checked_roles
+from fm_keras.features.inference.fitted_column import TINY_TABLE, fit_column, profile_of
+from fm_keras.features.inference.fitters import with_new_values
+from fm_keras.features.inference.limits import Limits
 from fm_keras.features.inference.profile import ColumnProfile
-from fm_keras.features.inference.profiler import TINY_TABLE, ColumnProfiler, Limits
+from fm_keras.features.inference.profiler import ColumnProfiler
 from fm_keras.features.inference.table_profiler import (
     first_profilers,
     further_profilers,
@@ -102,7 +105,7 @@ class TableEncoder(Encoder):
     def fit_chunks(self, chunks: Iterable[Any]) -> Self:
         profilers, rows = profile_chunks(chunks, self._new_profilers, Table.cells, self.verbose)
         self.fitted_rows, self._reads_stored_types = rows, False
-        all_fitted = on_each_column(lambda profiler: profiler.fitted(), profilers, rows, "Fitting", self.verbose)
+        all_fitted = on_each_column(fit_column, profilers, rows, "Fitting", self.verbose)
         is_all_there_is = all(fitted.why_uninformative for fitted in all_fitted)
         drops = self.drop_uninformative and not is_all_there_is
         kept = [fitted for fitted in all_fitted if not (drops and fitted.why_uninformative)]
@@ -229,11 +232,11 @@ class TableEncoder(Encoder):
         grown, columns = copy.copy(self), []
         grown._profiles, grown.fitted_rows = dict(self._profiles), self.fitted_rows and self.fitted_rows + rows
         for column, profiler in zip(self.columns_, profilers, strict=False):
-            columns.append(profiler.with_new_values(column) if _has_own_vocabulary(column) else column)
+            columns.append(with_new_values(column, profiler) if _has_own_vocabulary(column) else column)
             if column.name in self._profiles and rows >= TINY_TABLE:
-                grown._profiles[column.name] = self._profiles[column.name].widened(profiler.profile(columns[-1]))
+                grown._profiles[column.name] = self._profiles[column.name].widened(profile_of(columns[-1], profiler))
         for profiler in profilers[len(columns) :]:
-            if rows >= TINY_TABLE and not profiler.fitted().why_uninformative:
+            if rows >= TINY_TABLE and not fit_column(profiler).why_uninformative:
                 warn(
                     f"Column {profiler.name!r} carried nothing in the first fit, and was left out. In these rows it "
                     "could carry something. To use it, declare its role and fit anew."

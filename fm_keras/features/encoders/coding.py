@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from typing import Literal
@@ -48,6 +49,20 @@ class Vocabulary:
     ignores: Literal["nothing", "form", "case"] = "nothing"
     matches_bare_forms: bool = False
     hashes_twins: bool = False
+
+    @staticmethod
+    def empty_for(columns: Iterable[pa.Array], hash_buckets: int = 0) -> Vocabulary:
+        """A vocabulary without tokens yet, which tells apart all the tokens of each of these columns.
+
+        Letter case counts only if some tokens of a column differ by nothing else. In a hash, so do leading zeros.
+        """
+        case_counts = has_twins = False
+        for text in columns:
+            keys = Vocabulary(ignores="form").keys(text)
+            case_counts |= _are_fewer(Vocabulary(ignores="case").keys(text), keys)
+            has_twins |= bool(hash_buckets) and _are_fewer(bare_forms(keys), keys)
+        ignores: Literal["form", "case"] = "form" if case_counts else "case"
+        return Vocabulary([], hash_buckets, ignores=ignores, matches_bare_forms=not has_twins, hashes_twins=has_twins)
 
     @property
     def size(self) -> int:
@@ -173,6 +188,10 @@ class Buckets:
     def labels(self) -> list[str]:
         bounds = ["-inf", *(f"{edge:g}" for edge in self.edges), "inf"]
         return ["<no bucket>", *(f"({low}, {high}]" for low, high in zip(bounds, bounds[1:], strict=False))]
+
+
+def _are_fewer(coarser_keys: pa.Array, keys: pa.Array) -> bool:
+    return not coarser_keys.equals(keys) and len(coarser_keys.unique()) < len(keys.unique())
 
 
 def _hashes(tokens: pa.Array) -> np.ndarray:

@@ -18,14 +18,8 @@ MANY_USERS = 10  # among more, one with most of the rows is hardly a person
 
 
 def empty_vocabulary(columns: Iterable[Cells]) -> Vocabulary:
-    """One for the ids of these columns. Letter case counts only if some ids of a column differ by nothing else."""
-    with_case = Vocabulary(ignores="form", matches_bare_forms=True)
-    caseless = replace(with_case, ignores="case")
-    for text in (tokens(cells.distinct) for cells in columns):
-        keys, fewer = with_case.keys(text), caseless.keys(text)
-        if not fewer.equals(keys) and len(fewer.unique()) < len(keys.unique()):
-            return with_case
-    return caseless
+    """A vocabulary without tokens yet, which compares the ids of these columns as the encoder would."""
+    return Vocabulary.empty_for(tokens(cells.distinct) for cells in columns)
 
 
 def id_tokens(vocabulary: Vocabulary, cells: Cells) -> pa.Array:

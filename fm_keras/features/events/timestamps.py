@@ -12,7 +12,9 @@ import pyarrow.compute as pc
 from fm_keras.core.errors import InputError
 from fm_keras.core.warnings import warn
 from fm_keras.features.encoders.columns import NOT_A_DATE, Date
-from fm_keras.features.inference.profiler import FEW_TOKENS, ColumnProfiler, FittedColumn, Limits
+from fm_keras.features.inference.fitted_column import FittedColumn, fit_column
+from fm_keras.features.inference.limits import Limits
+from fm_keras.features.inference.profiler import FEW_TOKENS, ColumnProfiler
 from fm_keras.features.inference.timeline import Timeline
 from fm_keras.features.parsing import dates
 from fm_keras.features.parsing.time_numbers import PER_SECOND, YEAR
@@ -134,7 +136,7 @@ def _fitted_column(name: str, cells: Cells, role: str | None = None) -> FittedCo
     """What the encoder makes of a column of this name."""
     profiler = ColumnProfiler(name, role, Limits(None, None, FEW_TOKENS, None))
     profiler.add(cells)
-    return profiler.fitted()
+    return fit_column(profiler)
 
 
 def _timeline(table: Table, name: str) -> Timeline | None:

@@ -19,7 +19,6 @@ from fm_keras.features.parsing.values import is_null
 
 SAMPLE_ROWS = 1000
 COMMON_VALUES = 30
-MOST_ODD_VALUES = 100
 
 _DIGITS, _LETTERS = re.compile(r"\d+"), re.compile(r"[^\W\d_]+")
 
@@ -90,7 +89,7 @@ class ColumnProfile:
     odd: list[str]  # words among numbers or dates, which fitting has spoken of
 
     @staticmethod
-    def of(column: Column, text: pa.Array, unseen: float, odd: pa.Array) -> ColumnProfile:
+    def of(column: Column, text: pa.Array, unseen: float) -> ColumnProfile:
         sample = ColumnSample(column, text.take(lowest(sample_priorities(0, len(text)), SAMPLE_ROWS)))
         cuts = (
             np.quantile(sample.numbers, np.linspace(0, 1, 11), method="nearest").tolist() if len(sample.numbers) else []
@@ -106,7 +105,7 @@ class ColumnProfile:
             patterns=_commonest(sample.patterns),
             cuts=cuts,
             below=sample.below(cuts).round(4).tolist(),
-            odd=sorted(odd[:MOST_ODD_VALUES].to_pylist()),
+            odd=[],
         )
 
     def widened(self, newer: ColumnProfile) -> ColumnProfile:

@@ -9,7 +9,10 @@ from fm_keras.features.each_column import on_each_column
 from fm_keras.features.encoders.coding import Vocabulary
 from fm_keras.features.encoders.columns import Column, Tags
 from fm_keras.features.encoders.history import History
-from fm_keras.features.inference.profiler import ColumnProfiler, FittedColumn, HistoryProfiler, Limits
+from fm_keras.features.inference.fitted_column import FittedColumn
+from fm_keras.features.inference.history_profiler import HistoryProfiler
+from fm_keras.features.inference.limits import Limits
+from fm_keras.features.inference.profiler import ColumnProfiler
 from fm_keras.features.parsing.lists import broken_by_splitting, safe_separators
 from fm_keras.features.parsing.values import tokens
 from fm_keras.io.cells import Cells

@@ -13,7 +13,9 @@ from fm_keras.io.table import Table
 
 Newest = Literal["first", "last"]
 
-FEWEST_ROWS = 100  # fewer cannot spare their newest for judging
+FEWEST_ROWS = 100  # fewer cannot spare their newest as a validation set
+LEAST_KNOWN = 0.9  # of the rows; a date that more of them lack is not the time of the events
+MOST_AT_ONE_TIME = 0.6  # of the rows; a stable sort would find more than these in order, whatever the rest do
 LEAST_CORRELATION = 0.98  # of time and position: a log is seldom in perfect order
 
 
@@ -34,7 +36,7 @@ class Timeline:
         if not len(known):
             return Timeline(None)
         commonest = np.unique(known, return_counts=True)[1].max()
-        if len(known) >= max(FEWEST_ROWS, 0.9 * len(times)) and commonest <= 0.6 * len(known):
+        if len(known) >= max(FEWEST_ROWS, LEAST_KNOWN * len(times)) and commonest <= MOST_AT_ONE_TIME * len(known):
             if _rises(known):
                 return Timeline("last")
             if _rises(known[::-1]):

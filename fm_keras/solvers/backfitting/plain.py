@@ -35,5 +35,5 @@ def cross_evidence(cells: np.ndarray, g: np.ndarray, h: np.ndarray, parents: np.
         if len(rows) > 1:
             explained = (h[rows].sum() ** 2 - (h[rows] ** 2).sum()) * parents[rows[0]]
             inflation = 1 + prior * max(h[rows].sum() - explained, LEAST_SHARE * h[rows].sum())
-            evidence += (prior * g[rows].sum() ** 2 / inflation - np.log(spread)) / 2
+            evidence += (prior * g[rows].sum() ** 2 / inflation - np.log(inflation)) / 2
     return evidence

@@ -148,11 +148,9 @@ class LabelledRows:
     def _own_columns(self) -> list[str]:
         """Several labels have names even where they came as a table of their own."""
         table, names = self.first_chunk, self.columns.columns
-        return (
-            [name for name in names if isinstance(table, Table) and table.find(name)]
-            if self.columns.is_multi_label
-            else names
-        )
+        if not self.columns.is_multi_label:
+            return names
+        return [name for name in names if isinstance(table, Table) and table.find(name)]
 
     def _with_usual(self, usual: Target, features: Collection[str]) -> Target:
         columns = replace(usual, task="binary", classes=None).with_columns(self.columns)

@@ -13,11 +13,8 @@ def row_hashes(entries: Entries) -> np.ndarray:
 
 def field_hashes(entries: Entries) -> dict[int, np.ndarray]:
     """The same for each field alone."""
-    hashes, row_numbers, order = (
-        _entry_hashes(entries),
-        entries.row_numbers(),
-        np.argsort(entries.fields, kind="stable"),
-    )
+    hashes, row_numbers = _entry_hashes(entries), entries.row_numbers()
+    order = np.argsort(entries.fields, kind="stable")
     by_field = np.split(order, offsets(np.bincount(entries.fields))[1:-1])
     return {
         field: _codes(len(entries), row_numbers[own], hashes[own]) for field, own in enumerate(by_field) if len(own)

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from fm_keras.core.cores import cores, thread_pool
+from fm_keras.core.cores import in_parallel
 from fm_keras.core.progress import progress_bar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-ROWS_FOR_THREADS = 10_000
+ROWS_FOR_THREADS = 10_000  # with fewer, starting the threads takes longer than they save
 
 
 def on_each_column(
@@ -18,5 +18,11 @@ def on_each_column(
     """Results and errors keep the columns' order. `task` is the title of the progress bar."""
     if rows < ROWS_FOR_THREADS:
         return [work(column) for column in columns]
-    with thread_pool(cores()) as pool:
-        return list(progress_bar(task, "columns", pool.map(work, columns), len(columns), verbose))
+    with progress_bar(task, "columns", total=len(columns), wanted=verbose) as bar:
+
+        def counted(column: Item) -> Result:
+            result = work(column)
+            bar.update()
+            return result
+
+        return in_parallel(counted, columns)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import hashlib
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -22,10 +21,9 @@ from fm_keras.features.encoders.base import Encoder
 from fm_keras.features.encoders.coding import RARE
 from fm_keras.features.encoders.columns import Category, Column, Encoded, Tags
 from fm_keras.features.encoders.frames import assemble, holds_codes, read_codes
-from fm_keras.features.encoders.groups import FeatureGroup
+from fm_keras.features.encoders.groups import FeatureGroup, PriorGroups, group_name
 from fm_keras.features.encoders.history import History
 from fm_keras.features.encoders.odd_cells import OddCells
-from fm_keras.features.encoders.prior_groups import PriorGroups, group_name
 from fm_keras.features.encoders.saved_columns import as_data, column_as_data, column_from_data, from_data
 from fm_keras.features.inference.combinations import Combination, OwnCodes, find_combinations
 from fm_keras.features.inference.declared_roles import checked_roles
@@ -206,9 +204,8 @@ class TableEncoder(Encoder):
         return np.searchsorted(self.offsets_, ids, side="right") - 1
 
     def prior_groups(self) -> PriorGroups:
-        parts = [(column.name, kind, size) for column in self.fields for kind, size in column.prior_groups().items()]
-        names, kinds = [group_name(name, kind) for name, kind, _ in parts], [kind for _, kind, _ in parts]
-        return PriorGroups(names, kinds, np.repeat(np.arange(len(parts)), [size for _, _, size in parts]))
+        sizes = [(group_name(one.name, kind), size) for one in self.fields for kind, size in one.prior_groups().items()]
+        return PriorGroups([name for name, _ in sizes], np.repeat(np.arange(len(sizes)), [size for _, size in sizes]))
 
     def groups(self) -> list[FeatureGroup]:
         groups, first = [], 0
@@ -261,8 +258,7 @@ class TableEncoder(Encoder):
             for column in columns
         ]
         self.offsets_ = offsets(np.array([field.size for field in [*columns, *self._combinations]]))
-        coding = json.dumps({"kind": self.kind, **self._coding()}, default=lambda scalar: scalar.item())
-        self._fingerprint = hashlib.sha256(coding.encode()).hexdigest()[:16]
+        self._fingerprint = super().fingerprint()
         return self
 
     def _assemble(self, columns: Sequence[Column], codes: Sequence[Any], fields: Sequence[int]) -> Entries:
@@ -332,7 +328,6 @@ class TableEncoder(Encoder):
         return checked_roles(table, declared, sources, name_list(self.ignore), infers_rest=self.remainder == "infer")
 
     def _coding(self) -> dict[str, Any]:
-        """All that decides a row's entries."""
         limits = {name: getattr(self, name) for name in ("buckets", "min_count", "max_categories", "hash_buckets")}
         coding: dict[str, Any] = {"limits": limits, "columns": [column_as_data(column) for column in self.columns_]}
         coding |= {} if self._reads_stored_types else {"reads_stored_types": False}

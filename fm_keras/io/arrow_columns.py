@@ -56,6 +56,10 @@ def join_columns(name: str, pieces: Sequence[Any]) -> pa.ChunkedArray | list[Any
         raise InputError(f"Column {name!r} holds {types} in different files. Save it with one type.") from None
 
 
+def is_list_type(kind: pa.DataType) -> bool:
+    return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
+
+
 def _plain_type(kind: pa.DataType) -> pa.DataType:
     if pa.types.is_string_view(kind):
         return pa.large_string()
@@ -63,7 +67,6 @@ def _plain_type(kind: pa.DataType) -> pa.DataType:
         return pa.large_binary()
     if pa.types.is_dictionary(kind):
         return pa.dictionary(pa.int32(), _plain_type(kind.value_type), kind.ordered)
-    is_list = pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
-    if is_list and _plain_type(kind.value_type) != kind.value_type:
+    if is_list_type(kind) and _plain_type(kind.value_type) != kind.value_type:
         return pa.large_list(_plain_type(kind.value_type))
     return kind

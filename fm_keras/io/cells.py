@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fm_keras.core.errors import InputError
+from fm_keras.io.arrow_columns import is_list_type
 
 Locate = Callable[[int], str]
 TAG_SEPARATOR = "|"
@@ -45,7 +46,7 @@ class Cells:
             if plain is not None and len(plain) == 1:
                 return Cells(name, plain, np.zeros(1, np.int32), locate)
             column = _to_arrow(name, values) if plain is None else plain
-            if isinstance(column, list) or _is_list_type(column.type):
+            if isinstance(column, list) or is_list_type(column.type):
                 return ListCells(name, column, locate)
             return Cells(name, *_distinct_and_index(name, column), locate)
         except (pa.ArrowNotImplementedError, pa.ArrowInvalid, pa.ArrowTypeError, UnicodeError) as error:
@@ -247,12 +248,8 @@ def _spell_list(value: Any) -> list[str | None]:
     return [_spell(item) for item in value] if pd.api.types.is_list_like(value) else [_spell(value)]
 
 
-def _is_list_type(kind: pa.DataType) -> bool:
-    return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
-
-
 def _item_type(kind: pa.DataType) -> pa.DataType:
-    return _item_type(kind.value_type) if _is_list_type(kind) else kind
+    return _item_type(kind.value_type) if is_list_type(kind) else kind
 
 
 def _lengths(lists: pa.Array) -> np.ndarray:
@@ -261,7 +258,7 @@ def _lengths(lists: pa.Array) -> np.ndarray:
 
 def _join(lists: pa.Array, separator: str) -> pa.Array:
     items = _unwrapped(lists.flatten())
-    if _is_list_type(items.type):
+    if is_list_type(items.type):
         items = _join(items, separator)
     ends = np.append(0, np.cumsum(_lengths(lists))).astype(np.int32)
     text = _without_bytes(items).cast(pa.string()).fill_null("")

@@ -9,7 +9,6 @@ import pyarrow as pa
 
 from fm_keras.core.entries import offsets
 from fm_keras.io.files import Chunk
-from fm_keras.io.sparse_rows import SparseRows
 from fm_keras.io.table import Table
 
 
@@ -22,7 +21,7 @@ def take_rows(chunk: Chunk, rows: np.ndarray) -> Chunk:
     lengths = np.diff(chunk.indptr)
     is_kept = np.repeat(np.isin(np.arange(len(chunk)), rows), lengths)
     used_keys, index = np.unique(chunk.index[is_kept], return_inverse=True)
-    taken: SparseRows = replace(
+    return replace(
         chunk,
         indptr=offsets(lengths[rows]),
         keys=chunk.keys[used_keys],
@@ -31,7 +30,6 @@ def take_rows(chunk: Chunk, rows: np.ndarray) -> Chunk:
         labels=None if chunk.labels is None else chunk.labels[rows],
         locate=lambda row: chunk.locate(int(rows[row])),
     )
-    return taken
 
 
 class _SomeRows(Table):

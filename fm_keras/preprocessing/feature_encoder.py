@@ -57,8 +57,7 @@ class FeatureEncoder(TableEncoder, TableTransformer):
     def of(cls, encoder: TableEncoder) -> FeatureEncoder:
         """The same encoder, fitted or not, as a transformer."""
         transformer = cls()
-        for name, value in vars(encoder).items():
-            setattr(transformer, name, value)
+        vars(transformer).update(vars(encoder))
         return transformer
 
     @staticmethod

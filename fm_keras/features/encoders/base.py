@@ -10,8 +10,7 @@ import numpy as np
 import pandas as pd
 
 from fm_keras.core.entries import Entries
-from fm_keras.features.encoders.groups import FeatureGroup
-from fm_keras.features.encoders.prior_groups import VALUES, PriorGroups
+from fm_keras.features.encoders.groups import FeatureGroup, PriorGroups
 
 
 class Encoder(ABC):
@@ -74,7 +73,7 @@ class Encoder(ABC):
 
     def prior_groups(self) -> PriorGroups:
         """Unless a subclass knows better, each field is one."""
-        return PriorGroups(self.field_names, [VALUES] * self.n_fields, self.fields_of(np.arange(self.n_features)))
+        return PriorGroups(self.field_names, self.fields_of(np.arange(self.n_features)))
 
     def groups(self) -> list[FeatureGroup]:
         """Its feature groups, in the order of their ids. Unless a subclass knows better, each field is one."""
@@ -87,12 +86,19 @@ class Encoder(ABC):
         return {}
 
     def to_json(self) -> str:
-        return json.dumps({"kind": self.kind, **self._state()}, default=lambda scalar: scalar.item())
+        return self._as_json(self._state())
 
     def fingerprint(self) -> str:
-        return hashlib.sha256(self.to_json().encode()).hexdigest()[:16]
+        return hashlib.sha256(self._as_json(self._coding()).encode()).hexdigest()[:16]
 
     @staticmethod
     def from_json(text: str) -> "Encoder":
         state = json.loads(text)
         return Encoder.kinds[state.pop("kind")]._from_state(state)
+
+    def _coding(self) -> dict[str, Any]:
+        """The part of the state that decides a row's entries, and so the fingerprint."""
+        return self._state()
+
+    def _as_json(self, state: dict[str, Any]) -> str:
+        return json.dumps({"kind": self.kind, **state}, default=lambda scalar: scalar.item())

@@ -18,7 +18,7 @@ import pyarrow as pa
 from fm_keras.compat import format_1_dates
 from fm_keras.core.entries import offsets
 from fm_keras.features.encoders.coding import MISSING, RARE, Buckets, Vocabulary
-from fm_keras.features.encoders.prior_groups import VALUES
+from fm_keras.features.encoders.groups import VALUES
 from fm_keras.features.parsing import dates, lists
 from fm_keras.features.parsing.time_numbers import DAY, HOUR, month_of
 from fm_keras.features.parsing.values import (
@@ -71,13 +71,13 @@ class Column:
         """A name for each feature."""
         raise NotImplementedError
 
-    def prior_groups(self) -> dict[str, int]:
-        """How many features of each kind it has, in their order."""
+    def groups(self) -> dict[str, int]:
+        """The size of each feature group by its kind, in their order. The kind of an ordered one ends in `buckets`."""
         return {VALUES: self.size}
 
-    def groups(self) -> dict[str, int]:
-        """The sizes of its feature groups, in their order. The name of an ordered one ends in `buckets`."""
-        return self.prior_groups()
+    def prior_groups(self) -> dict[str, int]:
+        """The size of each set of features that share a prior. By default those are the feature groups."""
+        return self.groups()
 
     def reserved(self) -> list[int]:
         """The features that training may never see."""
@@ -151,6 +151,9 @@ class Quantile(Numeric):
     def groups(self) -> dict[str, int]:
         return {"buckets": self.size}
 
+    def prior_groups(self) -> dict[str, int]:
+        return {VALUES: self.size}
+
 
 @dataclass(frozen=True)
 class Number(Numeric):
@@ -178,7 +181,7 @@ class Number(Numeric):
     def labels(self) -> list[str]:
         return [*self.buckets.labels(), "<standard score>"]
 
-    def prior_groups(self) -> dict[str, int]:
+    def groups(self) -> dict[str, int]:
         return {"buckets": self.buckets.size, "slope": 1}
 
 
@@ -264,7 +267,7 @@ class Integer(Category, Numeric):
     def labels(self) -> list[str]:
         return ([*self.buckets.labels(), "<rank>"] if self.buckets else []) + self.vocabulary.labels()
 
-    def prior_groups(self) -> dict[str, int]:
+    def groups(self) -> dict[str, int]:
         return ({"buckets": self.n_buckets, "slope": 1} if self.buckets else {}) | {VALUES: self.vocabulary.size}
 
     def reserved(self) -> list[int]:

@@ -1,12 +1,15 @@
 """Feature groups: the sets of features from which a row takes one, such as a column's values or its weekdays."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from fm_keras.core.entries import Entries
+from fm_keras.core.errors import InputError
 
+VALUES = "values"  # the kind of group that goes by its column's name alone
 ABSENT = -1  # the code of a row that has no feature of a group
 
 
@@ -24,6 +27,30 @@ class FeatureGroup:
     field: int
     features: np.ndarray
     is_ordered: bool = False
+
+
+@dataclass(frozen=True)
+class PriorGroups:
+    """The sets of features that share the strength of their prior. Saved models hold these names.
+
+    Attributes:
+        names: Those of the feature groups, or coarser ones where a column's `prior_groups` says so.
+        of_feature: For each feature, the position of its group's name.
+    """
+
+    names: list[str]
+    of_feature: np.ndarray
+
+    def scales(self, by_name: Mapping[str, float] | Sequence[tuple[str, float]]) -> np.ndarray:
+        """A number for each feature: its part's, or 1."""
+        given = dict(by_name)
+        if unknown := sorted(given.keys() - set(self.names)):
+            raise InputError(f"prior_scales names {unknown[0]!r}, which is not one of: {', '.join(self.names)}")
+        return np.array([given.get(name, 1.0) for name in self.names])[self.of_feature]
+
+
+def group_name(column: str, kind: str) -> str:
+    return column if kind == VALUES else f"{column}:{kind}"
 
 
 class Codes(NamedTuple):

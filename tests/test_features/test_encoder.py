@@ -4,6 +4,7 @@ import pytest
 from sklearn.model_selection import train_test_split
 
 import fm_keras as fk
+from fm_keras.features.encoders.columns import ROLES
 from fm_keras.io.table import Table
 
 
@@ -156,3 +157,15 @@ def test_a_dict_of_raw_ids_is_not_taken_for_codes():
         for rows in (raw, feats, raw.to_dict("list"), dict(feats), raw.astype("int32"))
     ]
     assert ids == [ids[0]] * 5
+
+
+@pytest.mark.parametrize("role", ROLES)
+def test_every_role_is_fitted_and_saved_with_features_that_agree(role):
+    values = [[n / 7, -n / 3] for n in range(200)] if role == "vector" else 1_700_000_000 + 9_000 * np.arange(200)
+    rows = pd.DataFrame({"x": values})
+    encoder = fk.FeatureEncoder(roles={"x": role}).fit(rows)
+    assert encoder.describe().role.tolist() == [role]
+    grouped = sum(len(group.features) for group in encoder.groups())
+    assert len(encoder.features()) == len(encoder.prior_groups().of_feature) == grouped == encoder.n_features
+    reopened = fk.FeatureEncoder.from_json(encoder.to_json())
+    assert reopened.entries(rows).ids.tolist() == encoder.entries(rows).ids.tolist()

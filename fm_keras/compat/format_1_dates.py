@@ -24,7 +24,7 @@ def written_day_first(text: pa.Array) -> bool | None:
 
 
 def read_seconds(text: pa.Array, day_first: bool | None) -> np.ndarray:
-    """float64 seconds, NaN for what is not a date."""
+    """Each token as float64 seconds since 1970, or NaN if it is not a date."""
     text = pc.if_else(matches(text, DATE), text, None)
     text = pc.replace_substring_regex(text, r"^(\d{4})\D(\d\d?)\D(\d\d?)日?", r"\1-\2-\3")
     text = pc.replace_substring_regex(text, r"(:\d\d)(\.\d+)? ?(Z|UTC|[-+]\d\d:?(\d\d)?)?$", r"\1")

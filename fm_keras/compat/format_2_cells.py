@@ -7,7 +7,7 @@ from fm_keras.io.table import Table
 
 
 def stored_cells(table: Table, name: str, holds_tokens: bool) -> Cells:
-    """A pandas period in an Arrow table is its ordinal. Among tokens, a decimal is as Arrow prints it: `0E-18`."""
+    """A column's cells, with a pandas period in an Arrow table as its ordinal, and among tokens a decimal as text."""
     raw = table.raw(name)
     if isinstance(raw, pa.Array | pa.ChunkedArray) and getattr(raw.type, "extension_name", "") == "pandas.period":
         raw = raw.cast(pa.int64())

@@ -40,7 +40,7 @@ ClassWeight = Mapping[int, float] | None
 def encode_rows(
     rows: LabelledRows, encoder: Encoder, target: Target, class_weight: ClassWeight = None, folder: Path | None = None
 ) -> Dataset:
-    """Encode rows that are in memory, or else as `encode_files` does."""
+    """The rows as a dataset of entries, targets and weights. Large files are cached on disk, in `folder` if given."""
     if isinstance(rows.source, Files):
         return encode_files(rows.source, encoder, target.in_columns(rows.columns), class_weight, folder)
     ((chunk, cells),) = rows.parts()
@@ -51,7 +51,7 @@ def encode_rows(
 def encode_files(
     files: Files, encoder: Encoder, target: Target, class_weight: ClassWeight = None, folder: Path | None = None
 ) -> Dataset:
-    """Encode files once: into memory if they are small, and otherwise into a cache on disk.
+    """The files' rows as a dataset: in memory if they are small, and otherwise in a cache on disk.
 
     A cache in `folder` is reused by a later call with the same files, encoder and target, and by
     no other. Without a folder it is temporary.
@@ -109,6 +109,7 @@ class OnDisk(Dataset):
 
     @staticmethod
     def write(parts: Iterable[Examples], n_features: int, folder: Path | None = None, name: str = "rows") -> OnDisk:
+        """Write the rows to `folder`, in place of any older cache, or to a temporary one, and return their dataset."""
         parent = folder or Path(tempfile.mkdtemp(prefix="fm_keras-"))
         for stale in chain(parent.glob("rows-*"), parent.glob(".rows-*")):
             shutil.rmtree(stale)
@@ -152,7 +153,7 @@ class OnDisk(Dataset):
         return self._with_runs(np.setdiff1d(self._runs, held_out)), self._with_runs(held_out)
 
     def relabelled(self, relabel: Relabel) -> OnDisk:
-        """Runs without any row left are dropped, so that the newest rows of a late label are those that have it."""
+        """The rows with other targets. Runs without any are dropped, so a late label's newest rows have it."""
         targets = np.memmap(self._path / "targets", BY_ROW["targets"], "r").reshape(-1, *self._target_shape)
 
         def both(targets: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,4 +1,4 @@
-"""Training rows in the order of time, so that the newest can judge a model as the future will."""
+"""Puts training rows in the order of time, so that the newest can be the validation set."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -25,14 +25,14 @@ def encode_in_time(
     class_weight: Mapping[int, float] | None = None,
     folder: Path | None = None,
 ) -> tuple[Dataset, str | None, Newest | None]:
-    """The rows for a new encoder, and if they have a time, its column and at which end the newest are.
+    """The encoded rows, and then their time column and the end at which the newest are, or twice None.
 
     `time` is a column, or False for none. By default it is a date column in whose order the rows are.
     """
     name = _time_column(rows, encoder, time)
     if name is None or not isinstance(encoder, TableEncoder):
         return encode_rows(rows, encoder, target, class_weight, folder), None, None
-    logger.info(f"Time: {name}. The newest rows judge the settings.")
+    logger.info(f"Time: {name}. The newest rows are the validation set.")
     newest, times = None, np.zeros(0)
     if name in encoder.timelines_:
         newest = encoder.timelines_[name].newest

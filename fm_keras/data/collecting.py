@@ -23,7 +23,7 @@ class Collector:
         return len(self._by_row)
 
     def add(self, chunk: Examples) -> bool:
-        """Returns whether there was room."""
+        """Append a chunk if there is room for it, and return whether there was."""
         entries = chunk.entries
         if self._bytes + entries.nbytes > self._most_bytes:
             return False

@@ -16,7 +16,7 @@ from fm_keras.targets.target import Target
 def write_sparse_text(
     path: PathLike, chunks: Iterable[Chunk], encoder: Encoder, target: Target, has_fields: bool
 ) -> int:
-    """Returns the number of rows. The positive class is written as 1. Without a label column, there is no label."""
+    """Write the chunks' entries, after any label, and return the number of rows. The positive class is 1."""
     rows = 0
     with atomic(path) as draft, pa.output_stream(draft) as file:
         for chunk in chunks:

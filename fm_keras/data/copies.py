@@ -1,4 +1,4 @@
-"""Finds rows that were written more than once. Copies are no further evidence, and must not judge each other."""
+"""Finds duplicate rows. They are no further evidence, and must not be split between training and validation."""
 
 import numpy as np
 

@@ -22,15 +22,17 @@ Batch = tuple[Examples, np.ndarray]  # a block, and the numbers of some of its r
 
 
 class Dataset(ABC):
+    """Encoded rows with their targets and weights, which can be read again and again in blocks."""
+
     def __init__(self, n_features: int) -> None:
         self.n_features = n_features
 
     @abstractmethod
     def blocks(self, rng: np.random.Generator | None = None) -> Iterator[Examples]:
-        """Every row once: in order, or with `rng` so that each block is an even sample of the whole."""
+        """Yield every row once: in order, or with `rng` so that each block is an even sample of the whole."""
 
     def batches(self, size: int, rng: np.random.Generator | None) -> Iterator[Batch]:
-        """Every row once, up to `size` at a time, and shuffled if there is an `rng`."""
+        """Yield every row once, up to `size` at a time, and shuffled if there is an `rng`."""
         for block in self.blocks(rng):
             order = np.arange(len(block))
             if rng is not None:
@@ -52,25 +54,27 @@ class Dataset(ABC):
         return self.whole() if self.summary.rows <= rows else self.sample(rows, rng)
 
     def split(self, share: float, rng: np.random.Generator, end: Newest | None = None) -> tuple[Dataset, Dataset]:
-        """The remaining rows, and a share of them: from the given end, or else at random."""
+        """The training and the validation set, which is a share of the rows: from the given end, or at random."""
         raise InputError("This data cannot be split. Pass validation_data.")
 
     def relabelled(self, relabel: Relabel) -> Dataset:
-        """With other targets and weights, and without the rows whose new target is NaN."""
+        """A dataset with other targets and weights, and without the rows whose new target is NaN."""
         return InMemory(self.whole().relabelled(relabel), self.n_features)
 
     def mapped(self, change: Callable[[Examples], Examples]) -> Dataset:
-        """The same rows, and so the same summary, with each block changed as it is read."""
+        """A dataset of these rows, and so with this summary, in which each block is changed as it is read."""
         return _Mapped(self, change)
 
     def with_weight_scale(self, scale: float) -> Dataset:
-        """The same rows, whose weights training is to multiply by `scale`."""
+        """A dataset of these rows, whose weights training is to multiply by `scale`."""
         same = copy.copy(self)
         same.summary = replace(self.summary, given_weight_scale=scale)
         return same
 
     @cached_property
     def summary(self) -> Summary:
+        """The statistics of all rows, from one pass over them."""
+
         def pieces() -> Iterator[Examples]:
             for block in self.blocks():
                 for start in range(0, len(block), SUMMARY_ROWS):
@@ -81,6 +85,8 @@ class Dataset(ABC):
 
 
 class InMemory(Dataset):
+    """A dataset that is one block."""
+
     def __init__(self, examples: Examples, n_features: int) -> None:
         super().__init__(n_features)
         self.examples = examples
@@ -100,7 +106,7 @@ class InMemory(Dataset):
         return changed
 
     def divide(self, order: np.ndarray, share: float) -> tuple[Dataset, Dataset]:
-        """The rows in `order`, cut before its last `share`."""
+        """Two datasets: the rows in `order` before its last `share`, and that share."""
         cut = int(len(order) * (1 - share))
         if not 0 < cut < len(order):
             raise InputError(f"{len(order)} rows are too few to hold out a share of {share}.")
@@ -118,7 +124,7 @@ class _Mapped(Dataset):
 
 
 class FirstRows(Dataset):
-    """The start of another dataset."""
+    """The first rows of another dataset."""
 
     def __init__(self, data: Dataset, rows: int) -> None:
         super().__init__(data.n_features)

@@ -36,7 +36,7 @@ class Extremes(NamedTuple):
 
     @property
     def limits(self) -> tuple[float, float]:
-        """What later numbers will stay within: the ends of a fixed scale, and 0 if none was negative.
+        """The bounds that later numbers will stay within: the ends of a fixed scale, and 0 if none was negative.
 
         >>> Extremes.of(np.array([1.0, 1, 1, 3, 5, 5, 5])).limits, Extremes.of(np.array([2.5, 4.0, 90.0])).limits
         ((1.0, 5.0), (0.0, inf))

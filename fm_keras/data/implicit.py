@@ -29,7 +29,7 @@ def implicit_fields(encoder: Encoder, names: Sequence[str]) -> list[int]:
 
 
 def companions(entries: Entries, encoder: Encoder, fields: Sequence[int]) -> Entries:
-    """For each user's feature the n items that it met, each with the value 1 / sqrt(n); and likewise for each item's.
+    """For each user's feature the n items that it met, and for each item's its n users, with the value 1 / sqrt(n).
 
     The companion that stands for feature i has the id `n_features + i`.
     """

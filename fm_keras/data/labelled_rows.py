@@ -27,14 +27,14 @@ from fm_keras.targets.target import Target
 
 
 class LabelledRows:
-    """Rows to train or to judge by, less those of weight zero.
+    """Rows with their labels, for training or validation, less those of weight zero.
 
     Args:
         X: Any kind of table, sparse rows, or files.
         y: A column's name, or for rows in memory one value for each. By default a usual name is tried. Several
             labels are a list of names, or a table.
-        weights: Likewise, but optional.
-        impressions: Likewise, but optional.
+        weights: The name of a column of sample weights, or for rows in memory one weight for each.
+        impressions: The name of a column of impressions, or one number for each row. The label then counts clicks.
         usual: Columns to use where none are named, such as those that a model was trained with.
         features: A model's columns, none of which can be the label.
 
@@ -87,7 +87,7 @@ class LabelledRows:
         return [name for name in table.names if name not in own]
 
     def parts(self, keep: bool = False) -> Iterator[tuple[Chunk, LabelCells]]:
-        """All rows in order. With `keep`, small files stay in memory for the next pass."""
+        """Yield each chunk with its labels, in order. With `keep`, small files stay in memory for the next pass."""
         if not isinstance(self.source, Files):
             yield self.source, self._cells
             return
@@ -95,7 +95,7 @@ class LabelledRows:
             yield chunk, self.columns.cells(chunk)
 
     def profile(self, table_encoder: TableEncoder) -> tuple[Encoder, list[LabelCounts]]:
-        """Fit an encoder and count each label's values, in one pass. Sparse rows get an encoder of their own."""
+        """A fitted encoder and the counts of each label's values, from one pass. Sparse rows get a `SparseEncoder`."""
         is_sparse = self.source.is_sparse if isinstance(self.source, Files) else not isinstance(self.source, Table)
         table_encoder.ignore = name_list(table_encoder.ignore) + self._own_columns()
         encoder = SparseEncoder() if is_sparse else table_encoder
@@ -110,7 +110,7 @@ class LabelledRows:
         return encoder.fit_chunks(chunks()), counts
 
     def times(self, name: str, encoder: TableEncoder) -> np.ndarray:
-        """When each row happened, by a column that the encoder need not use."""
+        """A number for each row that grows with time, from a column that the encoder need not use."""
         column = next((column for column in encoder.columns_ if column.name == name), None)
         if column is None:
             assert isinstance(self.first_chunk, Table)
@@ -130,7 +130,7 @@ class LabelledRows:
         return totals
 
     def for_validation(self, X: Any, y: Any = None, weights: Any = None, impressions: Any = None) -> LabelledRows:
-        """Other rows, whose columns are by default named as these are."""
+        """The rows of a validation set, whose columns are by default named as those of the training rows are."""
         return LabelledRows(X, y, weights, impressions, usual=self.columns, features=self.other_columns)
 
     def warn_of_unused_columns(self, used: Collection[str]) -> None:
@@ -146,7 +146,7 @@ class LabelledRows:
             )
 
     def _own_columns(self) -> list[str]:
-        """Several labels have names even where they came as a table of their own."""
+        """The columns that are no features. Several labels have names even if they came as a table of their own."""
         table, names = self.first_chunk, self.columns.columns
         if not self.columns.is_multi_label:
             return names
@@ -162,7 +162,7 @@ class LabelledRows:
 
 
 def named_labels(y: Any, source: Files | Chunk) -> tuple[Target, Any]:
-    """The names of the labels, as far as `y` tells them; and `y` itself if it holds the labels, or else None."""
+    """A target with the names that `y` gives the labels, and `y` itself if it holds the labels, or else None."""
     if may_be_names(y) and (isinstance(source, Files) or (isinstance(source, Table) and _are_columns(y, source))):
         return (SeveralTargets.named(y) if len(y) > 1 else Target(label=y[0])), None
     table = label_table(y)
@@ -189,7 +189,7 @@ def validation_parts(validation_data: Any) -> tuple[Any, ...]:
 
 
 def _are_columns(words: Sequence[str], table: Table) -> bool:
-    """One word for each row is the labels themselves, unless each names a column of its own."""
+    """Whether these words name columns. One word for each row is the labels, unless each names its own column."""
     columns = set(map(table.find, words)) - {None}
     return len(columns) == len(words) if len(words) == len(table) else bool(columns)
 

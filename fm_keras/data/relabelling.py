@@ -1,4 +1,4 @@
-"""The same rows with one target, for a model that predicts one of several classes or labels."""
+"""Gives rows a single target, for a model that predicts one of several classes or labels."""
 
 from collections.abc import Sequence
 
@@ -9,17 +9,17 @@ from fm_keras.data.dataset import Dataset
 
 
 def against_the_rest(data: Dataset, position: int) -> Dataset:
-    """For rows whose targets are the positions of classes: the same rows, with 1 for one class and 0 for the rest."""
+    """A one-vs-rest dataset, with the target 1 for the class at this position and 0 for all other classes."""
     return data.relabelled(lambda targets, weights: (targets == position, weights))
 
 
 def one_label(data: Dataset, position: int) -> Dataset:
-    """The rows that have this label."""
+    """A dataset of the rows that have the label at this position, with that label as their only target."""
     return data.relabelled(lambda targets, weights: (by_label(targets)[position], weights))
 
 
 def one_step(data: Dataset, position: int) -> Dataset:
-    """For a funnel: the rows that got as far as the step before, with the share of them that took this one too."""
+    """A dataset of the rows that reached a funnel's step before this one, with the share that took this one too."""
     if not position:
         return one_label(data, position)
 
@@ -31,6 +31,6 @@ def one_step(data: Dataset, position: int) -> Dataset:
 
 
 def funnel_scores(steps: Sequence[np.ndarray]) -> np.ndarray:
-    """From the logit of each step, given the one before, to the logit of getting through them all."""
+    """The logit of getting through a whole funnel, from the logit of each step given the one before."""
     log_chance = -sum(np.logaddexp(0, -step) for step in steps)
     return log_chance - np.log(-np.expm1(np.minimum(log_chance, -1e-12)))

@@ -1,4 +1,4 @@
-"""Which rows have the same entries, by a 64-bit hash."""
+"""Row hashes, which tell in 64 bits which rows have the same entries."""
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ def row_hashes(entries: Entries) -> np.ndarray:
 
 
 def field_hashes(entries: Entries) -> dict[int, np.ndarray]:
-    """The same for each field alone."""
+    """For each field that has entries, a number for every row that is the same for the same entries in that field."""
     hashes, row_numbers = _entry_hashes(entries), entries.row_numbers()
     order = np.argsort(entries.fields, kind="stable")
     by_field = np.split(order, offsets(np.bincount(entries.fields))[1:-1])

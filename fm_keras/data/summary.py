@@ -1,4 +1,4 @@
-"""What one pass over the rows tells."""
+"""The statistics that one pass over encoded rows gives: counts, the targets' mean and variance, and checksums."""
 
 from __future__ import annotations
 
@@ -19,13 +19,13 @@ ORDER_FACTOR = 1_000_003
 
 @dataclass(frozen=True)
 class Summary:
-    """The summaries of two sets of rows add up to that of both.
+    """The statistics of some encoded rows. The summaries of two sets of rows add up to that of both.
 
     Attributes:
         counted_rows: The rows whose weight is not 0. Only those make the counts and the checksums.
         counts: How often each feature occurs.
         mean: The weighted mean of the targets.
-        variance: Their weighted variance.
+        variance: The weighted variance of the targets.
         target_range: The lowest and the highest target.
         weight_range: The lowest and the highest weight.
         squared_weight: The sum of the squares of the weights.
@@ -122,13 +122,14 @@ class Summary:
 
     @property
     def spread(self) -> float:
+        """The weighted standard deviation of the targets."""
         return math.sqrt(self.variance)
 
     @property
     def weight_scale(self) -> float:
-        """Weights count as repeats. Where they average less than 1, as when they sum to 1, this restores their size."""
+        """The factor that brings the weights' mean up to 1, since they count as repeats. It never shrinks them."""
         return self.given_weight_scale or max(self.counted_rows / self.total_weight, 1.0)
 
     def digest(self) -> str:
-        """A short name for these rows, whatever their order."""
+        """A short hash of these rows, whatever their order."""
         return hashlib.sha256(f"{self.counted_rows} {self.set_checksum}".encode()).hexdigest()[:16]

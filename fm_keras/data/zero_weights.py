@@ -12,7 +12,7 @@ NOTHING_LEFT = "There is nothing to train or validate on: no rows, or every samp
 
 
 class FilesWithWeight(Files):
-    """The same files, less the rows whose weight or number of impressions is zero."""
+    """Files that are read without the rows whose weight or number of impressions is zero."""
 
     def __init__(self, files: Files, columns: Target) -> None:
         vars(self).update(vars(files))

@@ -16,22 +16,42 @@ ML_100K_GENRES = (
 
 
 def load_ads() -> pd.DataFrame:
-    """A synthetic log of 12,000 ad impressions, with the label `click`. `data/README.md` describes it."""
+    """Load a synthetic log of 12,000 ad impressions.
+
+    Returns:
+        A frame with a row for each impression, and the label `click`.
+    """
     return _bundled("ads.csv")
 
 
 def load_shop() -> pd.DataFrame:
-    """A synthetic log of 15,000 suggestions in a shop, in time order, with a `history`, `click` and `buy`."""
+    """Load a synthetic log of 15,000 suggestions in a shop.
+
+    Returns:
+        A frame in the order of time, with a `history` and the labels `click` and `buy`.
+    """
     return _bundled("shop.csv")
 
 
 def load_ratings() -> pd.DataFrame:
-    """Five users' ratings of five items. Alice's rating of item E is the one that is missing."""
+    """Load five users' ratings of five items.
+
+    Returns:
+        A frame with a row for each rating. Alice's rating of item E is the one that is missing.
+    """
     return _bundled("ratings.csv")
 
 
 def read_criteo(path: PathLike, rows: int | None = None) -> pd.DataFrame:
-    """Criteo's `train.txt`, `test.txt` or a `day_N.gz`: tab-separated, with no header. `rows` reads only the first."""
+    """Read a file of Criteo's click logs, which is tab-separated and has no header.
+
+    Args:
+        path: A `train.txt`, a `test.txt` or a `day_N.gz`.
+        rows: How many rows to read from the start. By default all.
+
+    Returns:
+        A frame with the counts `I1` to `I13`, the categories `C1` to `C26`, and `Label` if the file has it.
+    """
     path = local_path(path)
     width = pd.read_csv(path, sep="\t", header=None, nrows=1, quoting=QUOTE_NONE).shape[1]
     if width not in (39, 40):
@@ -44,7 +64,15 @@ def read_criteo(path: PathLike, rows: int | None = None) -> pd.DataFrame:
 
 
 def read_avazu(path: PathLike, rows: int | None = None) -> pd.DataFrame:
-    """Avazu's `train.gz` or `test.gz`, indexed by `id`. `hour` becomes a time, and all other features are text."""
+    """Read a file of Avazu's click logs.
+
+    Args:
+        path: A `train.gz` or a `test.gz`.
+        rows: How many rows to read from the start. By default all.
+
+    Returns:
+        A frame that is indexed by `id`, in which `hour` is a timestamp and all other features are text.
+    """
     table = pd.read_csv(local_path(path), dtype=str, nrows=rows, keep_default_na=False)
     if not {"id", "hour"} <= set(table):
         raise InputError(f"{path} lacks the columns id and hour, so it is not one of Avazu's files.")
@@ -55,9 +83,13 @@ def read_avazu(path: PathLike, rows: int | None = None) -> pd.DataFrame:
 
 
 def read_movielens(folder: PathLike) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
-    """Ratings, users and movies from an unpacked ml-100k, ml-1m, ml-10m, ml-20m or later.
+    """Read the ratings, the users and the movies of a MovieLens data set.
 
-    They join on `user_id` and `movie_id`. Only the first two describe their users.
+    Args:
+        folder: An unpacked ml-100k, ml-1m, ml-10m, ml-20m or later. Only the first two describe their users.
+
+    Returns:
+        Three frames, of ratings, users and movies, which join on `user_id` and `movie_id`.
     """
     folder = local_path(folder)
     rating_columns = ["user_id", "movie_id", "rating", "timestamp"]
@@ -77,7 +109,15 @@ def read_movielens(folder: PathLike) -> tuple[pd.DataFrame, pd.DataFrame, pd.Dat
 
 
 def read_movielens_sides(folder: PathLike) -> tuple[pd.DataFrame | None, pd.DataFrame]:
-    """The users, where they are described, and the movies, with `title`, `genres` and `year`."""
+    """Read the side information of a MovieLens data set, without its ratings.
+
+    Args:
+        folder: An unpacked ml-100k, ml-1m, ml-10m, ml-20m or later.
+
+    Returns:
+        A frame of the users, or None if they are not described, and one of the movies, with `title`, `genres`
+        and `year`.
+    """
     folder = local_path(folder)
     users = None
     movie_columns = ["movie_id", "title", "genres"]

@@ -1,4 +1,4 @@
-"""The rows to be scored as entries, with the drift monitor looking on."""
+"""Encodes the rows to be scored, and shows them to the drift monitor on the way."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -12,7 +12,7 @@ from fm_keras.io.inputs import as_files
 
 
 def entries_to_score(chunks: Iterable[Any], encoder: Encoder) -> Iterator[Entries]:
-    """The entries of all chunks of one call. After the last, it warns of columns that no longer look as in training."""
+    """Yield the entries of each chunk of one call. After the last, warn of the columns that have drifted."""
     if not isinstance(encoder, TableEncoder):
         yield from map(encoder.entries, chunks)
         return
@@ -23,13 +23,13 @@ def entries_to_score(chunks: Iterable[Any], encoder: Encoder) -> Iterator[Entrie
 
 
 def entries_of(x: Any, encoder: Encoder) -> Iterator[Entries]:
-    """Every row of a table, a matrix or files, in order and a chunk at a time."""
+    """The entries of every row of a table, a matrix or files, in order and a chunk at a time."""
     files = as_files(x)
     return entries_to_score(files.chunks(with_empty_rows=True) if files else [x], encoder)
 
 
 def with_entries(chunks: Iterable[Chunk], encoder: Encoder) -> Iterator[tuple[Chunk, Entries]]:
-    """Each chunk beside its entries."""
+    """Yield each chunk with its entries. After the last, warn of the columns that have drifted."""
     current: list[Chunk] = []
 
     def noted() -> Iterator[Chunk]:

@@ -1,4 +1,4 @@
-"""Names the columns that, in the rows to be scored, no longer look like their training data.
+"""The drift monitor, which names the columns that no longer look like their training data in the rows to be scored.
 
 New users, later dates and one slice of the data are all ordinary. So a mere shift of shares is never reported.
 """
@@ -25,7 +25,7 @@ _NO_TEXT = pa.array([], pa.string())
 
 
 class DriftMonitor(OddCells):
-    """Sees the chunks of one call go by, and at the end also compares a sample of them with the training data."""
+    """Keeps a reservoir sample of the chunks of one call, and at the end compares it with the column profiles."""
 
     def __init__(self, columns: Sequence[Column], profiles: Mapping[str, ColumnProfile]) -> None:
         super().__init__(columns, {name: profile.odd for name, profile in profiles.items()})
@@ -40,7 +40,7 @@ class DriftMonitor(OddCells):
         self._latest = chunk
 
     def messages(self) -> dict[str, str]:
-        """At most one for each column: that it is swapped, or else has odd cells, or else has drifted."""
+        """At most one warning for each column: that it is swapped, or else has odd cells, or else has drifted."""
         samples, odd_cells = self._column_samples(), super().messages()
         swapped = dict(self._swapped(samples))
         messages = {
@@ -59,7 +59,7 @@ class DriftMonitor(OddCells):
         return messages
 
     def _sample_latest(self) -> None:
-        """Keep the rows with the lowest lots, whichever chunks they are in."""
+        """Add the latest chunk to the reservoir, which keeps the rows with the lowest priorities."""
         if not (self._latest and self._profiles):
             return
         rows, old = len(self._latest[0]), len(self._priorities)
@@ -97,7 +97,7 @@ class DriftMonitor(OddCells):
 
 
 def _change(sample: ColumnSample, profile: ColumnProfile) -> str | None:
-    """In words, how a column has changed beyond what is ordinary."""
+    """How a column has changed beyond what is ordinary, in words, or None if it has not."""
     rows, column = len(sample.text), sample.column
     is_newly_empty = sample.missing == 1 and profile.missing < 0.9 and profile.missing**rows < 1e-6
     if is_newly_empty or sample.missing > profile.missing + 0.5:

@@ -1,4 +1,4 @@
-"""Finds a column that gives the label away, as one does that was filled in after the event."""
+"""Finds target leakage: a column that gives the label away, as one does that was filled in after the event."""
 
 from collections.abc import Iterator, Sequence
 
@@ -11,9 +11,9 @@ from fm_keras.core.warnings import warn
 # own ranks. For two even classes, 95% is one wrong row in eighty.
 ENOUGH_FOR_NUMBERS = 0.99
 ENOUGH_FOR_CLASSES = 0.95
-SCREENING_ENTRIES = 150_000  # a quick look at all columns finds suspects
+SCREENING_ENTRIES = 150_000  # a small sample of all columns finds suspects
 SCREENING_ROWS = 3000
-CONFIRMING_ROWS = 100_000  # and a long one at those confirms
+CONFIRMING_ROWS = 100_000  # a large sample of the suspects rules chance out
 FEWEST_ROWS = 50  # below these, chance can explain a perfect fit
 FEWEST_OF_A_CLASS = 5
 VALUE_GROUPS = 64
@@ -21,7 +21,7 @@ MOST_PLACES = 4  # a number or a date has a few entries in each row
 
 
 def warn_of_leaks(examples: Examples, field_names: Sequence[str], has_classes: bool) -> None:
-    """Name each column that alone tells almost every label. With `has_classes`, whole targets stand for classes."""
+    """Warn of each column that alone tells almost every label. With `has_classes`, whole targets are classes."""
     if len(examples) < FEWEST_ROWS:
         return
     row_length = max(len(examples.entries.ids) / len(examples), 1)
@@ -43,7 +43,7 @@ def warn_of_leaks(examples: Examples, field_names: Sequence[str], has_classes: b
 
 
 class _Sample:
-    """About `size` rows. Each class gets the same room, so that rare clicks are there, and weights make up for that."""
+    """A stratified sample of about `size` rows. Each class gets the same room, and weights make up for that."""
 
     def __init__(self, examples: Examples, size: int, has_classes: bool) -> None:
         rng, targets = np.random.default_rng(0), examples.targets
@@ -71,7 +71,7 @@ class _Sample:
         ]
 
     def _disagreement(self, keys: np.ndarray, when_alone: float) -> float:
-        """How far a row's label is from those of the *other* rows with its key, on average.
+        """The leave-one-out error of predicting a row's label from the other rows with its key.
 
         A row is never compared with itself, so a key that only one row has explains nothing.
         """

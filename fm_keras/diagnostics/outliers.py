@@ -10,7 +10,7 @@ FAR = 100  # times the distance between the first and the last percentile
 
 
 def warn_of_outlier(some_targets: np.ndarray, summary: Summary) -> None:
-    """`some_targets` are a fair sample of those that the summary is of."""
+    """Warn if the summary's lowest or highest target lies far from `some_targets`, which are a fair sample."""
     if len(some_targets) < FEWEST_ROWS:
         return
     low, high = np.quantile(some_targets, 0.01, method="higher"), np.quantile(some_targets, 0.99, method="lower")

@@ -25,7 +25,7 @@ class Outcomes:
     weights: np.ndarray
 
     def impossible_mean(self, old_rows: float, spread: float, span: float) -> str | None:
-        """In words, why the labels' mean cannot be, if so. The arguments describe the model's training labels."""
+        """Why the labels' mean cannot be, in words, or None if it can. The arguments describe the training labels."""
         rows = float(self.weights.sum())
         expected, found = (float(np.average(one, weights=self.weights)) for one in (self.predictions, self.targets))
         drift = DRIFT_OF_MEAN**2 + 1 / max(old_rows * self.task.curvature(expected), 1e-9)
@@ -42,7 +42,7 @@ class Outcomes:
         return f"their {figure} is {found:.3g}, where the model expects {expected:.3g}"
 
     def impossible_slope(self) -> str | None:
-        """In words, why the labels cannot belong to these rows, if so. They should rise as the predictions do."""
+        """Why the labels cannot belong to these rows, in words, or None if they rise as the predictions do."""
         above_mean = self.weights * (self.predictions - np.average(self.predictions, weights=self.weights))
         variation = float((above_mean * self.predictions).sum())
         if not variation > 1e-9 * float((self.weights * self.predictions**2).sum()):

@@ -1,1 +1,1 @@
-"""Fitted encoders: columns to (field, feature id, value) entries. No TensorFlow."""
+"""Turns raw columns into entries, each a field, a feature id and a value: parsing, role inference and encoders."""

@@ -15,7 +15,7 @@ ROWS_FOR_THREADS = 10_000  # with fewer, starting the threads takes longer than 
 def on_each_column(
     work: Callable[[Item], Result], columns: Sequence[Item], rows: int, task: str, verbose: bool
 ) -> list[Result]:
-    """Results and errors keep the columns' order. `task` is the title of the progress bar."""
+    """The result of `work` for each column, in their order. A large table gets threads, and a bar titled `task`."""
     if rows < ROWS_FOR_THREADS:
         return [work(column) for column in columns]
     with progress_bar(task, "columns", total=len(columns), wanted=verbose) as bar:

@@ -50,10 +50,26 @@ class SparseEncoder(Encoder):
         self.has_fields = False
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Learn from a sparse matrix, or from libsvm or libffm files."""
+        """Learn the ids, their fields and their scales.
+
+        Args:
+            X: A sparse matrix, rows from `read_sparse`, or libsvm or libffm files.
+            y: Ignored.
+
+        Returns:
+            The fitted encoder itself.
+        """
         return self.fit_chunks(chunks_of(X, keep=True))
 
     def fit_chunks(self, chunks: Iterable[Any]) -> Self:
+        """Learn the ids, their fields and their scales in one pass over chunks of rows.
+
+        Args:
+            chunks: Matrices, or sparse rows as `Files.chunks` yields them.
+
+        Returns:
+            The fitted encoder itself.
+        """
         keys: list[np.ndarray] = []
         scales: list[np.ndarray] = []
         for chunk in chunks:
@@ -115,7 +131,7 @@ class SparseEncoder(Encoder):
         return grown, np.searchsorted(grown.keys, self.keys)
 
     def _in_own_numbering(self, rows: SparseRows) -> SparseRows:
-        """Column j of a matrix is the id j or j + 1 of a file: scikit-learn chooses anew for each file."""
+        """The rows with the model's ids. scikit-learn makes the id j of a file its column j or j - 1."""
         form = _form_of(rows)
         if self.has_fields or rows.has_fields or form == self.fitted_on or not len(rows.keys):
             return rows
@@ -273,7 +289,7 @@ class MatrixEncoder(Encoder):
 
 
 def sparse_rows(data: Any) -> SparseRows:
-    """Sparse rows as they are, or from a matrix of real values."""
+    """The data as `SparseRows`, which it may be already. Tables and frames of label codes are refused."""
     if isinstance(data, SparseRows):
         return data
     if isinstance(data, Table):

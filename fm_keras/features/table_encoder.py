@@ -81,7 +81,7 @@ class TableEncoder(Encoder):
         self.list_separators, self.drop_uninformative, self.verbose = list_separators, drop_uninformative, verbose
 
     def __getstate__(self) -> dict[str, Any]:
-        """Plain data, so that a pickle names no class but this one. Timelines serve only the first training."""
+        """The encoder as plain data, so that a pickle names no other class. Timelines serve only the first fit."""
         state = {name: value for name, value in vars(self).items() if name not in (*_REBUILT_FROM_JSON, "timelines_")}
         return state | {"saved": self.to_json()} if hasattr(self, "columns_") else state
 
@@ -97,10 +97,26 @@ class TableEncoder(Encoder):
         return twin
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Learn roles, vocabularies and buckets from a table, or from files in bounded memory."""
+        """Learn roles, vocabularies and buckets from a table, or from files in bounded memory.
+
+        Args:
+            X: Any kind of table, or files.
+            y: Ignored.
+
+        Returns:
+            The fitted encoder itself.
+        """
         return self.fit_chunks(chunks_of(X, keep=True))
 
     def fit_chunks(self, chunks: Iterable[Any]) -> Self:
+        """Learn roles, vocabularies and buckets in one pass over the chunks of a table.
+
+        Args:
+            chunks: The parts of one table, as `Files.chunks` yields them.
+
+        Returns:
+            The fitted encoder itself.
+        """
         profilers, rows = profile_chunks(chunks, self._new_profilers, Table.cells, self.verbose)
         self.fitted_rows, self._reads_stored_types = rows, False
         all_fitted = on_each_column(fit_column, profilers, rows, "Fitting", self.verbose)
@@ -123,9 +139,15 @@ class TableEncoder(Encoder):
         return self
 
     def entries(self, rows: Any, odd_cells: OddCells | None = None) -> Entries:
-        """Entries from raw rows, from an encoded frame, or from an array of an encoded frame's values.
+        """Encode one batch of rows that is in memory.
 
-        It warns of cells that it cannot read, unless the caller gathers those in `odd_cells`.
+        Args:
+            rows: Raw rows, an encoded frame, or an array of an encoded frame's values.
+            odd_cells: Gathers the cells that cannot be read, so that many batches give one warning. By default
+                this call warns of them.
+
+        Returns:
+            The field, the feature id and the value of each entry of each row.
         """
         if isinstance(rows, SparseRows) or (not has_names(rows) and hasattr(rows, "tocsr")):
             raise InputError(
@@ -139,22 +161,39 @@ class TableEncoder(Encoder):
         return self._assemble(self.columns_, codes, range(self.n_fields))
 
     def some_entries(self, table: Table, fields: Sequence[int]) -> Entries:
-        """The entries of the given fields alone, from raw rows."""
+        """Encode only some fields, such as those of the items in a catalogue.
+
+        Args:
+            table: Raw rows, as one chunk, which need only the columns of these fields.
+            fields: Positions in `field_names`, in rising order.
+
+        Returns:
+            The entries of these fields in each row.
+        """
         columns = [self.columns_[field] for field in fields if field < len(self.columns_)]
         return self._assemble(columns, self._encode(table, columns), fields)
 
     @property
     def profiles(self) -> Mapping[str, ColumnProfile]:
-        """What each column looked like in training. An encoder of format 1 has none."""
+        """The column profiles of the training data by name, for the drift monitor. Models of 0.1.0 have none."""
         return self._profiles
 
     def describe(self) -> pd.DataFrame:
-        """Each column's role and number of features."""
+        """Show how each column is read.
+
+        Returns:
+            A frame with a row for each field, which gives its `role` and its number of `features`.
+        """
         self._check_fitted()
         rows = [(column.name, column.role, column.size) for column in self.fields]
         return pd.DataFrame(rows, columns=["column", "role", "features"]).set_index("column")
 
     def roles_in_words(self) -> str:
+        """List the columns by role, for a log.
+
+        Returns:
+            A line of text for each role, and one for each combination of columns.
+        """
         by_role: dict[str, list[str]] = {}
         for column in self.columns_:
             by_role.setdefault(column.role, []).append(column.name)
@@ -163,7 +202,14 @@ class TableEncoder(Encoder):
         return "\n".join(lines)
 
     def odd_words(self, name: str) -> list[str]:
-        """What the training data held in place of a column's numbers or dates."""
+        """List the words that the training data held in place of a column's numbers or dates.
+
+        Args:
+            name: The column's name.
+
+        Returns:
+            Up to 100 words, such as `unknown`, which count as missing without a further warning.
+        """
         return self._profiles[name].odd if name in self._profiles else []
 
     def features(self) -> pd.DataFrame:
@@ -176,12 +222,13 @@ class TableEncoder(Encoder):
 
     @property
     def fields(self) -> list[Column]:
-        """The columns, and then their combinations."""
+        """The fitted encoder of each column, and then of each combination of columns."""
         self._check_fitted()
         return [*self.columns_, *self._combinations]
 
     @property
     def combinations_(self) -> dict[str, list[str]]:
+        """For each field that `combine` added, the columns that it is made of."""
         return {field.name: list(field.of) for field in self.fields if isinstance(field, Combination)}
 
     @property
@@ -357,7 +404,7 @@ class TableEncoder(Encoder):
 
 
 def name_list(names: Any) -> list[str]:
-    """Column names from None, one name, or any collection of them."""
+    """A list of column names, from None, one name, or any collection of them."""
     if names is None:
         return []
     return [names] if isinstance(names, str) else [str(name) for name in names]

@@ -1,1 +1,1 @@
-"""Files to tables or sparse rows, in chunks. No TensorFlow."""
+"""Reads files and data in memory as chunks of a table or of sparse rows, and writes outputs atomically."""

@@ -29,13 +29,13 @@ def to_series(column: Any) -> pd.Series:
 
 
 def with_plain_type(column: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
-    """Without string views, which few of Arrow's functions take, and with room in a dictionary to join others."""
+    """The column without string views, which few of Arrow's functions take, and with int32 dictionary indices."""
     plain = _plain_type(column.type)
     return column if plain == column.type else column.cast(plain)
 
 
 def with_periods(column: pa.Array | pa.ChunkedArray, field: pa.Field) -> pa.Array | pa.ChunkedArray:
-    """Arrow reads a file's pandas periods as plain integers, until pandas has converted one in this process."""
+    """The column with its type of pandas periods, which Arrow drops until pandas has converted one in this process."""
     notes = field.metadata or {}
     if notes.get(b"ARROW:extension:name") != b"pandas.period" or column.type != pa.int64():
         return column

@@ -63,7 +63,7 @@ def naming_full_disk(path: Path) -> Iterator[None]:
 
 
 def check_writable(path: PathLike) -> None:
-    """Fail now, rather than after the work."""
+    """Raise `OSError` now, rather than after the work, if nothing can be written at `path`."""
     folder = next(parent for parent in local_path(path).resolve().parents if parent.exists())
     try:
         tempfile.TemporaryFile(dir=folder).close()

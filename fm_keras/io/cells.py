@@ -40,7 +40,7 @@ class Cells:
 
     @staticmethod
     def of(name: str, values: Any, locate: Locate = "Row {}".format) -> Cells:
-        """From a pandas Series, an Arrow or NumPy array, or a list."""
+        """The cells of a pandas series, an Arrow or NumPy array, or a list. `locate` names a row in messages."""
         try:
             plain = _plain_array(values) if isinstance(values, list) else None
             if plain is not None and len(plain) == 1:
@@ -58,23 +58,24 @@ class Cells:
             raise InputError(f"{self.first(is_bad)} {problem}")
 
     def first(self, is_marked: np.ndarray) -> str:
-        """The place and the value of the first row whose distinct value is marked."""
+        """The place and the value of the first row whose distinct value is marked, as the start of a message."""
         row = int(is_marked[self.index].argmax())
         value = self.distinct[self.index[row]].as_py()
         shown = "an empty cell" if value in (None, "") else repr(value)[:80].replace(r"\x1f", ", ")
         return f"{self.locate(row)}, column {self.name!r}: {shown}"
 
     def counts(self) -> np.ndarray:
+        """The number of rows that have each distinct value."""
         return np.bincount(self.index, minlength=len(self.distinct))
 
     def take(self, rows: np.ndarray) -> Cells:
-        """The given rows alone."""
+        """The cells of the given rows alone, whose values need no longer be distinct."""
         return Cells(
             self.name, self.distinct.take(self.index[rows]), np.arange(len(rows)), lambda row: self.locate(rows[row])
         )
 
     def flattened(self) -> Cells:
-        """With each list as one text: its items, however deeply nested, joined by `ITEM_BREAK`."""
+        """The cells with each list as one text: its items, however deeply nested, joined by `ITEM_BREAK`."""
         return self
 
 
@@ -133,7 +134,7 @@ class ListCells(Cells):
         return cells, lengths
 
     def numbers(self) -> tuple[np.ndarray, np.ndarray] | None:
-        """The length of each list and all their items, if these are plain numbers."""
+        """The length of each list and all their items, or None unless the items are plain numbers."""
         try:
             lists = pa.array(self._lists, from_pandas=True) if isinstance(self._lists, list) else self._lists
         except (pa.ArrowException, OverflowError):
@@ -177,7 +178,7 @@ def _to_arrow(name: str, values: Any) -> pa.Array | list[Any]:
 
 
 def _plain_array(values: Sequence[Any]) -> pa.Array | None:
-    """Values of one plain Python type, as in records, without the cost of pandas."""
+    """An Arrow array without the cost of pandas, or None unless all values have one plain Python type."""
     kinds = set(map(type, values)) - {type(None)} or {str}
     if len(kinds) > 1 or not kinds <= _PLAIN_TYPES.keys():
         return None
@@ -188,7 +189,7 @@ def _plain_array(values: Sequence[Any]) -> pa.Array | None:
 
 
 def _unwrapped(array: pa.Array) -> pa.Array:
-    """In a type that Arrow's functions take."""
+    """The array in a type that Arrow's functions take, without extension types and float16."""
     if isinstance(array.type, pa.BaseExtensionType):
         if array.type.extension_name.startswith("pandas."):  # periods and intervals, spelled as in their frame
             return pa.array(array.to_pandas().astype("string"), pa.string())

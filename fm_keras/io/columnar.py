@@ -11,6 +11,7 @@ from fm_keras.io.table import CHUNK_ROWS, Table
 
 
 def read_parquet(source: Source) -> Iterator[Table]:
+    """Yield the rows of a Parquet file in chunks."""
     from pyarrow.parquet import ParquetFile
 
     with source.open_seekable() as stream:
@@ -22,7 +23,7 @@ def read_parquet(source: Source) -> Iterator[Table]:
 
 
 def read_feather(source: Source) -> Iterator[Table]:
-    """Arrow's own format, as a file or as a stream; or the first Feather format, which is read whole."""
+    """Yield the rows of an Arrow file or stream in chunks. The first Feather format is read whole."""
     with source.open_seekable() as stream:
         if source.head(4) == b"FEA1":
             from pyarrow.feather import read_table

@@ -37,6 +37,8 @@ ESCAPE_ADVICE = 'If \\" stands for a quote, as Spark writes it, pass --escaped-q
 
 @dataclass(frozen=True)
 class TextOptions:
+    """The arguments of `Files` that say how to read text."""
+
     names: Sequence[str] | None
     encoding: str
     separator: str | None
@@ -45,7 +47,7 @@ class TextOptions:
 
 
 def read_delimited(source: Source, options: TextOptions, with_empty_rows: bool) -> Iterator[Table]:
-    """The file in chunks."""
+    """The rows of a delimited text file, as tables of text of one block each."""
     file = _DelimitedFile(source, options)
     return as_tables(file.blocks(), file.header, source.name, with_empty_rows)
 

@@ -58,7 +58,7 @@ class Dialect:
         return separator | ({ESCAPED_QUOTE.decode(): '"'} if self.escaped_quotes else {})
 
     def prepared(self, text: bytes) -> bytes:
-        """Whole lines, with a separator of one byte and without escapes."""
+        """These whole lines with a separator of one byte and without escapes, as Arrow can parse them."""
         if self.escaped_quotes:
             text = b"\\".join(part.replace(b'\\"', ESCAPED_QUOTE) for part in text.split(b"\\\\"))
         if b"\r" in text:  # Python's csv module ends its lines so on Windows, unless it is told otherwise
@@ -75,6 +75,7 @@ class Dialect:
             position = match.end()
 
     def cells(self, record: bytes) -> list[str]:
+        """The text of each cell of one record, without its quotes."""
         if b'"' not in record and not self.escaped_quotes:
             return record.rstrip(b"\r\n").decode(errors="replace").split(self.byte.decode())
         written = self._cell.findall(self.byte + record)
@@ -122,7 +123,7 @@ class Dialect:
 
 
 def first_records(sample: bytes, dialect: Dialect) -> list[bytes]:
-    """The first records. A line that opens a quote for good counts as one, to be refused when it is read."""
+    """The first records of a sample. A line whose quote never closes counts as one, to be refused when it is read."""
     text = dialect.prepared(sample)
     records = list(islice(dialect.records(text), SAMPLE_RECORDS))
     rest = text[sum(map(len, records)) :]

@@ -84,23 +84,35 @@ class Files:
         self._rows: int | None = None
 
     def identity(self) -> list[Any]:
-        """Plain data that changes whenever a file's content or the way to read it does."""
+        """Describe the files and the way to read them, as the key of a cache.
+
+        Returns:
+            Plain data that changes whenever a file or an option does.
+        """
         stats = [(str(path.resolve()), path.stat()) for path in self.paths]
         files = [(name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats]
         return [files, self._formats, astuple(self._text), self._sheet]
 
     def first(self) -> Chunk:
+        """Read only the start of the first file that has rows.
+
+        Returns:
+            The first chunk, which is a table or sparse rows.
+        """
         for chunk in self._kept.get(False) or self._read(with_empty_rows=False):
             return chunk
         raise InputError(f"{self.name} has no data rows.")
 
     def chunks(self, keep: bool = False, with_empty_rows: bool = False) -> Iterator[Chunk]:
-        """All rows in order.
+        """Read all rows in order, in bounded memory.
 
         Args:
             keep: Let small inputs stay in memory for the next call.
             with_empty_rows: Keep rows whose cells are all empty, but for those at the end of a file.
                 Whatever gives one result for each row needs them.
+
+        Returns:
+            An iterator over chunks, each a table or sparse rows.
         """
         kept = self._kept.pop(with_empty_rows, [])[::-1]
         source = (kept.pop() for _ in range(len(kept))) if kept else self._read(with_empty_rows)
@@ -120,13 +132,28 @@ class Files:
         self._kept, self._rows = {with_empty_rows: held}, rows
 
     def to_table(self, with_empty_rows: bool = False) -> Table:
-        """All rows as one chunk."""
+        """Read all rows of table files into memory, as one chunk.
+
+        Args:
+            with_empty_rows: Keep rows whose cells are all empty, but for those at the end of a file.
+
+        Returns:
+            A table that names a row in messages by its file and line.
+        """
         if self.is_sparse:
             raise InputError(f"{self.name} holds sparse rows, not a table.")
         chunks = self.chunks(with_empty_rows=with_empty_rows)
         return Table.concat([chunk for chunk in chunks if isinstance(chunk, Table)], self.name)
 
     def to_frame(self, with_empty_rows: bool = False) -> pd.DataFrame:
+        """Read all rows of table files into a pandas frame.
+
+        Args:
+            with_empty_rows: Keep rows whose cells are all empty, but for those at the end of a file.
+
+        Returns:
+            A frame with the columns of all the files.
+        """
         return self.to_table(with_empty_rows).to_frame()
 
     def _read(self, with_empty_rows: bool) -> Iterator[Chunk]:
@@ -159,9 +186,14 @@ class Files:
 
 
 def read_table(pattern: PathLike | Sequence[PathLike], **options: Any) -> pd.DataFrame:
-    """Table files as one frame, read as the command line reads them. `options` are those of `Files`.
+    """Read table files into a pandas frame, as the command line reads them.
 
-    Text files and workbooks give text. Parquet, Feather and JSON keep their types.
+    Args:
+        pattern: A path, a glob, a folder, `-` for standard input, or a list of those.
+        **options: Arguments of `Files`, such as `separator` or `names`.
+
+    Returns:
+        One frame of all rows. Text files and workbooks give text. Parquet, Feather and JSON keep their types.
     """
     table = Files(pattern, **options).to_table()
     if table.header_advice():
@@ -170,7 +202,15 @@ def read_table(pattern: PathLike | Sequence[PathLike], **options: Any) -> pd.Dat
 
 
 def read_sparse(pattern: PathLike | Sequence[PathLike], **options: Any) -> tuple[SparseRows, np.ndarray]:
-    """libsvm, libFM or libffm files as rows for a model or a `SparseEncoder`, and their labels (NaN if absent)."""
+    """Read libsvm, libFM or libffm files into memory, with their ids as they are written.
+
+    Args:
+        pattern: A path, a glob, a folder, `-` for standard input, or a list of those.
+        **options: Arguments of `Files`, such as `format`.
+
+    Returns:
+        The rows, which a model or a `SparseEncoder` takes, and an array of their labels, with NaN for none.
+    """
     files = Files(pattern, **options)
     if not files.is_sparse:
         raise InputError(f"{files.name} does not end in .svm, .libsvm, .libfm or .ffm. Name its format.")
@@ -179,7 +219,7 @@ def read_sparse(pattern: PathLike | Sequence[PathLike], **options: Any) -> tuple
 
 
 def _joined(chunks: Iterator[Chunk]) -> Iterator[Table]:
-    """Small tables of the same columns as one. A partitioned folder has thousands, and each chunk has a cost."""
+    """Small tables with the same columns, joined. A partitioned folder has thousands, and each chunk has a cost."""
     tables = (chunk for chunk in chunks if isinstance(chunk, Table))
     for _, alike in groupby(tables, key=lambda table: [(name, table.raw(name).type) for name in table.names]):
         held, rows = [], 0

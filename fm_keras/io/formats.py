@@ -40,6 +40,7 @@ SIGNATURES = {
 
 
 def format_named(name: str) -> str:
+    """The format that a value of `--format` stands for."""
     if name.lower() not in FORMATS:
         raise InputError(f"Unknown format {name!r}. Choose from: {', '.join(FORMATS)}")
     return FORMATS[name.lower()]

@@ -17,6 +17,8 @@ Record = Sequence[str]
 
 @dataclass(frozen=True)
 class Header:
+    """The names of a file's columns, and advice if the line that they came from looks like data."""
+
     names: Sequence[str]  # empty for a column without one
     records_above_data: int  # the header itself and any title
     advice: str = ""

@@ -1,4 +1,4 @@
-"""The one door for data: every entry point takes its rows through these functions."""
+"""Takes in raw data of any kind, for every entry point, as `Files`, a table or sparse rows."""
 
 import os
 import sys

@@ -19,6 +19,7 @@ BLOCK_BYTES = 32 << 20
 
 
 def read_json(source: Source, encoding: str) -> Iterator[Table]:
+    """Yield the records of a JSON Lines file in chunks, or those of one JSON list at once."""
     blocks = line_blocks(source, encoding, BLOCK_BYTES)
     first = next(blocks, b"")
     if first.lstrip().startswith(b"["):
@@ -44,7 +45,7 @@ def read_json(source: Source, encoding: str) -> Iterator[Table]:
 
 
 def _parsed_by_arrow(block: bytes) -> pa.Table | None:
-    """None where Arrow fails or would change a value: mixed types, ids beyond 64 bits, keys in several spellings."""
+    """The block as a table, or None where Arrow would fail or change a value, as with mixed types or huge ids."""
     from pyarrow import json as arrow_json
 
     try:
@@ -81,7 +82,7 @@ def _read_list(text: bytes, name: str, encoding: str) -> Iterator[Table]:
 
 
 def _refuse_whole_table(record: dict[str, Any], name: str) -> None:
-    """pandas saves a table by default as one object of columns, which must not pass for one row."""
+    """Refuse one object of columns, which pandas saves by default, and which must not pass for one row."""
     if record and all(isinstance(value, dict | list) for value in record.values()):
         raise InputError(
             f"{name} holds one object of lists or objects, not a record for each row. "

@@ -15,6 +15,8 @@ LIBFM_HEADINGS = (b"#global bias", b"#unary interactions", b"#pairwise interacti
 
 @dataclass(frozen=True)
 class PeerModel:
+    """The weights that another tool has trained, and what its file says about them."""
+
     tool: str
     task: str | None  # libFM does not record it
     normalizes: bool | None  # xLearn does not record it
@@ -24,13 +26,14 @@ class PeerModel:
 
     @property
     def kind(self) -> str:
-        """Our name for the model."""
+        """The model's name here, which is `lr`, `fm` or `ffm`."""
         if self.vectors.ndim == 3:
             return "ffm"
         return "fm" if self.vectors.shape[1] else "lr"
 
 
 def read_peer_model(path: Path) -> PeerModel:
+    """The model in a binary file of libffm or xLearn, or in a text file of libFM."""
     data = path.read_bytes()
     try:
         if data.startswith(LIBFM_HEADINGS):
@@ -44,7 +47,7 @@ def read_peer_model(path: Path) -> PeerModel:
 
 
 def _read_libffm(data: bytes) -> PeerModel:
-    """Without SSE, libffm has one lane, and its file does not say so. But AdaGrad's sums start at 1, and only grow."""
+    """The file does not say whether libffm had SSE. AdaGrad's sums show the layout, since they are at least 1."""
     header = struct.Struct("<iii?")
     n, n_fields, k, normalizes = header.unpack_from(data)
     floats = np.frombuffer(data, "<f4", offset=header.size)
@@ -84,5 +87,5 @@ def _field_vectors(blocks: np.ndarray, k: int) -> np.ndarray:
 
 
 def _unpadded(vectors: np.ndarray, k: int) -> np.ndarray:
-    """xLearn's FTRL trains the padding too, and then it counts."""
+    """The vectors without their padding, unless that holds weights, as it does after xLearn's FTRL."""
     return vectors if vectors[..., k:].any() else vectors[..., :k]

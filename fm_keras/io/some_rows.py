@@ -13,7 +13,7 @@ from fm_keras.io.table import Table
 
 
 def take_rows(chunk: Chunk, rows: np.ndarray) -> Chunk:
-    """Some rows, given in rising order. A message still names a row by its place among all."""
+    """A chunk of these rows, which must be in rising order. A message still names a row by its place among all."""
     if len(rows) == len(chunk):
         return chunk
     if isinstance(chunk, Table):

@@ -83,7 +83,7 @@ class Source:
                 yield stream
 
     def open_seekable(self) -> pa.NativeFile:
-        """The unpacked bytes, for formats that are not read from front to back."""
+        """The unpacked bytes as a file with random access, which Parquet and Feather need."""
         if self.compression is None:
             return pa.OSFile(str(self.path))
         with self.open() as stream:
@@ -125,7 +125,7 @@ def find_sources(patterns: Sequence[PathLike]) -> list[Source]:
 
 
 def arrow_reader(data: bytes) -> pa.BufferReader:
-    """Over a copy that Arrow owns. A thread of Arrow's that frees Python's bytes as Python exits aborts the process."""
+    """A reader of a copy that Arrow owns. Its threads abort the process if they free Python's bytes at exit."""
     copy = pa.allocate_buffer(len(data))
     pa.FixedSizeBufferWriter(copy).write(data)
     return pa.BufferReader(copy)
@@ -199,7 +199,7 @@ def _copy_of_standard_input() -> Path:
 
 
 def _copy_of_pipe(path: Path) -> Path:
-    """A pipe can be read only once. So when it is asked for again and has no new writer, its copy serves."""
+    """A file with a pipe's bytes. A pipe that is asked for again and has no new writer gives the same file."""
     status = path.stat()
     key = (status.st_dev, status.st_ino)
     is_known = key in _copies_of_pipes

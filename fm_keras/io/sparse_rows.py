@@ -40,14 +40,14 @@ class SparseRows:
 
     @staticmethod
     def of(indptr: np.ndarray, keys: np.ndarray, values: np.ndarray, **rest: Any) -> SparseRows:
-        """From one key and one value for each entry."""
+        """Sparse rows from one key and one value for each entry."""
         coded = pc.dictionary_encode(pa.array(keys, pa.int64()))
         kept_values = None if (values == 1).all() else values.astype(np.float32)
         return SparseRows(indptr, coded.dictionary.to_numpy(), coded.indices.to_numpy(), kept_values, **rest)
 
     @staticmethod
     def stack(parts: Sequence[SparseRows], source: str) -> SparseRows:
-        """The chunks of a file as one."""
+        """The rows of all these chunks as one chunk, which messages call `source`."""
         return SparseRows.of(
             offsets(np.concatenate([np.diff(part.indptr) for part in parts])),
             np.concatenate([part.keys[part.index] for part in parts]),
@@ -61,6 +61,7 @@ class SparseRows:
 
     @staticmethod
     def from_matrix(matrix: Any) -> SparseRows:
+        """The nonzero entries of a dense or SciPy matrix. NaN and inf are refused."""
         import scipy.sparse
 
         if matrix.ndim != 2:
@@ -80,5 +81,5 @@ class SparseRows:
 
 
 def split_keys(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Fields and ids."""
+    """The field and the id of each key, as two arrays."""
     return keys >> ID_BITS, keys & ((1 << ID_BITS) - 1)

@@ -22,7 +22,7 @@ FLOAT32_MAX = 3.4028235e38  # which still rounds to a finite float32
 
 
 def read_sparse_text(source: Source, has_fields: bool, threads: int | None = None) -> Iterator[SparseRows]:
-    """The file in chunks. Labels are optional; blank lines, `#` comments and `qid:` are skipped.
+    """Yield the file's rows in chunks. Labels are optional; blank lines, `#` comments and `qid:` are skipped.
 
     Spaces, tabs or, as xLearn allows, commas stand between the words.
     """
@@ -41,7 +41,7 @@ def read_sparse_text(source: Source, has_fields: bool, threads: int | None = Non
 
 
 def _blocks(source: Source) -> Iterator[np.ndarray]:
-    """Whole lines. Every block ends with a newline, which is what stops each loop of the parser."""
+    """The file in blocks of whole lines. Each ends with a newline, which is what stops every loop of the parser."""
     for block in line_blocks(source, "utf-8", BLOCK_BYTES):
         if block.find(b"\n") in (-1, len(block) - 1):  # lines that end with a lone CR
             block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
@@ -80,7 +80,7 @@ def _parse_block(text: np.ndarray, line_numbers: range, most_entries: int, has_f
 
 @compiled()
 def _count_marks(text: np.ndarray) -> tuple[int, int]:
-    """Newlines and colons, which are the most rows and entries that there can be."""
+    """The numbers of newlines and of colons, which are the most rows and entries that there can be."""
     newlines = colons = 0
     for at in range(len(text)):
         newlines += text[at] == NEWLINE

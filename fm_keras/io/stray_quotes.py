@@ -21,6 +21,8 @@ Row = Mapping[int, str]  # cells by their column
 
 
 class Suspect(NamedTuple):
+    """The position of a record whose quotes may have swallowed other rows."""
+
     position: int
     is_chance: bool = False  # so many other cells have line breaks that this one is most likely real too
 

@@ -68,13 +68,14 @@ class Table:
         return sum(getattr(column, "nbytes", about_a_list) for column in self._columns.values())
 
     def find(self, name: str) -> str | None:
-        """The table's own spelling of a column name."""
+        """The table's own spelling of a column's name, or None if it has no such column."""
         if name in self._columns:
             return name
         matches = [own for own in self._columns if folded(own) == folded(name)]
         return matches[0] if len(matches) == 1 else None
 
     def spelling(self, name: str) -> str:
+        """The table's own spelling of a column's name. A column that it lacks is an error."""
         if (own := self.find(name)) is None:
             raise self._lacks(f"no column {name!r}")
         return own
@@ -97,6 +98,7 @@ class Table:
         return self._advice
 
     def raw(self, name: str) -> Any:
+        """A column as it is stored: a pandas series, an Arrow array or a list."""
         if self._open_ended and folded(name) not in map(folded, self._columns):
             return [None] * self._rows
         return self._columns[self.spelling(name)]
@@ -105,7 +107,7 @@ class Table:
         return Cells.of(name, self.raw(name), self.locate)
 
     def with_constants(self, values: Mapping[str, str | None], listed: bool = True) -> Table:
-        """With more columns of one value each. Those that are not `listed` are found only by their name."""
+        """A table with more columns of one value each. Those that are not `listed` are found only by their name."""
         added = {name: value for name, value in values.items() if self.find(name) is None}
         table = copy.copy(self)
         table._columns = self._columns | {
@@ -116,7 +118,7 @@ class Table:
         return table
 
     def series(self, name: str) -> pd.Series:
-        """A column with its own type. Whole numbers beside gaps stay whole."""
+        """A column as a pandas series of its own type. Whole numbers beside gaps stay whole."""
         return to_series(self._unpacked(name))
 
     def to_frame(self) -> pd.DataFrame:
@@ -136,7 +138,7 @@ class Table:
         locate: Locate = "Row {}".format,
         open_ended: bool = False,
     ) -> Table:
-        """Without the column in which pandas stores an index that has no name."""
+        """A table of Arrow's columns, less the one in which pandas stores an index that has no name."""
         names = [name for name in unique_names(table.schema.names, source) if not name.startswith("__index_level_")]
         columns = {name: with_plain_type(with_periods(table.column(name), table.schema.field(name))) for name in names}
         return Table(columns, len(table), source, locate, open_ended=open_ended)
@@ -145,7 +147,7 @@ class Table:
     def from_records(
         records: Sequence[Mapping[Any, Any]], source: str = "The input", locate: Locate = "Row {}".format
     ) -> Table:
-        """From one dict for each row. Keys that differ only in case or spacing are one column."""
+        """A table from one dict for each row. Keys that differ only in case or spacing are one column."""
         layouts = dict.fromkeys(map(tuple, records))
         column_of = _first_spellings(list(layouts))
         columns: dict[str, list[Any]] = {name: [None] * len(records) for name in column_of.values()}
@@ -156,7 +158,7 @@ class Table:
 
     @staticmethod
     def concat(parts: Sequence[Table], source: str) -> Table:
-        """The chunks of files as one. A column that a part lacks is missing there."""
+        """One table of the rows of all these chunks. A column that a part lacks is missing there."""
         if len(parts) == 1:
             return parts[0]
         starts = [0, *accumulate(map(len, parts))]
@@ -186,6 +188,7 @@ class Table:
 
 
 def unique_names(names: Sequence[str], source: str, advice: str = "") -> Sequence[str]:
+    """The names themselves. One that occurs twice is an error."""
     if len(set(names)) < len(names):
         twice = Counter(names).most_common(1)[0][0]
         raise InputError(f"{source} has two columns named {twice!r}. {advice or 'Rename one.'}")

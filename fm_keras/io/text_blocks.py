@@ -37,7 +37,7 @@ def line_blocks(source: Source, encoding: str, size: int) -> Iterator[bytes]:
 
 
 def count_lines(text: bytes) -> int:
-    """How many line ends there are: LF, CRLF or CR."""
+    """The number of line ends, each of which is LF, CRLF or CR."""
     returns = text.count(b"\r") - text.count(b"\r\n") if b"\r" in text else 0
     return text.count(b"\n") + returns
 
@@ -56,7 +56,7 @@ def _after_last_line(text: bytes) -> int:
 
 
 def _utf8_pieces(source: Source, encoding: str, size: int) -> Iterator[bytes]:
-    """A byte order mark overrules `encoding`, and is dropped."""
+    """The file as UTF-8, in pieces. A byte order mark overrules `encoding`, and is dropped."""
     head = source.head(4)
     mark = next((mark for mark in BYTE_ORDER_MARKS if head.startswith(mark)), b"")
     try:

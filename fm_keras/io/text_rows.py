@@ -37,7 +37,7 @@ class TextRows:
         return TextRows(columns, self.lines[keep])
 
     def equal_to(self, cells: Sequence[str]) -> np.ndarray:
-        """Which rows have just these cells, but for spaces around them."""
+        """A mask of the rows that have just these cells, but for spaces around them."""
         is_equal = np.ones(len(self), bool)
         for column, cell in zip(self.columns, cells, strict=True):
             values = pc.utf8_trim(pc.utf8_trim_whitespace(column.dictionary), "\ufeff")
@@ -79,7 +79,7 @@ def as_tables(
 
 
 def _with_inner_empty_rows(blocks: Iterable[TextRows], source: str, line_word: str) -> Iterator[TextRows]:
-    """Empty rows wait until a filled one follows them."""
+    """The blocks without the empty rows at the end of the file. It warns of the others."""
     waiting = np.empty(0, np.int64)
     kept: list[int] = []
     for rows in blocks:
@@ -99,7 +99,7 @@ def _with_inner_empty_rows(blocks: Iterable[TextRows], source: str, line_word: s
 def _without_repeated_headers(
     blocks: Iterable[TextRows], header: Header, source: str, line_word: str
 ) -> Iterator[TextRows]:
-    """Files that were joined end to end hold the header of each."""
+    """The blocks without the further headers of files that were joined end to end."""
     if len(header.names) == 1 or header.advice:
         yield from blocks
         return

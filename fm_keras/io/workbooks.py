@@ -20,6 +20,7 @@ from fm_keras.io.text_rows import TextRows, as_tables
 def read_workbook(
     source: Source, sheet: str | None, names: Sequence[str] | None, with_empty_rows: bool
 ) -> Iterator[Table]:
+    """Yield one sheet as one table of text."""
     title, grid = _read_sheet(source, sheet)
     place = f"{source.name}, sheet {title!r}"
     columns = [_as_text(column) for column in zip(*grid, strict=True)]

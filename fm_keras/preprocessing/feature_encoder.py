@@ -42,32 +42,53 @@ class FeatureEncoder(TableEncoder, TableTransformer):
         fine_grained: Give numbers 64 buckets, integers too from four values on, and below 300,000 rows every value a
             feature. The estimators do so by default, since they learn how much each of those may count.
         min_count: Values seen less often are folded into the rare code. By default 2, and 1 below 500 rows.
-        max_categories: The most values that a column keeps, commonest first.
-        hash_buckets: Hash each column's values into this many features, and keep no vocabulary.
+        max_categories: The highest cardinality of a vocabulary. The commonest values are kept.
+        hash_buckets: Use the hashing trick, with this many features for each column, and keep no vocabulary.
         verbose: Show a progress bar when the work takes long.
 
     Attributes:
         dropped_: The names of the columns that were left out because they carry nothing.
-        combinations_: For each field that `combine` added, the columns that it is made of.
         n_features_in_: The number of columns that `fit` was given, whether or not they are used.
-        feature_names_in_: Their names, if they had any.
+        feature_names_in_: The names of the columns that `fit` was given, if they had any.
     """
 
     @classmethod
     def of(cls, encoder: TableEncoder) -> FeatureEncoder:
-        """The same encoder, fitted or not, as a transformer."""
+        """Make a scikit-learn transformer of a table's encoder, such as the one inside a model.
+
+        Args:
+            encoder: The encoder, fitted or not.
+
+        Returns:
+            A transformer with the same arguments and the same fitted columns.
+        """
         transformer = cls()
-        vars(transformer).update(vars(encoder))
+        transformer.__dict__.update(vars(encoder))
         return transformer
 
     @staticmethod
     def from_json(text: str) -> Encoder:
-        """The fitted encoder that `to_json` wrote."""
+        """Read a fitted encoder.
+
+        Args:
+            text: What `to_json` wrote.
+
+        Returns:
+            A `FeatureEncoder`, or the encoder of sparse rows if the text is that of one.
+        """
         encoder = Encoder.from_json(text)
         return FeatureEncoder.of(encoder) if isinstance(encoder, TableEncoder) else encoder
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Learn roles, vocabularies and buckets from a table, or from files in bounded memory."""
+        """Learn roles, vocabularies and buckets from a table, or from files in bounded memory.
+
+        Args:
+            X: Any kind of table, or files.
+            y: Ignored. A pipeline passes it.
+
+        Returns:
+            The fitted encoder itself.
+        """
         chunks = chunks_of(X, keep=True)
         first = next(chunks)
         self.fit_chunks(chain([first], chunks))
@@ -76,7 +97,14 @@ class FeatureEncoder(TableEncoder, TableTransformer):
         return self
 
     def transform(self, X: Any) -> pd.DataFrame:
-        """The encoded frame, with the index and column names of `X`."""
+        """Encode raw rows, and warn of columns that have drifted from their training data.
+
+        Args:
+            X: Any kind of table, or files. An array must have all the columns of `fit`, in their order.
+
+        Returns:
+            A frame of codes with the index and the column names of `X`, which remembers this encoder.
+        """
         self._check_fitted()
         X = self._with_names(X)
         if isinstance(X, pd.DataFrame) and Stamp.KEY in X.attrs:
@@ -95,6 +123,14 @@ class FeatureEncoder(TableEncoder, TableTransformer):
         return result
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """Name the columns of an encoded frame.
+
+        Args:
+            input_features: A pipeline's names for all the columns of `fit`. By default their own names.
+
+        Returns:
+            An array with the name of each column that is used.
+        """
         return np.array(self._names_out(self.column_names, input_features), dtype=object)
 
     def _check_fitted(self) -> None:
@@ -104,11 +140,19 @@ class FeatureEncoder(TableEncoder, TableTransformer):
 def process_feat(
     data: pd.DataFrame, dense_feats: Names = None, sparse_feats: Names = None, multi_feats: Names = None, **options: Any
 ) -> pd.DataFrame:
-    """Fit a `FeatureEncoder` on the named columns and return them encoded. `data` is left unchanged.
+    """Fit a `FeatureEncoder` on the named columns, and encode them.
 
-    Dense columns become log(1 + x), or -1 for x <= -1, with missing as 0. Sparse columns become
-    integer codes. The frame remembers its encoder, so a builder such as `FM` needs nothing else.
-    With no columns named, every column is used, with an inferred role. `options` go to the encoder.
+    With no columns named, every column is used, with an inferred role.
+
+    Args:
+        data: The table, which is left unchanged.
+        dense_feats: Columns of numbers. They become `log(1 + x)`, or -1 for `x <= -1`, with missing as 0.
+        sparse_feats: Columns of categories. They become integer codes.
+        multi_feats: Columns of lists, or of text with a separator between the tags. They become lists of codes.
+        **options: Further arguments of `FeatureEncoder`.
+
+    Returns:
+        The encoded frame. It remembers its encoder, so a builder such as `FM` needs nothing else.
     """
     names_any = any(name_list(names) for names in (dense_feats, sparse_feats, multi_feats))
     options.setdefault("remainder", "drop" if names_any else "infer")

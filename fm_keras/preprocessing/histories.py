@@ -31,7 +31,7 @@ def add_history(
     sides: Sequence[str] | None = None,
     name: str = "history",
 ) -> pd.DataFrame:
-    """A copy of the log with one more column: the list of each row's user's earlier items, oldest first.
+    """Give each row of a log the list of its user's earlier items, oldest first.
 
     A row never sees its own event, a later one, or one of the same time. A row without a user has an empty history.
 
@@ -45,6 +45,9 @@ def add_history(
         where: A column of two labels, such as the click. Only the rows of the positive one enter a history.
         sides: Further columns of the item. Each gets a history too, such as `history_genre`, item for item.
         name: The new column's name.
+
+    Returns:
+        A copy of the log as a pandas frame, with a column of lists for the items and one for each of `sides`.
     """
     check_number("length", length, 1, whole=True)
     frame = as_frame(log, with_empty_rows=True)

@@ -12,11 +12,11 @@ from fm_keras.io.table import Table
 
 
 class TableTransformer(TransformerMixin, BaseEstimator):
-    """Columns are found by their names, and those of an array by their positions in `fit`.
+    """A transformer that finds a table's columns by their names, and an array's by their positions in `fit`.
 
     Attributes:
         n_features_in_: The number of columns that `fit` was given, whether or not they are used.
-        feature_names_in_: Their names, if they had any.
+        feature_names_in_: The names of the columns that `fit` was given, if they had any.
     """
 
     def __sklearn_tags__(self) -> Tags:
@@ -32,7 +32,7 @@ class TableTransformer(TransformerMixin, BaseEstimator):
             self.feature_names_in_ = np.array(first_chunk.names, dtype=object)
 
     def _input_names(self) -> list[str]:
-        """The names of the columns of `fit`. It is empty for an encoder that comes from a model, which has none."""
+        """The names of the columns of `fit`, or none for an encoder that comes from a model."""
         return list(map(str, getattr(self, "feature_names_in_", range(getattr(self, "n_features_in_", 0)))))
 
     def _with_names(self, X: Any) -> Any:

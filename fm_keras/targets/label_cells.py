@@ -17,7 +17,7 @@ from fm_keras.io.sparse_rows import SparseRows
 
 @dataclass(frozen=True)
 class LabelCells:
-    """What some rows say of their outcome, as it was written."""
+    """The labels, weights and impressions of some rows, as they were written."""
 
     labels: Cells
     weights: Cells | None = None
@@ -26,13 +26,14 @@ class LabelCells:
 
     @property
     def each(self) -> list[Cells]:
+        """The cells of each label."""
         return [self.labels, *self.others]
 
     def row_weights(self) -> np.ndarray:
         return np.ones(len(self.labels.index)) if self.weights is None else amounts(self.weights)
 
     def rows_with_weight(self) -> np.ndarray:
-        """The numbers of the rows that count at all."""
+        """The positions of the rows whose weight is not zero."""
         counts = self.row_weights() > 0
         if self.impressions is not None:  # clicks without impressions stay, to be refused
             counts &= (amounts(self.impressions) > 0) | (amounts(self.labels) > 0)
@@ -51,7 +52,7 @@ class LabelCells:
 
 
 def array_cells(name: str, values: Any, rows: int | None = None) -> Cells:
-    """One value a row, from a list, a series or column of any library, or a table with one column."""
+    """The cells of one value a row, from a list, a series or column of any library, or a table with one column."""
     if values is None:
         raise InputError(f"This requires {name} to be passed, but the target {name} is None.")
     if not isinstance(values, pd.Series):
@@ -64,7 +65,7 @@ def array_cells(name: str, values: Any, rows: int | None = None) -> Cells:
 
 
 def optional_cells(chunk: Chunk, column: str | None, argument: str, array: Any) -> Cells | None:
-    """Weights or impressions: the array that was given for this argument, or else the chunk's column."""
+    """The cells of weights or impressions: of the array that was given, or else of the chunk's column, or None."""
     if array is not None:
         return array_cells(argument, array, len(chunk))
     if not column:
@@ -75,6 +76,7 @@ def optional_cells(chunk: Chunk, column: str | None, argument: str, array: Any) 
 
 
 def amounts(cells: Cells) -> np.ndarray:
+    """Each row's number. One that is negative or missing is an error."""
     values = numbers(cells)
     cells.refuse(~(values >= 0), "is not a number of 0 or more.")
     return values[cells.index]

@@ -66,7 +66,7 @@ class LabelCounts:
         return [Label(value, weight) for value, weight in self._weights.items()]
 
     def labels(self) -> list[Label]:
-        """One for each class, in its commonest spelling. Case, spaces and the form of a number make no new class."""
+        """One label for each class, in its commonest spelling. Case, spaces and a number's form make no new class."""
         spellings = self.spellings()
         return merged(spellings, [normalized(label.text) for label in spellings])
 
@@ -83,7 +83,7 @@ def written(value: Any) -> str:
 
 
 def normalized(text: str) -> str:
-    """What all spellings of a label share.
+    """The text that all spellings of a label share.
 
     >>> normalized(" Spam"), normalized("+1.0")
     ('spam', '1')
@@ -146,7 +146,7 @@ def positions_in(classes: Sequence[str], values: Iterable[Any]) -> np.ndarray:
 
 
 def positive_by_name(first: str, second: str) -> str | None:
-    """Of two labels, the one that its name shows to be the event, if the names tell.
+    """The one of two labels that its name shows to be the event, or None if the names do not tell.
 
     >>> positive_by_name("clicked", "not clicked"), positive_by_name("ham", "spam")
     ('clicked', None)
@@ -162,7 +162,7 @@ def positive_by_name(first: str, second: str) -> str | None:
 
 
 def as_pandas_reads(texts: Sequence[str]) -> np.ndarray:
-    """Labels from a text file: numbers or booleans if all of them are, and otherwise text."""
+    """An array of labels from a text file: numbers or booleans if all of them are, and otherwise text."""
     if all(text.lower() in ("true", "false") for text in texts):
         return np.array([text.lower() == "true" for text in texts])
     if all(re.fullmatch(r"[-+]?\d+", text) for text in texts):

@@ -1,4 +1,4 @@
-"""Several labels for each row, such as a click and a purchase. Any of them may be missing."""
+"""Multi-label targets, such as a click and a purchase for each row. Any of the labels may be missing."""
 
 from __future__ import annotations
 
@@ -23,11 +23,11 @@ MOST_LABELS = 64
 
 @dataclass(frozen=True)
 class SeveralTargets(Target):
-    """Its targets are a matrix with a column for each label, and NaN where one is missing.
+    """A multi-label target. Its numbers are a matrix with a column for each label, and NaN where one is missing.
 
     Attributes:
-        labels: The target of each. Its `label` is its name.
-        in_order: They are a funnel: each can only happen where the one before it did.
+        labels: The target of each label, whose `label` is its name.
+        in_order: Whether the labels are a funnel, in which each can only happen where the one before it did.
     """
 
     labels: tuple[Target, ...] = ()
@@ -45,6 +45,7 @@ class SeveralTargets(Target):
 
     @staticmethod
     def named(names: Sequence[str], weight: str | None = None) -> SeveralTargets:
+        """A target of the labels with these names, whose tasks and classes are yet to be inferred."""
         return SeveralTargets(weight=weight, labels=tuple(Target(label=name) for name in names))
 
     @property
@@ -69,11 +70,11 @@ class SeveralTargets(Target):
 
     @property
     def class_names(self) -> list[str]:
-        """Each label has its own."""
+        """An empty list, since each label has classes of its own."""
         return []
 
     def with_columns(self, other: Target) -> Target:
-        """Labels are found by their names, so those cannot change."""
+        """This target with the weights' column of `other`. Other names for the labels are refused."""
         if other.label or other.names:
             self.check_names(other.names or [str(other.label)])
         return super().with_columns(other)
@@ -85,7 +86,7 @@ class SeveralTargets(Target):
         return replace(self, weight=columns.weight)
 
     def each_inferred(self, counts: Sequence[LabelCounts], task: str | None, positive: Any = None) -> SeveralTargets:
-        """`positive` is one class for all labels, or a dict with those of some."""
+        """This target with each label's task and classes. `positive` is one class for all, or a dict for some."""
         labels = [one.inferred(its_counts, task) for one, its_counts in zip(self.labels, counts, strict=True)]
         positives = replace(self, labels=tuple(labels))._by_label(positive)
         return replace(self, labels=tuple(map(Target.with_positive, labels, positives)))
@@ -95,7 +96,7 @@ class SeveralTargets(Target):
             one.check_positive(its_positive)
 
     def check_names(self, names: Sequence[str]) -> None:
-        """The columns of an array stand for the labels in their order."""
+        """Refuse names that are not these labels'. The columns of an array stand for the labels in their order."""
         is_by_position = list(names) == _names_by_position(len(self.labels))
         if not is_by_position and sorted(map(folded, names)) != sorted(map(folded, self.names)):
             raise InputError(f"The model's labels are {', '.join(self.names)}, not {', '.join(names)}.")
@@ -120,7 +121,7 @@ class SeveralTargets(Target):
     def read_cells(
         self, cells: LabelCells, class_weight: Mapping[int, float] | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """A row without any label has the weight 0."""
+        """A matrix of targets and the weight of each row, which is 0 for a row without any label."""
         targets = np.full((len(cells.labels), len(self.labels)), np.nan)
         for position, (one, column) in enumerate(zip(self.labels, cells.each, strict=True)):
             known = np.flatnonzero(~one.is_missing(column)[column.index])
@@ -130,7 +131,7 @@ class SeveralTargets(Target):
         return targets, cells.row_weights() * ~np.isnan(targets).all(axis=1)
 
     def _complete_funnel(self, targets: np.ndarray, cells: Cells) -> None:
-        """Many logs leave the purchase empty where there was no click. Where that is the rule, it means 0."""
+        """Refuse a step without the one before it. Fill in 0 if a log always leaves a step empty after a 0."""
         for step in range(1, len(self.labels)):
             for earlier in range(step):
                 if (is_wrong := targets[:, step] > targets[:, earlier]).any():
@@ -179,7 +180,7 @@ def may_be_names(y: Any) -> bool:
 
 
 def target_from_data(saved: Mapping[str, Any]) -> Target:
-    """What `dataclasses.asdict` made of a target."""
+    """The target that `dataclasses.asdict` turned into this dict."""
     if "labels" not in saved:
         return Target(**saved)
     return SeveralTargets(**{**saved, "labels": tuple(Target(**one) for one in saved["labels"])})

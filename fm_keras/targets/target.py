@@ -57,16 +57,17 @@ class Target:
 
     @property
     def has_classes(self) -> bool:
+        """Whether the task is classification, and not regression."""
         return TASKS[self.task].predicts_classes
 
     @property
     def each(self) -> list[Target]:
-        """The target of each label. `SeveralTargets` has more than this one."""
+        """The target of each label, which for a single label is this one alone."""
         return [self]
 
     @property
     def names(self) -> list[str]:
-        """Those of several labels. A single one needs none."""
+        """The names of the labels of a multi-label target. The list is empty for a single label."""
         return []
 
     @property
@@ -76,15 +77,17 @@ class Target:
 
     @property
     def is_funnel(self) -> bool:
+        """Whether there are several labels, each of which can only happen where the one before it did."""
         return False
 
     @property
     def columns(self) -> list[str]:
+        """The names of the columns that hold labels, weights and impressions."""
         return [name for name in (self.label, self.weight, self.impressions) if name]
 
     @property
     def class_names(self) -> list[str]:
-        """The negative and the positive class, or all of several. Numbers have none."""
+        """The names of the negative and the positive class, or of all of several. Regression has none."""
         return list(self.classes or ("0", "1")) if self.has_classes else []
 
     @property
@@ -97,7 +100,7 @@ class Target:
         return dict(zip(self.names, values, strict=True)) if self.is_multi_label else values[0]
 
     def with_columns(self, other: Target) -> Target:
-        """With the columns that `other` names, where it names any."""
+        """This target with the columns that `other` names, where it names any."""
         if other.names and not self.names:
             raise InputError(f"The model predicts one label, not several: {', '.join(other.names)}")
         return replace(
@@ -108,11 +111,11 @@ class Target:
         )
 
     def in_columns(self, columns: Target) -> Target:
-        """This task and these classes, in exactly the columns of the other."""
+        """A target with this task and these classes, and exactly the columns of the other."""
         return replace(columns, task=self.task, classes=self.classes)
 
     def found_in(self, chunk: Chunk, features: Collection[str] = ()) -> Target:
-        """Without a label column, the one that has a usual name for it, and is none of a model's `features`."""
+        """This target, with the column that has a usual name for a label if it names none. `features` are no labels."""
         if self.label is not None or isinstance(chunk, SparseRows):
             return self
         found = {chunk.find(name) for name in USUAL_LABELS} - {chunk.find(name) for name in features} - {None}
@@ -121,7 +124,7 @@ class Target:
     def inferred(
         self, counts: LabelCounts, task: str | None, positive: Any = None, allows_several: bool = False
     ) -> Target:
-        """With the task and the classes that suit these labels. `task` and `positive` are the user's choices."""
+        """This target with the task and the classes that suit the labels. `task` and `positive` are the user's."""
         labels = counts.labels()
         if task == "regression" or (task is None and not self.impressions and _are_amounts(labels)):
             if positive is not None:
@@ -150,13 +153,13 @@ class Target:
         return replace(self, task=task or "binary", classes=texts).with_positive(positive)
 
     def each_inferred(self, counts: Sequence[LabelCounts], task: str | None, positive: Any = None) -> Target:
-        """`inferred`, for one label or for several. Words may be any number of classes, and with `classes` numbers."""
+        """This target with each label's task and classes. Words, or the task `classes`, allow over two classes."""
         are_words = not np.isfinite(read_numbers(texts_of(counts[0].labels()))[0]).any()
         allows_several = task == "classes" or (task is None and are_words)
         return self.inferred(counts[0], "binary" if task == "classes" else task, positive, allows_several)
 
     def spelled_as(self, cells: LabelCells) -> Target:
-        """Without classes, and for labels such as No and Yes or -1 and 1: with those as its classes."""
+        """This target with labels such as No and Yes or -1 and 1 as its classes, if it has no classes yet."""
         if self.classes or not self.has_classes or len(cells.labels.distinct) > 3:  # one may be missing
             return self
         counts = LabelCounts(from_files=False)
@@ -166,7 +169,7 @@ class Target:
         return replace(self, classes=[spelling[False], spelling[True]]) if is_yes_or_no else self
 
     def with_positive(self, positive: Any) -> Target:
-        """With this label, in any of its spellings, as the positive class. None changes nothing."""
+        """This target with that label, in any of its spellings, as the positive class. None changes nothing."""
         if positive is None:
             return self
         if len(self.class_names) != 2:
@@ -178,7 +181,7 @@ class Target:
         return self if position == 1 else replace(self, classes=[second, first])
 
     def check_positive(self, positive: Any) -> None:
-        """Refuse a choice that contradicts a trained model's."""
+        """Refuse a choice of the positive class that contradicts a trained model's."""
         if self.with_positive(positive).positive != self.positive:
             raise InputError(f"The model scores {self.positive!r}. To score {positive!r}, train a new one.")
 
@@ -192,7 +195,7 @@ class Target:
         return chunk.cells(self.label)
 
     def cells(self, chunk: Chunk, y: Any = None, weights: Any = None, impressions: Any = None) -> LabelCells:
-        """The arrays that are given, and the rest from the chunk's own columns."""
+        """A chunk's labels, weights and impressions: the arrays that are given, and the rest from its columns."""
         labels = self.label_cells(chunk) if y is None else array_cells("y", y)
         if len(labels.index) != len(chunk):
             raise InputError(f"X has {len(chunk)} rows, but y has {len(labels.index)}.")
@@ -203,16 +206,17 @@ class Target:
         )
 
     def read(self, chunk: Chunk) -> tuple[np.ndarray, np.ndarray]:
-        """Targets and weights from a chunk's own columns."""
+        """Each row's target and weight, as two arrays, from a chunk's own columns."""
         return self.read_cells(self.cells(chunk))
 
     def array_cells(self, y: Any, weights: Any = None) -> LabelCells:
+        """The labels and weights in these arrays, as they were written."""
         first, *others = self._label_cells(y)
         weight_cells = None if weights is None else array_cells("sample_weight", weights, len(first))
         return LabelCells(first, weight_cells, others=tuple(others))
 
     def is_missing(self, labels: Cells) -> np.ndarray:
-        """For each distinct label. A class may be named NA."""
+        """A mask of the distinct labels that are missing. A class that is named NA is not."""
         is_missing = _is_missing(tokens(labels.distinct))
         if self.has_classes and is_missing.any():
             return is_missing & np.isnan(positions_in(self.class_names, labels.distinct.to_pylist()))
@@ -221,7 +225,7 @@ class Target:
     def read_cells(
         self, cells: LabelCells, class_weight: Mapping[int, float] | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Targets and weights. `class_weight` knows a class by its position."""
+        """Each row's target and weight, as two arrays. `class_weight` knows a class by its position."""
         weights = cells.row_weights()
         if cells.impressions is None:
             targets = self._targets(cells.labels)[cells.labels.index]
@@ -244,7 +248,7 @@ class Target:
         return len(self.class_names) == 2 and are_yes_and_no(self.class_names)
 
     def _label_cells(self, y: Any) -> list[Cells]:
-        """Those of each label."""
+        """The cells of each label in `y`."""
         return [array_cells("y", y)]
 
     def _check_several(self, counts: LabelCounts) -> None:
@@ -299,7 +303,7 @@ class Target:
 def weigh_classes(
     targets: np.ndarray, weights: np.ndarray, class_weight: Mapping[int, float]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Apply class weights. A rate stands for positives and negatives together, so it shifts."""
+    """The targets and the weights after class weights. A rate stands for both classes together, so it shifts."""
     if not set(class_weight) <= {0, 1} or min(class_weight.values(), default=0) < 0:
         raise InputError(f"class_weight must give weights of 0 or more to the classes 0 and 1, not {class_weight}.")
     positive = targets * class_weight.get(1, 1.0)
@@ -308,7 +312,7 @@ def weigh_classes(
 
 
 def warn_of_unsure_negatives(target: Target, counts: LabelCounts) -> None:
-    """For down-sampled rows: the rarer class may be rarer only because it was thinned out."""
+    """For down-sampled rows, warn if the class taken as positive may be the rarer only by that sampling."""
     labels = counts.labels()
     if target.positive is None or len(labels) != 2 or positive_by_name(*target.class_names):
         return
@@ -337,7 +341,7 @@ def _are_rates(labels: Sequence[Label]) -> bool:
 
 
 def _without_synonyms(labels: list[Label], allows_several: bool) -> list[Label]:
-    """One label for 1, yes and true, and one for their opposites, where there are no others."""
+    """The labels with 1, yes and true as one, and their opposites as another, if there are no others."""
     answers = [yes_or_no(label.text) for label in labels]
     if None in answers:
         return labels

@@ -31,14 +31,14 @@ UNCLEAR_ID = (
 
 @dataclass(frozen=True)
 class Vocabulary:
-    """Code 0 is missing, 1 is rare or unseen, and the rest are known tokens or hash buckets.
+    """Gives each token a code: 0 if it is missing, 1 if it is rare or unseen, and otherwise its own or its hash's.
 
     Tokens are kept as they were most often written, and are compared by their `keys`.
 
     Attributes:
-        tokens: The known ones, in the order of their codes.
-        hash_buckets: If not 0, tokens are hashed into this many codes, and none is kept.
-        ignores: `form` means Unicode's forms, and `case` those and the letter case.
+        tokens: The known tokens, in the order of their codes.
+        hash_buckets: If not 0, the hashing trick maps tokens to this many codes, and none is kept.
+        ignores: `form` means Unicode's normal forms, and `case` those and the letter case.
         matches_bare_forms: An unknown token counts as the one known token that has its bare form: `7` as `007`.
         hashes_twins: Some of the hashed training tokens share a bare form, so tokens are hashed as they are.
     """
@@ -86,6 +86,7 @@ class Vocabulary:
         return pa.concat_arrays([self.known_keys, forms.filter(fits == 1)]), np.append(known_codes, codes[fits == 1])
 
     def codes(self, text: pa.Array) -> np.ndarray:
+        """The int32 code of each token."""
         keys = self.keys(text)
         if self.hash_buckets:
             hashed = RESERVED + _hashes(keys.fill_null("")) % self.hash_buckets
@@ -98,7 +99,7 @@ class Vocabulary:
         return codes
 
     def is_unclear(self, values: pa.Array) -> np.ndarray:
-        """Which raw values may stand for several ids, since they have lost their zeros or their last digits."""
+        """A mask of the raw values that may stand for several ids, since they have lost zeros or last digits."""
         if self.hashes_twins and is_numeric(values):
             return ~is_null(values)
         is_unclear = np.zeros(len(values), bool)
@@ -111,7 +112,7 @@ class Vocabulary:
         return is_unclear
 
     def extended(self, candidates: pa.Array, limit: int) -> Vocabulary:
-        """With the new tokens appended, so that every old code keeps its meaning.
+        """A vocabulary with the new tokens appended, up to `limit` in all. Every old code keeps its meaning.
 
         Another spelling of a known token is new only if both are among the candidates.
         """
@@ -157,7 +158,7 @@ class Vocabulary:
 
 @dataclass(frozen=True)
 class Buckets:
-    """Code 0 is missing. Code i holds the numbers above edge i - 2, up to and with edge i - 1.
+    """Bins for numbers. Code 0 is missing, and code i is above edge i - 2, up to and with edge i - 1.
 
     Numbers are compared as float32, which is all that a tf.Example can carry.
     """
@@ -166,6 +167,7 @@ class Buckets:
 
     @staticmethod
     def of_quantiles(sample: np.ndarray, count: int) -> Buckets:
+        """Up to `count` buckets that hold equally many of the sample's numbers, or one for each distinct number."""
         sample = sample[np.abs(sample) <= LARGEST].astype(np.float32)
         if not len(sample):
             return Buckets([])

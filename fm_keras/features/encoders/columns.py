@@ -36,12 +36,16 @@ NOT_A_DATE = "is not a date such as 2024-01-31, or a time such as 2024-01-31T09:
 
 
 class Encoded(NamedTuple):
+    """The code of each row of a column, and a mask of the distinct values that could not be read."""
+
     codes: Any
     is_odd: np.ndarray | None = None  # the distinct values that made no sense in this role, and count as missing
 
 
 @dataclass(frozen=True)
 class Column:
+    """The fitted encoder of one column. Each role is a subclass."""
+
     name: str
 
     role: ClassVar[str]
@@ -62,9 +66,11 @@ class Column:
         return self.size
 
     def encode(self, cells: Cells) -> Encoded:
+        """The code of each row. A cell that the role cannot take is an error that names its row."""
         raise NotImplementedError
 
     def expand(self, codes: Any) -> Expanded:
+        """The entries that these codes stand for. By default a code is the id of a one-hot feature."""
         return [(codes, None)]
 
     def labels(self) -> list[str]:
@@ -80,7 +86,7 @@ class Column:
         return self.groups()
 
     def reserved(self) -> list[int]:
-        """The features that training may never see."""
+        """The ids within the column of the features that training may never see."""
         return [MISSING]
 
     def magnitudes(self, text: pa.Array) -> np.ndarray | None:
@@ -90,7 +96,7 @@ class Column:
 
 @dataclass(frozen=True)
 class Numeric(Column):
-    """What the roles that read one number share."""
+    """The base of the roles that read one number a cell. With `skips_words`, a word counts as missing."""
 
     _: KW_ONLY
     skips_words: bool = False
@@ -100,6 +106,7 @@ class Numeric(Column):
         return True
 
     def read(self, cells: Cells) -> tuple[np.ndarray, np.ndarray | None]:
+        """The number of each distinct value, and with `skips_words` a mask of the words among them."""
         return numbers_among_words(cells) if self.skips_words else (numbers(cells), None)
 
     def magnitudes(self, text: pa.Array) -> np.ndarray:
@@ -187,7 +194,7 @@ class Number(Numeric):
 
 @dataclass(frozen=True)
 class Category(Column):
-    """One feature for each frequent value."""
+    """A one-hot column, with a feature for each frequent value or for each hash bucket."""
 
     vocabulary: Vocabulary
 
@@ -198,14 +205,14 @@ class Category(Column):
         return self.vocabulary.size
 
     def items(self, text: pa.Array) -> tuple[pa.Array, np.ndarray]:
-        """What the vocabulary is asked for, given the cells' tokens, and the position that each came from."""
+        """The tokens to look up for these cells' text, and the position of the cell that each came from."""
         return text, np.arange(len(text))
 
     def encode(self, cells: Cells) -> Encoded:
         return Encoded(self.vocabulary.codes(tokens(cells.distinct))[cells.index])
 
     def own_codes(self, codes: Any) -> Any:
-        """What the vocabulary gave, from what `encode` gave."""
+        """The vocabulary's codes within those that `encode` gave."""
         return codes
 
     def labels(self) -> list[str]:
@@ -217,8 +224,10 @@ class Category(Column):
 
 @dataclass(frozen=True)
 class Integer(Category, Numeric):
-    """An id or a count, with no guess as to which. A frequent value has its own feature, and every
-    value also has a quantile bucket and that bucket's rank. A column of few values needs only the first.
+    """Whole numbers, with no guess as to whether they are ids or counts.
+
+    A frequent value has its own feature, and every value also has a quantile bucket and that bucket's rank.
+    A column of low cardinality needs only the first.
     """
 
     buckets: Buckets | None
@@ -231,6 +240,7 @@ class Integer(Category, Numeric):
 
     @property
     def first_own(self) -> int:
+        """The id within the column at which the vocabulary's features start."""
         return self.n_buckets + 1 if self.buckets else 0
 
     @property
@@ -276,7 +286,7 @@ class Integer(Category, Numeric):
 
 @dataclass(frozen=True)
 class Tags(Category):
-    """Any number of categories. Each of a row's n tags has the value 1 / sqrt(n)."""
+    """A multi-hot column, with any number of categories a row. Each of a row's n tags has the value 1 / sqrt(n)."""
 
     _: KW_ONLY
     separators: list[str] | None = None
@@ -290,7 +300,7 @@ class Tags(Category):
         return found.filter(is_visible), owners[is_visible.to_numpy(zero_copy_only=False)]
 
     def encode(self, cells: Cells) -> Encoded:
-        """Sorted lists of codes, so that the order of the tags cannot matter. No tags is one missing tag."""
+        """A list of codes for each row, sorted so that the order cannot matter. No tags is one missing tag."""
         if self.separators is not None:
             cells = cells.flattened()
         text, owners = self.items(cells.distinct)
@@ -419,7 +429,7 @@ class Date(Column):
         return dates.read_times(text, self.day_first, self.calendar).seconds
 
     def combine(self, bucket: Any, seconds: Any) -> Any:
-        """One code with a digit for each part, where the digit 0 means missing."""
+        """The code of each time, which has a digit for the bucket and for each cycle. The digit 0 means missing."""
         day, code = seconds // DAY, 0
         parts = {"weekday": (day + 3) % 7, "hour": seconds // HOUR % 24, "month": month_of(day)}  # day 0: a Thursday
         for name, count in reversed(self._cycles.items()):

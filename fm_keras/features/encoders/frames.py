@@ -61,7 +61,7 @@ def holds_codes(rows: Any, table: Table, columns: Sequence[Column], fingerprint:
 
 
 def read_codes(rows: Any, columns: Sequence[Column]) -> list[Any]:
-    """Each column's codes, checked to be codes that it can have."""
+    """Each column's codes in an encoded frame or array. A code that the column cannot have is refused."""
     if not isinstance(rows, Table):
         frame = as_frame(rows)
         if frame.shape[1] != len(columns):
@@ -82,7 +82,7 @@ def as_frame_column(column: Column, codes: Any) -> np.ndarray:
 def assemble(
     all_columns: Sequence[Column], codes: Sequence[Any], first_ids: np.ndarray, fields: Sequence[int]
 ) -> Entries:
-    """Entries from the codes of the given fields."""
+    """The entries of the given fields, from the codes of each. `first_ids` has the first feature id of all fields."""
     columns, names = [all_columns[field] for field in fields], [column.name for column in all_columns]
     rows, parts = len(codes[0]), []
     fixed = [

@@ -15,10 +15,11 @@ ABSENT = -1  # the code of a row that has no feature of a group
 
 @dataclass(frozen=True, eq=False)
 class FeatureGroup:
-    """Features that are alike, and so share a prior.
+    """Features of one field that are alike, such as its values or its quantile buckets.
 
     Attributes:
-        name: The column's, or one such as `time:weekday` or `age:buckets`.
+        name: The column's name, or one such as `time:weekday` or `age:buckets`.
+        field: The number of their field.
         features: Their ids. A feature's *code* is its position here.
         is_ordered: Whether they are the buckets of a number, in rising order after the code 0 for a missing one.
     """
@@ -42,7 +43,7 @@ class PriorGroups:
     of_feature: np.ndarray
 
     def scales(self, by_name: Mapping[str, float] | Sequence[tuple[str, float]]) -> np.ndarray:
-        """A number for each feature: its part's, or 1."""
+        """The scale of each feature's prior: the one that is given for its group, or else 1."""
         given = dict(by_name)
         if unknown := sorted(given.keys() - set(self.names)):
             raise InputError(f"prior_scales names {unknown[0]!r}, which is not one of: {', '.join(self.names)}")
@@ -50,6 +51,7 @@ class PriorGroups:
 
 
 def group_name(column: str, kind: str) -> str:
+    """The name of a column's group of this kind, such as `age:buckets`."""
     return column if kind == VALUES else f"{column}:{kind}"
 
 
@@ -68,7 +70,7 @@ class Codes(NamedTuple):
 
 
 class GroupCoder:
-    """Reads the code of some groups out of entries."""
+    """Turns entries into one code for each of some feature groups."""
 
     def __init__(self, groups: list[FeatureGroup], n_features: int) -> None:
         self._fields = np.array([*(group.field for group in groups), -1], np.int16)
@@ -77,13 +79,13 @@ class GroupCoder:
             self._group_of[group.features], self._code_of[group.features] = number, np.arange(len(group.features))
 
     def codes(self, entries: Entries) -> np.ndarray:
-        """The codes, of shape `(groups, rows)`."""
+        """Each row's code in each group, or `ABSENT`, in the shape `(groups, rows)`."""
         by_group = np.full((len(self._fields), len(entries)), ABSENT, np.int32)
         by_group[self._own_groups(entries), entries.row_numbers()] = self._code_of[entries.ids]
         return by_group[:-1]
 
     def checked_codes(self, entries: Entries) -> Codes:
-        """The codes, with what tells whether they say all that the entries do."""
+        """Each row's code in each group, with masks of the groups that are one-hot and of those that are shared."""
         by_group, groups, count = self.codes(entries), self._own_groups(entries), len(self._fields)
         is_one_hot = np.bincount(groups, minlength=count)[:-1] == len(entries)
         is_one_hot &= (by_group != ABSENT).all(axis=1)

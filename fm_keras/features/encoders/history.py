@@ -17,7 +17,7 @@ from fm_keras.io.cells import Cells
 LONGEST = 100  # older items are left out
 RECENCY_POWER = 0.25  # the tenth latest item counts about half, and the hundredth a third
 LENGTH_EDGES = (0, 1, 2, 4, 8, 16, 32, 64)
-UNKNOWN = len(LENGTH_EDGES) + 1  # its last feature
+UNKNOWN = len(LENGTH_EDGES) + 1  # the column's last feature, for an item that the vocabulary lacks
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class History(Tags):
         return lists.in_order(cells, self.separators or [], self.keeps_marks)
 
     def encode(self, cells: Cells) -> Encoded:
-        """Lists of the other column's codes."""
+        """For each row, the list of its items' codes in the other column's vocabulary."""
         items, lengths = self.in_order(cells)
         text = tokens(items.distinct)
         codes = np.where(self.is_padding(text), MISSING, self.vocabulary.codes(text))[items.index]
@@ -64,6 +64,7 @@ class History(Tags):
         return Encoded(pa.LargeListArray.from_arrays(offsets(is_given)[offsets(lengths)], codes[is_given]))
 
     def entries(self, codes: Any, field: int, first_id: int, first_shared: int) -> Entries:
+        """The entries of these lists of codes. The other column's features start at `first_shared`."""
         all_lengths = pc.list_value_length(codes).to_numpy()
         lengths = np.minimum(all_lengths, LONGEST)
         starts = offsets(lengths + 1)
@@ -84,6 +85,6 @@ class History(Tags):
 
 
 def recency_weights() -> tuple[np.ndarray, np.ndarray]:
-    """An item's weight by its age, and by a history's length what its weights are divided by."""
+    """An item's weight by its age, and by a history's length the norm that its weights are divided by."""
     weights = np.arange(1, LONGEST + 2, dtype=np.float32) ** -RECENCY_POWER
     return weights, np.sqrt(np.append(np.float32(1), np.cumsum(weights[:-1] ** 2)))

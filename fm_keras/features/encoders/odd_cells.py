@@ -14,7 +14,7 @@ _NO_VALUE = r"(?i)^(unknown|missing|undefined|not available|n\.a\.?|nil|tbd|--+)
 
 
 class OddCells:
-    """Words among numbers or dates, and ids that have lost digits, in all the chunks of one call.
+    """Counts words among numbers or dates, and ids that have lost digits, in all the chunks of one call.
 
     Args:
         columns: The fitted columns.

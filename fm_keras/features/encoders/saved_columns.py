@@ -16,24 +16,25 @@ _PARTS: dict[str, Any] = {"vocabulary": Vocabulary, "buckets": Buckets, "calenda
 
 
 def column_from_data(spec: Mapping[str, Any]) -> Column:
+    """The fitted column that `column_as_data` wrote."""
     arguments = {key: value for key, value in spec.items() if key != "role"}
     return from_data(SAVED_ROLES[spec["role"]], arguments)
 
 
 def from_data(column_type: type[AnyColumn], spec: Mapping[str, Any]) -> AnyColumn:
-    """The inverse of `as_data`, for a column."""
+    """A column of this type, from what `as_data` made of it."""
     parts = {key: kind(**spec[key]) for key, kind in _PARTS.items() if spec.get(key)}
     return column_type(**{**spec, **parts})
 
 
 def column_as_data(column: Column) -> dict[str, Any]:
-    """A history's vocabulary is another column's, and is saved there."""
+    """A column's role and attributes as plain data. A history's vocabulary is saved with its other column."""
     own = replace(column, vocabulary=Vocabulary()) if isinstance(column, History) else column
     return {"role": column.role, **as_data(own)}
 
 
 def as_data(value: Any) -> Any:
-    """`dataclasses.asdict` without its slow copy of every token, and without what format 1 left unsaid."""
+    """A dataclass as a dict, without the keyword-only fields that have their defaults. No token is copied."""
     if not is_dataclass(value):
         return value
     saved = [field for field in fields(value) if not (field.kw_only and getattr(value, field.name) == field.default)]

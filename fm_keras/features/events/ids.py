@@ -23,14 +23,14 @@ def empty_vocabulary(columns: Iterable[Cells]) -> Vocabulary:
 
 
 def id_tokens(vocabulary: Vocabulary, cells: Cells) -> pa.Array:
-    """The tokens of a column's distinct values. The vocabularies of 0.2.0 hold a decimal as Arrow prints it."""
+    """The tokens of a column's distinct ids, spelled as this vocabulary holds them."""
     return tokens((cells if vocabulary.matches_bare_forms else with_printed_decimals(cells)).distinct)
 
 
 def id_numbers(vocabulary: Vocabulary, columns: Sequence[Cells]) -> list[np.ndarray]:
     """For each row of each column, its id's position in the vocabulary, or -1 if it is missing.
 
-    Unknown ids get the numbers that follow, alike in all the columns. It says so if a value fits several known ids.
+    Unknown ids get the numbers that follow, alike in all the columns. It warns if a value fits several known ids.
     """
     texts = [id_tokens(vocabulary, cells) for cells in columns]
     known = [_positions(vocabulary, text) for text in texts]
@@ -53,7 +53,7 @@ def with_tokens(vocabulary: Vocabulary, text: pa.Array) -> Vocabulary:
 
 
 def anonymous_rows(users: Cells) -> np.ndarray:
-    """A mask of the rows that have a word such as `NA` in place of a user. It says so if there are any."""
+    """A mask of the rows that have a word such as `NA` in place of a user. It warns if there are any."""
     text, counts = tokens(users.distinct), users.counts()
     is_word = matches(text, NO_USER)
     if rows := counts[is_word].sum():

@@ -34,10 +34,11 @@ _DECIMALS = r"(?:^\d+\.|:\d\d:\d\d[.,])(?P<digits>\d{1,9})\d*(?:$|[^.\deE])"
 
 @dataclass(frozen=True)
 class TimeColumn:
-    """A log's column of times, and what the training data showed about how to read it.
+    """A log's column of timestamps, and what the training data showed about how to read it.
 
     Attributes:
-        calendar: That of instants, however they are written. Numbers that only order events, such as steps, have none.
+        name: The column's name.
+        calendar: How its instants are written. Numbers that only order events, such as steps, have no calendar.
         day_first: Whether 1/2/2024 is in February, where the data shows it.
         mixes_dates: Without a calendar, read a date as seconds since 1970, as recommenders of format 2 did.
     """
@@ -49,7 +50,7 @@ class TimeColumn:
 
     @staticmethod
     def fit(cells: Cells) -> TimeColumn:
-        """Learn whether the cells are instants, and in which unit or order they are written."""
+        """The time column that these cells show: whether they are instants, and in which unit or order."""
         sample = cells.take(_even_rows(len(cells), ROWS_FOR_CALENDAR))
         values, is_text, _ = read_numbers(sample.distinct)
         role = "date" if is_text.any() else None
@@ -116,14 +117,14 @@ def time_column(table: Table, time: str | bool | None, user: str, item: str, oth
 
 
 def earlier_ends(users: np.ndarray, timestamps: np.ndarray) -> np.ndarray:
-    """For events sorted by user and time: where each one's past ends, which is at the first event of its time."""
+    """For each of some events sorted by user and time, where its past ends: at the first event of its time."""
     is_first = np.ones(len(users), bool)
     is_first[1:] = (users[1:] != users[:-1]) | (timestamps[1:] != timestamps[:-1])
     return np.maximum.accumulate(np.where(is_first, np.arange(len(users)), 0))
 
 
 def has_order(users: np.ndarray, timestamps: np.ndarray) -> bool:
-    """For events sorted by user and time: whether the times tell most of a user's events apart, unlike a basket's."""
+    """Whether the timestamps tell most of a user's events apart, unlike a basket's. Sort by user and time first."""
     firsts = np.searchsorted(users, users)
     return bool((earlier_ends(users, timestamps) > firsts).sum() > (np.arange(len(users)) > firsts).sum() / 2)
 
@@ -133,7 +134,7 @@ def _even_rows(rows: int, wanted: int) -> np.ndarray:
 
 
 def _fitted_column(name: str, cells: Cells, role: str | None = None) -> FittedColumn:
-    """What the encoder makes of a column of this name."""
+    """What the encoder would make of these cells in a column of this name."""
     profiler = ColumnProfiler(name, role, Limits(None, None, FEW_TOKENS, None))
     profiler.add(cells)
     return fit_column(profiler)

@@ -40,13 +40,16 @@ class Combination(Category):
 
     @staticmethod
     def empty(names: Sequence[str]) -> "Combination":
+        """The combination of these columns, as yet without a vocabulary."""
         name = "+".join(names if len(names) <= 3 else [*names[:2], f"{len(names) - 2} more"])
         return Combination(name, Vocabulary(), of=list(names))
 
     def codes(self, own_codes: OwnCodes) -> np.ndarray:
+        """The code of each row's combination of values."""
         return self.vocabulary.codes(self._tokens(own_codes))
 
     def with_new_values(self, own_codes: OwnCodes, min_count: int, limit: int) -> Self:
+        """This field, whose vocabulary is followed by the frequent combinations that it lacks."""
         tokens, tally = self._tokens(own_codes), Tally(limit)
         tally.add(tokens, np.ones(len(tokens), np.int64))
         return replace(self, vocabulary=self.vocabulary.extended(tally.frequent(min_count), limit))
@@ -74,7 +77,7 @@ def find_combinations(own_codes: OwnCodes) -> list[Combination]:
 
 
 def _grow(table: "_Table", start: int, free: list[int]) -> tuple[list[int], list[int]] | None:
-    """Add the column that the group tells best, until it has fixed several, and then as long as it fixes more.
+    """Greedy forward selection of a group of columns, until it has fixed several others and fixes no more.
 
     Returns the group and the columns that it fixes, or None if there is no such group.
     """
@@ -107,7 +110,7 @@ class _Table:
         self._by_chance = np.array([np.square(np.bincount(column) / len(column)).sum() for column in self._values.T])
 
     def columns_without_id(self) -> list[int]:
-        """Those that vary and that no single other column fixes, the most varied first."""
+        """The columns that vary and that no single other column fixes, the most varied first."""
         is_free = self._by_chance < CERTAIN
         for column in range(len(is_free)):
             is_fixed = self.kappas([column])[0] >= FIXED
@@ -116,9 +119,9 @@ class _Table:
         return [int(column) for column in np.argsort(self._by_chance, kind="stable") if is_free[column]]
 
     def kappas(self, group: list[int]) -> tuple[np.ndarray, float]:
-        """For each column, how far beyond chance two rows agree in it that agree in the group (Cohen's kappa).
+        """Cohen's kappa for each column, and the share of the rows that repeat an earlier row in the group.
 
-        And the share of the rows that repeat an earlier row's values of the group.
+        A kappa says how far beyond chance two rows agree in the column, given that they agree in the group.
         """
         keys = np.zeros(len(self._values), np.int64)
         for column in group:

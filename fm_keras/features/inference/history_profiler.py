@@ -68,9 +68,10 @@ class HistoryProfiler(ColumnProfiler):
 
 
 def possible_padding(items: pa.Array, owners: np.ndarray) -> list[str]:
-    """Of 0, -1 and the value that is most often doubled at an end of a list, those that stand only at the ends.
+    """The values that may be padding, since they stand only at the ends of the lists.
 
-    `items` are those of all lists in their order, and `owners` says which list each is in.
+    The candidates are 0, -1 and the value that is most often doubled at an end. `items` are those of all lists in
+    their order, and `owners` says which list each is in.
 
     >>> possible_padding(pa.array("5 0 7 <pad> <pad> 7 <pad>".split()), np.array([0, 0, 0, 0, 0, 1, 1]))
     ['<pad>', '-1']

@@ -21,7 +21,8 @@ _ID_ENDINGS = ("userid", "itemid", "movieid", "用户", "商品", "号")
 
 
 def suggests_time(name: str) -> bool:
-    """
+    """Whether a column's name suggests timestamps.
+
     >>> [suggests_time(name) for name in ("ts", "unixReviewTime", "created_at", "date_key", "day_user_id")]
     [True, True, True, True, False]
     >>> [suggests_time(name) for name in ("price_updated_at", "hour", "revenue_last_year", "lifetime_value")]
@@ -39,7 +40,8 @@ def suggests_time(name: str) -> bool:
 
 
 def suggests_id(name: str) -> bool:
-    """
+    """Whether a column's name suggests ids.
+
     >>> [suggests_id(name) for name in ("userId", "Unnamed: 0", "phone number", "user_age", "date_key")]
     [True, True, True, False, False]
     """
@@ -48,7 +50,7 @@ def suggests_id(name: str) -> bool:
 
 
 def surely_names_id(name: str) -> bool:
-    """As `suggests_id`, without the words that can also end the name of a measurement.
+    """Whether a column's name ends in a word for an id that cannot also end the name of a measurement.
 
     >>> [surely_names_id(name) for name in ("user_pseudo_id", "userid", "uv_index", "cost_per_user")]
     [True, True, False, False]

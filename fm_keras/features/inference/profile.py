@@ -1,4 +1,4 @@
-"""What a column looked like in training, so that rows to be scored can be held against it."""
+"""Column profiles: a few statistics of each training column, with which the drift monitor compares new rows."""
 
 from __future__ import annotations
 
@@ -43,31 +43,32 @@ class ColumnSample:
 
     @cached_property
     def values(self) -> Shares:
-        """By digest, since a hashed column must keep no values."""
+        """The share of each value, by its digest, since a hashed column must keep no values."""
         return self._shares(digest)
 
     @cached_property
     def starts(self) -> Shares:
-        """By first character and length, which tell ids of two kinds apart."""
+        """The share of the values with each first character and length, which tell ids of two kinds apart."""
         return self._shares(lambda key: f"{key[0]}{len(key)}")
 
     @cached_property
     def patterns(self) -> Shares:
-        """By the runs of letters and of digits: `u-17` is `a-9`."""
+        """The share of the values with each pattern of letters and digits. That of `u-17` is `a-9`."""
         return self._shares(lambda key: _DIGITS.sub("9", _LETTERS.sub("a", key[:20])))
 
     def _shares(self, kind_of: Callable[[str], str]) -> Shares:
-        """Commonest first."""
+        """The share of each kind of value, commonest first."""
         kinds: Counter[str] = Counter()
         for key, count in Counter(self.keys).items():
             kinds[kind_of(key)] += count
         return {kind: count / len(self.keys) for kind, count in kinds.most_common()}
 
     def below(self, cuts: list[float]) -> np.ndarray:
+        """The share of the numbers up to each cut: their empirical distribution function."""
         return np.searchsorted(self.numbers, cuts, side="right") / max(len(self.numbers), 1)
 
     def unseen(self, profile: ColumnProfile) -> np.ndarray:
-        """Which items training never saw. A hashed column knows only its commonest values."""
+        """A mask of the items that training never saw. A hashed column knows only its commonest values."""
         if not isinstance(self.column, Category):
             return np.zeros(0, bool)
         if self.column.vocabulary.hash_buckets:
@@ -77,19 +78,20 @@ class ColumnSample:
 
 @dataclass(frozen=True)
 class ColumnProfile:
-    """Shares of the training rows. They never change a score."""
+    """The distribution of a column in training, as shares of its rows. It never changes a score."""
 
     missing: float
-    unseen: float  # what new rows of the same kind would have
-    values: Shares  # each of these three only for the commonest
+    unseen: float  # the share of unknown values that new rows of the same kind would have
+    values: Shares  # these three are `ColumnSample`'s, for the commonest values only
     starts: Shares
     patterns: Shares
     cuts: list[float]  # quantiles of the numbers, from the least to the largest
     below: list[float]  # the share of numbers up to each cut
-    odd: list[str]  # words among numbers or dates, which fitting has spoken of
+    odd: list[str]  # words among numbers or dates, which fitting has warned of
 
     @staticmethod
     def of(column: Column, text: pa.Array, unseen: float) -> ColumnProfile:
+        """The profile of these sampled rows, as the column reads them, and without any `odd` words."""
         sample = ColumnSample(column, text.take(lowest(sample_priorities(0, len(text)), SAMPLE_ROWS)))
         cuts = (
             np.quantile(sample.numbers, np.linspace(0, 1, 11), method="nearest").tolist() if len(sample.numbers) else []
@@ -109,7 +111,7 @@ class ColumnProfile:
         )
 
     def widened(self, newer: ColumnProfile) -> ColumnProfile:
-        """After training on more rows, whatever those held is to be expected too."""
+        """The profile after training on more rows, which expects whatever those held too."""
         cuts = self.cuts
         if cuts and newer.cuts:
             cuts = [min(cuts[0], newer.cuts[0]), *cuts[1:-1], max(cuts[-1], newer.cuts[-1])]
@@ -122,7 +124,10 @@ class ColumnProfile:
         )
 
     def distance(self, sample: ColumnSample) -> float:
-        """From 0 for rows just like those of training, to 1 for rows that have nothing in common with them."""
+        """The distance of a sample from the training rows, from 0 for rows just like them to 1.
+
+        It is the largest of several gaps, among them the Kolmogorov-Smirnov and the total variation distance.
+        """
         gaps = [abs(sample.missing - self.missing)]
         if self.cuts and len(sample.numbers):
             gaps.append(np.abs(sample.below(self.cuts) - self.below).max())
@@ -142,7 +147,7 @@ def _commonest(shares: Shares) -> Shares:
 
 
 def _variation(before: Shares, now: Shares, count: int) -> float:
-    """The share that would have to move, less what chance gives. All that is not common in `before` counts as one."""
+    """The total variation distance, less what chance gives. All that is not common in `before` counts as one."""
     changes = [now.get(key, 0) - share for key, share in before.items()]
     shares = np.array(list(before.values()))
     by_chance = np.sqrt(2 / np.pi * shares * (1 - shares) * (1 / count + 1 / SAMPLE_ROWS)).sum()

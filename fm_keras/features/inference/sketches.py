@@ -8,7 +8,7 @@ _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
 class Tally:
-    """Counts of tokens. They are exact up to twice `capacity` distinct tokens; beyond, the rarest are dropped."""
+    """Counts of tokens, which are exact up to a cardinality of twice `capacity`. Beyond, the rarest are dropped."""
 
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
@@ -20,6 +20,7 @@ class Tally:
             self.merged()
 
     def merged(self) -> pa.Table:
+        """All counts so far, as one table of `token` and `count`."""
         if len(self._parts) > 1:
             groups = pa.concat_tables(self._parts).group_by("token", use_threads=False).aggregate([("count", "sum")])
             table = groups.rename_columns({"count_sum": "count"})
@@ -38,14 +39,14 @@ class Tally:
 
 
 class SystematicSample:
-    """Every `step`-th row's token. The step doubles whenever that is over twice `size`."""
+    """The token of every n-th row. The step n doubles whenever the sample would be over twice `size`."""
 
     def __init__(self, size: int) -> None:
         self.text = pa.array([], pa.string())
         self.size, self._rows, self._step = size, 0, 1
 
     def wanted(self, rows: int) -> np.ndarray:
-        """Which of the next rows to `add`."""
+        """The positions among the next `rows` rows of those whose tokens the caller must `add`."""
         while (self._rows + rows) // self._step > 2 * self.size:
             self.text, self._step = self.text[::2], self._step * 2
         first, self._rows = -self._rows % self._step, self._rows + rows
@@ -56,7 +57,7 @@ class SystematicSample:
 
 
 def sample_priorities(first_row: int, rows: int) -> np.ndarray:
-    """A number from 0 to 1 for each row. Those with the lowest are spread evenly, but follow no rhythm of the data."""
+    """A number from 0 to 1 for each row, by the golden ratio. The lowest are spread evenly, but in no rhythm."""
     turns = np.arange(first_row, first_row + rows) * _GOLDEN_RATIO
     return turns - np.floor(turns)
 

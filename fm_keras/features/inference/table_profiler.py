@@ -1,4 +1,4 @@
-"""Starts a survey for each column of a table, and gives them its rows, a chunk at a time."""
+"""Starts a profiler for each column of a table, and gives them its rows, a chunk at a time."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -24,7 +24,7 @@ ReadCells = Callable[[Table, str], Cells]
 def profile_chunks(
     chunks: Iterable[Any], start: Callable[[Table], list[ColumnProfiler]], read: ReadCells, verbose: bool
 ) -> tuple[list[ColumnProfiler], int]:
-    """The surveys that `start` makes for the first chunk, after all chunks, and the number of rows."""
+    """The profilers that `start` makes for the first chunk, once they have seen all chunks, and the number of rows."""
     profilers: list[ColumnProfiler] = []
     rows = 0
     for table in chunks:
@@ -47,7 +47,7 @@ def first_profilers(
     sources: Mapping[str, str],
     limits: Limits,
 ) -> list[ColumnProfiler]:
-    """For a first fit. `sources` gives each history the column whose ids it holds."""
+    """A profiler for each column of a first fit. `sources` gives each history the column whose ids it holds."""
     profilers = {name: ColumnProfiler(name, role, limits, separators.get(name)) for name, role in roles.items()}
     for name, source in sources.items():
         ids = tokens(table.cells(source).distinct).drop_null()
@@ -61,7 +61,7 @@ def first_profilers(
 def further_profilers(
     table: Table, columns: Sequence[Column], dropped: Sequence[str], limits: Limits
 ) -> list[ColumnProfiler]:
-    """For the fitted columns, and then for those of the dropped ones that are there."""
+    """For more training, a profiler for each fitted column, and then for each dropped one that the table has."""
     table.require(column.name for column in columns)
     profilers = {}
     for column in columns:
@@ -74,6 +74,7 @@ def further_profilers(
 
 
 def warn_of_uninformative(all_fitted: Sequence[FittedColumn], were_dropped: bool) -> None:
+    """Give one warning that names the columns which carry nothing, if there are any."""
     reasons = [
         f"{fitted.column.name!r} {fitted.why_uninformative}" for fitted in all_fitted if fitted.why_uninformative
     ]

@@ -31,7 +31,7 @@ class Timeline:
 
     @staticmethod
     def of(times: np.ndarray) -> "Timeline":
-        """From times in the order of the rows, with NaN for the missing."""
+        """The timeline of these timestamps, which are in the order of the rows, with NaN for the missing."""
         known = times[~np.isnan(times)]
         if not len(known):
             return Timeline(None)

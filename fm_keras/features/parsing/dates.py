@@ -40,7 +40,7 @@ class Calendar:
 
 
 class Times(NamedTuple):
-    """A reading of some values. The masks say why seconds are NaN, where the cell is not simply empty."""
+    """Values as seconds since 1970. The masks say why seconds are NaN, where the cell is not simply empty."""
 
     seconds: np.ndarray
     is_odd: np.ndarray  # nothing like a time
@@ -52,7 +52,7 @@ class Times(NamedTuple):
 
 
 def as_text(values: pa.Array) -> pa.Array:
-    """Tokens, in which a time that has a zone keeps its offset."""
+    """The token of each value, in which a timestamp that has a zone keeps its offset."""
     if pa.types.is_timestamp(values.type) and values.type.tz:
         ahead = pc.subtract(pc.local_timestamp(values).cast(pa.int64()), values.cast(pa.int64()))
         minutes = pc.dictionary_encode(pc.divide(ahead, 60 * _TICKS_PER_SECOND[values.type.unit]))
@@ -66,18 +66,19 @@ def _spell_offset(minutes: int) -> str:
 
 
 def is_unusual(text: pa.Array) -> np.ndarray:
-    """Which tokens do not start as ISO 8601 does. Only those can be odd, or show an order."""
+    """A mask of the tokens that do not start as ISO 8601 does. Only those can be odd, or show an order."""
     return ~matches(text, r"^\d{4}-\d\d-\d\d($|[T ]\d\d:\d\d)")
 
 
 def odd_values(text: pa.Array, calendar: Calendar | None = None) -> np.ndarray:
+    """A mask of the tokens that are nothing like a time."""
     is_odd = is_unusual(text)
     is_odd[is_odd] = read_times(text.filter(is_odd), calendar=calendar).is_odd
     return is_odd
 
 
 def read_times(values: pa.Array, day_first: bool | None = None, calendar: Calendar | None = None) -> Times:
-    """Without a calendar the values are training data, and must show their order themselves."""
+    """Each value as seconds since 1970. Without a calendar they are training data, and must show their own order."""
     nothing = np.zeros(len(values), bool)
     if pa.types.is_timestamp(values.type):
         ticks = values.cast(pa.int64()).fill_null(0).to_numpy()
@@ -118,7 +119,7 @@ def _read_numbers(numbers: np.ndarray, calendar: Calendar | None) -> tuple[np.nd
 
 
 def whole(numbers: np.ndarray) -> np.ndarray:
-    """As int64, with 0 for NaN."""
+    """The numbers rounded down to int64, with 0 for NaN."""
     limit = time_numbers.LARGEST_NUMBER
     return np.floor(np.nan_to_num(numbers).clip(-limit, limit)).astype(np.int64)
 
@@ -172,7 +173,7 @@ class _Days:
         return [order for order in orders if faults[order] == min(faults.values())]
 
     def _likely(self, which: np.ndarray, orders: list[str], calendar: Calendar | None) -> list[str]:
-        """Whether 24/03/17 is in 2024 or in 2017."""
+        """The orders that put these days near the others, which tells whether 24/03/17 is in 2024 or in 2017."""
         seconds = {order: _days_in_order(self._numbers[which], order, is_short=True) * DAY for order in orders}
         if len(orders) == 1 or np.isnan(seconds[orders[0]]).any():
             return orders
@@ -205,7 +206,7 @@ class _Days:
 
 
 def _three_numbers(day: str) -> list[int]:
-    """As they are written, but as year, month and day if the month is a word."""
+    """A day's numbers as they are written, or as year, month and day if the month is a word."""
     digits = re.findall(r"\d+", day)
     if len(digits) == 3:
         return [int(number) for number in digits]

@@ -42,7 +42,7 @@ def in_order(cells: Cells, separators: Sequence[str], keeps_marks: bool = False)
 
 
 def tag_rewrites(separators: Sequence[str] | None, keeps_marks: bool = False) -> tuple[list[tuple[str, str]], str]:
-    """Rewrites that leave one mark between a cell's tags, and that mark. Format 1 stored no separators.
+    """The regex replacements that leave one mark between a cell's tags, and that mark.
 
     With `keeps_marks`, brackets and quotes belong to the tags, unless the cell is a printed list of quoted ones.
     """
@@ -73,7 +73,7 @@ def tags(values: pa.Array, separators: Sequence[str] | None, keeps_marks: bool =
 
 
 def read_vectors(text: pa.Array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """From text such as `[0.1, 0.2]`: the length of each vector, all their numbers, and which hold anything else."""
+    """The length of each vector such as `[0.1, 0.2]`, all their numbers, and a mask of those that hold words."""
     text = pc.if_else(matches(text, NO_NUMBER), "", text).fill_null("")
     # A list's missing item is spelled as nothing, and must keep its place.
     for _ in range(2):
@@ -91,7 +91,7 @@ def read_vectors(text: pa.Array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def as_matrix(lengths: np.ndarray, values: np.ndarray, width: int) -> np.ndarray:
-    """One float32 row for each list of that width, and NaN for the others."""
+    """A float32 matrix with a row for each list, which is NaN unless the list has that width."""
     matrix = np.full((len(lengths), width), np.nan, np.float32)
     with np.errstate(over="ignore"):
         matrix[lengths == width] = values[np.repeat(lengths == width, lengths)].reshape(-1, width)

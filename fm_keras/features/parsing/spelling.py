@@ -13,6 +13,7 @@ LAST_CHANGED = 0x2FFFF  # Unicode has no other forms, cases or accents beyond th
 
 
 def plain_character(character: str, lower: bool) -> str:
+    """A character's compatibility decomposition (NFKD), or nothing if it is invisible."""
     if character in INVISIBLE:
         return ""
     plain = unicodedata.normalize("NFKD", character)
@@ -34,15 +35,16 @@ _REPLACEMENTS = {lower: _Replacements(lower) for lower in (False, True)}
 
 
 def plain_text(text: str, lower: bool = False) -> str:
-    """
-    >>> plain_text("Ｃａｆé", lower=True) == "cafe\\u0301"
+    """The one spelling of a text, and with `lower` of all its letter cases too.
+
+    >>> plain_text("Ｃａｆé", lower=True) == "cafe\u0301"
     True
     """
     return unicodedata.normalize("NFD", text.translate(_REPLACEMENTS[lower]))
 
 
 def all_bytes(text: pa.Array) -> bytes:
-    """All values end to end, and for a slice their neighbours too: a quick way to see what none of them holds."""
+    """The bytes of all values end to end, and for a slice of their neighbours: a quick way to see what none holds."""
     characters = text.buffers()[-1]
     return characters.to_pybytes() if characters else b""
 

@@ -16,7 +16,8 @@ _NEVER = 2**62
 
 
 def days_since_1970(year: Any, month: Any, day: Any) -> Any:
-    """
+    """The number of days from 1970-01-01 to this date of the Gregorian calendar.
+
     >>> days_since_1970(2024, 3, 1) - days_since_1970(2024, 2, 1)
     29
     """
@@ -25,7 +26,7 @@ def days_since_1970(year: Any, month: Any, day: Any) -> Any:
 
 
 def month_of(days: Any) -> Any:
-    """From 0 for January to 11."""
+    """The month of each day since 1970, from 0 for January to 11."""
     in_era = (days + 719468) % 146097  # the calendar repeats after 400 years
     years = (in_era - in_era // 1460 + in_era // 36524 - in_era // 146096) // 365
     since_march = in_era - (365 * years + years // 4 - years // 100)
@@ -38,17 +39,17 @@ def is_a_day(year: Any, month: Any, day: Any) -> Any:
 
 
 def full_year(two_digits: Any) -> Any:
-    """From 1969 to 2068, as in POSIX."""
+    """The year from 1969 to 2068 that two digits stand for, as in POSIX."""
     return (two_digits + 31) % 100 + 1969
 
 
 def means_no_time(numbers: Any) -> Any:
-    """Logs write 0 or -1 where they have none."""
+    """A mask of the numbers 0 and -1, which logs write where they have no timestamp."""
     return (numbers >= -1) & (numbers <= 0)
 
 
 def seconds_in(unit: str, numbers: Any) -> tuple[Any, Any]:
-    """Seconds since 1970, and whether each number is a time in this unit at all."""
+    """Numbers in this unit as seconds since 1970, and a mask of those that are a time in it at all."""
     if unit in PER_SECOND:
         seconds = numbers // PER_SECOND[unit]
         return seconds, (seconds > -1969 * YEAR) & (seconds < 8030 * YEAR)
@@ -68,9 +69,10 @@ def seconds_in(unit: str, numbers: Any) -> tuple[Any, Any]:
 def nearest_seconds(
     numbers: Any, own_unit: str | None, span: Sequence[int], where: Callable[[Any, Any, Any], Any]
 ) -> tuple[Any, Any]:
-    """Each number in the unit that brings it nearest to the training data's `span`, and whether any unit will do.
+    """Seconds since 1970, by the unit that brings each number nearest to `span`, and a mask of those that have one.
 
-    So a model that was trained on seconds, or on text, reads milliseconds rightly too.
+    So a model that was trained on seconds, or on text, reads milliseconds rightly too. `span` is that of the
+    training data, and `where` is NumPy's or TensorFlow's.
     """
     first, last = span
     units = [own_unit, *PER_SECOND] if own_unit else [*PER_SECOND, *DIGIT_FORMS[:-1]]

@@ -1,4 +1,4 @@
-"""What a cell means as a token or a number. Each works on a column's distinct values.
+"""Reads a column's distinct values as tokens or as numbers. A token is the one spelling of a value.
 
 The patterns are RE2, which both Arrow and TensorFlow run, so the export uses the same ones.
 """
@@ -39,6 +39,7 @@ NUMBER_LIKE = r"(?i)^[-+−$€£¥ ]*([\d.,'’ ]*\d\.?(e[-+]?\d+)?|inf|infinit
 
 
 def matches(text: pa.Array, pattern: str) -> np.ndarray:
+    """A mask of the values in which the pattern occurs. A missing value never matches."""
     return pc.match_substring_regex(text, pattern).fill_null(False).to_numpy(zero_copy_only=False)
 
 
@@ -80,7 +81,7 @@ def tokens(values: pa.Array) -> pa.Array:
 
 
 def number_tokens(numbers: np.ndarray, otherwise: pa.Array | str) -> pa.Array:
-    """Whole numbers in digits, NaN as null, and the rest from `otherwise`."""
+    """The token of each number: digits if it is whole, null for NaN, and else what `otherwise` gives."""
     if len(numbers) <= FEW_VALUES and all(x != x or (x % 1 == 0 and abs(x) < 2**63) for x in numbers.tolist()):
         return pa.array([None if x != x else str(int(x)) for x in numbers.tolist()], pa.string())
     is_whole = (numbers == np.floor(numbers)) & (np.abs(numbers) < 2.0**63)
@@ -112,7 +113,7 @@ def read_numbers(values: pa.Array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def read_numbers_among_words(values: pa.Array) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """As `read_numbers`, with percentages too, and a last mask of the odd cells: words, which count as missing."""
+    """Values as float64, percentages too, with masks of the unreadable, the ambiguous and the words, which are NaN."""
     nothing = np.zeros(len(values), bool)
     plain = _plain_numbers(values)
     if plain is not None:
@@ -137,7 +138,7 @@ def numbers(cells: Cells, allow_text: bool = False) -> np.ndarray:
 
 
 def numbers_among_words(cells: Cells) -> tuple[np.ndarray, np.ndarray]:
-    """As `numbers`, but words are missing values. The mask marks them."""
+    """A column's distinct values as finite numbers or NaN, and a mask of the words, which count as missing."""
     parsed, unreadable, ambiguous, is_odd = read_numbers_among_words(cells.distinct)
     _refuse_faults(cells, parsed, unreadable, ambiguous)
     return parsed, is_odd
@@ -164,7 +165,7 @@ def _few_and_all(text: pa.Array, pattern: re.Pattern[str]) -> bool:
 
 
 def _plain_numbers(values: pa.Array) -> np.ndarray | None:
-    """The values as float64, if no text needs a closer look."""
+    """The values as float64, or None if any is text that needs parsing."""
     kind = values.type
     if pa.types.is_string(kind):
         if _few_and_all(values, _PLAIN_DIGITS):

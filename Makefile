@@ -2,7 +2,7 @@ PYTHON ?= python3
 
 PYTEST = pytest --quiet --numprocesses auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test test-oldest lint docs
+.PHONY: demo test test-quick test-oldest lint docs site
 
 .venv/installed-core: setup.cfg
 	$(PYTHON) -m venv .venv
@@ -32,6 +32,9 @@ demo: .venv/installed-core
 test: .venv/installed
 	.venv/bin/$(PYTEST)
 
+test-quick: .venv/installed
+	.venv/bin/$(PYTEST) -m "not slow"
+
 test-oldest: .venv-oldest/installed
 	.venv-oldest/bin/$(PYTEST)
 
@@ -41,8 +44,12 @@ lint: .venv/installed
 	.venv/bin/mypy
 	.venv/bin/lint-imports
 
-# Writes the API reference, and runs the examples and the notebooks again to save what they print.
+# Runs the examples and the notebooks again to save what they print.
 docs: .venv/installed
-	.venv/bin/python docs/make_api.py
 	.venv/bin/python docs/examples.py
 	PATH="$(CURDIR)/.venv/bin:$$PATH" .venv/bin/python docs/run_notebooks.py
+
+# Builds the manual into build/site. It starts afresh, since Sphinx warns only of the pages that it reads anew.
+site: .venv/installed
+	rm -rf build/site
+	.venv/bin/sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs --doctree-dir build/doctrees . build/site

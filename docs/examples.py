@@ -1,6 +1,11 @@
 """Runs the examples of a page. As a program, it writes what they print into all pages: python docs/examples.py
 
 An example is a `python` or a `console` block. What it prints is shown if an `output` block follows it.
+tests/test_docs.py compares the two, numbers included, so give every example a seed. A comment above an example
+loosens that comparison:
+
+    <!-- tolerance: 0.05 -->      its decimals may be off by this much, as a single row's prediction may
+    <!-- varies: ^seconds.* -->   whatever this regular expression matches is not compared, such as times and paths
 """
 
 import contextlib

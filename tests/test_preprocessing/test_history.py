@@ -13,6 +13,7 @@ from serving_tools import serve
 from sklearn.metrics import roc_auc_score
 
 import fm_keras as fk
+import fm_keras.models  # noqa: F401  (which registers the layers of every spec for `build`)
 from fm_keras.model.specs import SPECS
 from fm_keras.tensorflow.builder import build
 

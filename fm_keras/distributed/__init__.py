@@ -1,1 +1,1 @@
-"""Training on several workers."""
+"""How several workers find each other and exchange arrays."""

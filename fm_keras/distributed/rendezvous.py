@@ -16,7 +16,7 @@ from fm_keras.core.warnings import warn
 TIMEOUT_VARIABLE = "FM_KERAS_WORKER_TIMEOUT"
 DEFAULT_TIMEOUT = 600  # seconds
 SECONDS_BETWEEN_TRIES = 0.5
-LEAST_SECONDS_TO_CONNECT = 60
+LEAST_SECONDS_TO_CONNECT = 60  # TensorFlow gets this long, however short the wait for the others was
 STDERR = 2
 
 

@@ -47,12 +47,12 @@ class Workers:
 
     @staticmethod
     def current() -> Workers:
-        """Those of the strategy whose scope this is."""
+        """The workers of the strategy whose scope is open, or a single one."""
         return _workers_of(tf.distribute.get_strategy() if tf.distribute.has_strategy() else None)
 
     @staticmethod
     def from_environment() -> Workers:
-        """Those that `TF_CONFIG` describes, if it is set. This waits for the other workers."""
+        """The workers that `TF_CONFIG` describes, once all have started, or a single one if it is not set."""
         if not os.environ.get("TF_CONFIG"):
             return Workers()
         try:
@@ -71,7 +71,7 @@ class Workers:
         return self._strategy is not None
 
     def exchange(self, arrays: Sequence[np.ndarray]) -> list[list[np.ndarray]]:
-        """Every worker's arrays, the chief's first. All workers must call this together."""
+        """All-gather: every worker's arrays, the chief's first. All workers must call this together."""
         if self.size == 1:
             return [list(arrays)]
         message = io.BytesIO()
@@ -92,12 +92,13 @@ class Workers:
         return [[read() for _ in range(int(read()))] for _ in range(self.size)]
 
     def share(self, value: Any) -> list[Any]:
-        """Every worker's plain data."""
+        """Every worker's value, which must be plain data, the chief's first. All workers must call this together."""
         messages = self.exchange([np.frombuffer(json.dumps(value).encode(), np.uint8)])
         return [json.loads(text.tobytes()) for (text,) in messages]
 
     def copy_from_chief(self, variables: Sequence[keras.Variable]) -> None:
-        for variable in variables if self.size > 1 else ():
+        """Broadcast: give every worker's variables the chief's values."""
+        for variable in variables:
             variable.assign(self.exchange([variable.numpy()] if self.is_chief else [])[0][0])
 
     def _all_gather(self, words: tf.Tensor) -> tf.Tensor:
@@ -106,7 +107,7 @@ class Workers:
 
 
 def outside_scope(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Run as if no strategy's scope were open. A scope belongs to its thread, so another thread has none."""
+    """The function, made to run outside any strategy's scope. A scope belongs to its thread, so it takes another."""
 
     @wraps(function)
     def run(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:

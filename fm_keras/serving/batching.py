@@ -13,7 +13,7 @@ from fm_keras.layers.base import Tensor
 
 
 def without_padding(raw: dict[str, Tensor]) -> dict[str, Tensor]:
-    """`ids`, `values` and perhaps `fields`, at least one entry wide, with the value 0 for what the batcher added."""
+    """The request's `ids`, `values` and `fields`, at least one entry wide, with the value 0 for what was added."""
     rows, width = tf.shape(raw["values"])[0], tf.shape(raw["values"])[1]
     own_copies = tf.minimum(_copies_at_end(raw, tf.range(rows)), width - 1)
     own_copies = tf.where(raw["values"][:, 0] == 0, 0, own_copies)

@@ -7,13 +7,13 @@ from fm_keras.layers.base import Tensor
 
 
 def checked(value: Tensor, is_good: Tensor, message: str | Tensor) -> Tensor:
-    """`value`, which can be had only if all is good."""
+    """`value`, behind an assertion that raises `message` unless every flag of `is_good` is set."""
     with tf.control_dependencies([tf.raw_ops.Assert(condition=tf.reduce_all(is_good), data=[message])]):
         return tf.identity(value)
 
 
 def checked_each(value: Tensor, is_good: Tensor, messages: list[str]) -> Tensor:
-    """`value`, or else the message of the first check that fails. `is_good` has one flag for each message."""
+    """`value`, behind an assertion that raises the first message whose flag in `is_good` is not set."""
     return checked(value, is_good, tf.constant(messages)[tf.argmin(tf.cast(is_good, tf.int32))])
 
 

@@ -38,6 +38,7 @@ def seconds_of_text(column: Date, text: Tensor, odd_words: list[str]) -> tuple[T
 
 
 def seconds_of_numbers(name: str, calendar: Calendar, numbers: Tensor) -> tuple[Tensor, Tensor]:
+    """Seconds since 1970 for times that come as numbers in the calendar's unit, and which are missing."""
     numbers = tf.where(tf.math.is_nan(numbers), tf.zeros_like(numbers), numbers)
     whole = tf.cast(tf.floor(tf.clip_by_value(numbers, -LARGEST_NUMBER, LARGEST_NUMBER)), tf.int64)
     is_missing = time_numbers.means_no_time(whole)

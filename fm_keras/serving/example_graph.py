@@ -17,18 +17,21 @@ from fm_keras.features.parsing.lists import tag_rewrites
 from fm_keras.layers.base import Tensor
 from fm_keras.serving.checks import checked_each
 
-EXACT_IN_FLOAT32 = 2**24
+EXACT_IN_FLOAT32 = 2**24  # from here on, float32 rounds some whole numbers to others
 
 
 class Values(NamedTuple):
-    """One kind of list of each example and column: padded to one width, and how many are real."""
+    """The text, floats or integers of each example and column, padded to one width, and how many are real."""
 
     padded: Tensor
     counts: Tensor
 
 
 def parse_examples(serialized: Tensor, columns: Sequence[Column]) -> dict[str, Tensor]:
-    """Columns of single values are read in two groups, which keeps the graph small. Each list is a group of its own."""
+    """The raw values of serialized tf.Examples, by column.
+
+    Columns of single values are read in two groups, which keeps the graph small. Each list is a group of its own.
+    """
     singles = [column for column in columns if not isinstance(column, Tags | Vector)]
     groups: list[list[Column]] = [[column] for column in columns if isinstance(column, Tags | Vector)]
     groups.append([column for column in singles if column.takes_numbers])
@@ -89,7 +92,7 @@ def _numbers(group: list[Column], text: Values, floats: Values, integers: Values
 
 
 def _text(group: list[Column], text: Values, floats: Values, integers: Values) -> Tensor:
-    """Whole numbers count as their digits."""
+    """The text of each example and column of the group. Whole numbers count as their digits."""
     first = group[0]
     is_flag = ((integers.padded == 0) | (integers.padded == 1)) & _is_real(integers)  # JSON's true arrives as 1
     is_unclear = tf.reduce_any(is_flag, axis=2) & tf.constant([_may_hold_booleans(column) for column in group])
@@ -105,7 +108,7 @@ def _text(group: list[Column], text: Values, floats: Values, integers: Values) -
 
 
 def _checked(value: Tensor, is_good: Tensor, group: list[Column], problem: str) -> Tensor:
-    """`is_good` is by example and column. The error names the first column with a fault."""
+    """`value`, or an error that names the first column with a fault. `is_good` is by example and column."""
     return checked_each(value, tf.reduce_all(is_good, axis=0), [f"Column {column.name} {problem}" for column in group])
 
 

@@ -31,7 +31,7 @@ from fm_keras.serving.precision import in_float32
 from fm_keras.serving.sparse_graph import SparseGraph
 from fm_keras.serving.table_graph import TableGraph
 
-TOLERANCE = 1e-5
+TOLERANCE = 1e-5  # float32 sums in another order differ by less than this
 EMPTY_EXAMPLE = b""  # a tf.Example in which every value is missing
 
 Columns = dict[str, list[Any]]  # the values of some rows, by column
@@ -46,14 +46,17 @@ class Graph(Protocol):
 
 @dataclass(frozen=True)
 class Query:
-    """A further signature: from the entries of some fields to a vector."""
+    """The signature `query`, from the entries of the user's fields to the vector that items are searched with."""
 
     fields: Sequence[int]
     vector: Callable[[dict[str, Tensor]], Tensor]
 
 
 def export(model: keras.Model, path: PathLike, query: Query | None = None) -> None:
-    """`model` has an `encoder`, a `target`, and a `serve` method from entries to `(rows, outputs)` predictions."""
+    """Write the model as a SavedModel, if that scores made-up rows as the model does.
+
+    `model` has an `encoder`, a `target`, and a `serve` method from entries to `(rows, outputs)` predictions.
+    """
     model = in_float32(model)
     encoder, classes, labels = model.encoder, list(model.class_names), model.target.names
     graph = TableGraph(encoder) if isinstance(encoder, TableEncoder) else SparseGraph(encoder)
@@ -137,7 +140,7 @@ def input_names(columns: Iterable[str]) -> dict[str, str]:
 
 
 def _archive(model: keras.Model, graph: TableGraph | SparseGraph, names: dict[str, str], query: Query | None) -> Any:
-    """The model's weights and all its signatures."""
+    """The export archive, with the model's weights and all its signatures."""
     archive = keras.export.ExportArchive()  # it finds the weights; told to track them too, Keras 3.9 stores them twice
     classes, labels = list(model.class_names), model.target.names
 
@@ -177,6 +180,7 @@ def _archive(model: keras.Model, graph: TableGraph | SparseGraph, names: dict[st
 
 
 def add_signature(archive: Any, name: str, graph: Graph, names: dict[str, str], function: Callable[..., Any]) -> None:
+    """Add an endpoint that checks the shapes of the graph's inputs, and calls `function` on them by column."""
     specs = {names[column]: tf.TensorSpec.from_spec(spec, names[column]) for column, spec in graph.inputs.items()}
     for resource in graph.resources:
         archive.track(resource)
@@ -203,7 +207,7 @@ def _write(archive: Any, folder: Path) -> None:
 
 
 def _name_methods(folder: Path) -> None:
-    """TF Serving's classify and regress APIs may ask for these method names, which TensorFlow 2 has no way to set."""
+    """Give the signatures the method names that TF Serving's APIs may ask for, which TensorFlow 2 cannot set."""
     saved = saved_model_pb2.SavedModel.FromString((folder / "saved_model.pb").read_bytes())
     for name, signature in saved.meta_graphs[0].signature_def.items():
         if api := _example_api(name):
@@ -213,12 +217,12 @@ def _name_methods(folder: Path) -> None:
 
 
 def _example_api(signature: str) -> str | None:
-    """The API of a signature that takes tf.Examples."""
+    """`classify` or `regress` for a signature that takes tf.Examples, and otherwise None."""
     return next((api for api in ("classify", "regress") if signature.startswith(api)), None)
 
 
 def _warmup_log(name: str, signature: Any, inputs: dict[str, Tensor]) -> bytes:
-    """A request of one row, which any batch size allows. It is run first, since one that fails stops TF Serving."""
+    """A warm-up request of one row, which any batch size allows. It is tried, since a failure stops TF Serving."""
     if api := _example_api(name):
         signature(inputs=tf.constant([EMPTY_EXAMPLE]))
         return warmup.example_log(api, name, EMPTY_EXAMPLE)
@@ -257,5 +261,5 @@ def _name_ids_that_no_request_carries(column: History) -> None:
 
 
 def _in_json(value: Any) -> Any:
-    """TF Serving's JSON parser rounds a long id that ends in `.0`."""
+    """The value for the example request. A long id is an int, since TF Serving rounds one that ends in `.0`."""
     return int(value) if isinstance(value, float) and 1e15 <= abs(value) < MAX_EXACT and value.is_integer() else value

@@ -76,7 +76,7 @@ def _some(edges: list[float]) -> list[float]:
 
 
 def _short(numbers: Any) -> list[float]:
-    """With no more digits than float32 has."""
+    """The numbers, with no more digits than float32 has."""
     return [float(str(np.float32(number))) for number in numbers]
 
 

@@ -1,4 +1,4 @@
-"""`SparseEncoder` and `MatrixEncoder` again, in TensorFlow ops."""
+"""What `SparseEncoder` and `MatrixEncoder` do, in TensorFlow ops."""
 
 from typing import Any
 
@@ -12,11 +12,11 @@ from fm_keras.serving.batching import without_padding
 from fm_keras.serving.checks import checked, checked_each
 from fm_keras.serving.example_graph import EXACT_IN_FLOAT32, Values, lists_of, named_features
 
-FIELD_LIMIT = 1 << 15
+FIELD_LIMIT = 1 << 15  # fields are int16 in the encoder
 
 
 class SparseGraph:
-    """Takes `ids` and `values`, and `fields` for libffm models, each `(rows, entries)` and padded with the value 0."""
+    """Encodes `ids` and `values`, and `fields` for libffm models, each `(rows, entries)` and padded with value 0."""
 
     def __init__(self, encoder: SparseEncoder | MatrixEncoder) -> None:
         self._encoder = encoder
@@ -34,6 +34,7 @@ class SparseGraph:
         self.resources: list[Any] = list(self._tables.values())
 
     def entries(self, raw: dict[str, Tensor]) -> dict[str, Tensor]:
+        """The model's padded entries for a request's inputs. An unknown id gets the value 0."""
         shortfall = tf.maximum(1 - tf.shape(raw["values"])[1], 0)  # a request of empty rows has no width
         raw = without_padding({name: tf.pad(part, [[0, 0], [0, shortfall]]) for name, part in raw.items()})
         ids, values = raw["ids"], tf.debugging.check_numerics(raw["values"], "values must be finite")
@@ -43,7 +44,7 @@ class SparseGraph:
         return self._matrix_entries(self._encoder, fields, ids, values)
 
     def parse_examples(self, serialized: Tensor) -> dict[str, Tensor]:
-        """Each list may hold whole numbers or floats, since TF Serving types a JSON number by its spelling."""
+        """The inputs in tf.Examples. A list may hold integers or floats, as TF Serving types JSON by its spelling."""
         names = list(self.inputs)
         text, floats, integers = lists_of(names, *named_features(serialized))
         counts = floats.counts + integers.counts
@@ -55,7 +56,7 @@ class SparseGraph:
             return {name: self._listed(name, floats, integers) for name in names}
 
     def probe(self, rows: int = 24) -> tuple[dict[str, list[Any]], Any]:
-        """Made-up rows: as inputs, and as the encoder takes them."""
+        """Made-up rows for checking an export, both as its inputs and as the encoder takes them."""
         encoder, rng = self._encoder, np.random.default_rng(0)
         if isinstance(encoder, SparseEncoder):
             keys = rng.choice(encoder.keys, (rows, 4))
@@ -109,5 +110,5 @@ class SparseGraph:
         }
 
     def _table(self, name: str) -> Tensor:
-        """As a tensor: once a variable is gathered from directly, every whole read of it makes a copy."""
+        """A table as a tensor. Once a variable is gathered from directly, every whole read of it makes a copy."""
         return tf.convert_to_tensor(self._tables[name])

@@ -1,4 +1,4 @@
-"""`TableEncoder` again, in TensorFlow ops. Both read the same fitted columns.
+"""What `TableEncoder` does, in TensorFlow ops. Both read the same fitted columns.
 
 For any request it gives the entries that Python gives, or an error that names the column.
 """
@@ -39,7 +39,7 @@ Block = tuple[Any, Any]  # ids within a column, one or several for each row, and
 
 
 class TableGraph:
-    """Raw values to entries, for all fields or some. Numbers arrive as float64, and all else as text."""
+    """Encodes raw values as entries, for all fields or some. Numbers arrive as float64, and all else as text."""
 
     def __init__(self, encoder: TableEncoder, fields: Sequence[int] | None = None) -> None:
         self._encoder = encoder
@@ -59,6 +59,7 @@ class TableGraph:
         self.inputs = {column.name: _input_spec(column) for column in self._columns.values()}
 
     def entries(self, raw: dict[str, Tensor]) -> dict[str, Tensor]:
+        """The model's padded entries for a request's columns."""
         raw = {column.name: _checked_input(column, raw[column.name]) for column in self._columns.values()}
         tags = {
             column.name: _items(column, raw[column.name])
@@ -116,7 +117,7 @@ class TableGraph:
         return codes
 
     def _expand(self, column: Column, raw: Tensor, codes: Tensor) -> list[Block]:
-        """`raw` is the column's input, and `codes` are its vocabulary's, if it has one."""
+        """A column's ids and values, from its `raw` input and from its vocabulary's `codes` if it has one."""
         match column:
             case Log():
                 x = _or_zero(raw)
@@ -143,7 +144,7 @@ class TableGraph:
         raise TypeError(f"No graph for the role {column.role!r}.")
 
     def _codes(self, column: Category, keys: Tensor, bare_forms: Tensor = None) -> Tensor:
-        """`Vocabulary.codes`. Without `bare_forms`, only the keys are tried."""
+        """The keys' codes in the column's vocabulary. A key that it lacks is tried in its bare form, if given."""
         bare_forms = bare_forms if column.vocabulary.matches_bare_forms else None
         if column.vocabulary.hash_buckets:
             hashes = text_graph.hashes(keys if bare_forms is None else bare_forms)
@@ -190,7 +191,7 @@ def _checked_input(column: Column, raw: Tensor) -> Tensor:
 
 
 def _lookup_table(vocabulary: Vocabulary) -> Any:
-    """A mutable table is saved with the weights. A static one would be part of the graph, which ends at 2 GB."""
+    """The vocabulary as a mutable table, which is saved with the weights and not in the graph, which ends at 2 GB."""
     table = tf.lookup.experimental.MutableHashTable(tf.string, tf.int64, RARE)
     keys, codes = vocabulary.lookup_table
     table.insert(tf.constant(keys.to_pylist()), tf.constant(codes, tf.int64))
@@ -198,6 +199,7 @@ def _lookup_table(vocabulary: Vocabulary) -> Any:
 
 
 def split_lists(raw: Tensor, separators: Sequence[str] | None, keeps_marks: bool = False) -> tf.RaggedTensor:
+    """The items of lists that come as text, with a row for each list."""
     rewrites, mark = tag_rewrites(separators, keeps_marks)
     text = text_graph.tokens(raw)
     for pattern, replacement in rewrites:

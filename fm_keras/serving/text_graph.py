@@ -15,6 +15,7 @@ _UNCHANGED = "<unchanged>"
 
 
 def tokens(text: Tensor) -> Tensor:
+    """The text as tokens: stripped, and rewritten by the patterns that the encoder uses."""
     text = tf.strings.strip(text)
     for pattern, replacement in TOKEN_REWRITES:
         text = tf.strings.regex_replace(text, pattern, replacement)
@@ -22,7 +23,7 @@ def tokens(text: Tensor) -> Tensor:
 
 
 def bare_forms(keys: Tensor) -> Tensor:
-    """`features.bare_forms.bare_forms`, for a vector of keys."""
+    """The bare form of each key in a vector, as `features/parsing/bare_forms.py` gives it."""
     places = tf.where(tf.strings.regex_full_match(keys, f"(?s).*({MAY_CHANGE}).*"))
     bare = tf.gather_nd(keys, places)
     for pattern, replacement in BARE_REWRITES:
@@ -34,6 +35,7 @@ def bare_forms(keys: Tensor) -> Tensor:
 
 
 def hashes(keys: Tensor) -> Tensor:
+    """The hash of each key, as a vocabulary with `hash_buckets` computes it."""
     characters = tf.strings.bytes_split(keys)
     values = tf.cast(tf.io.decode_raw(characters.flat_values, tf.uint8, fixed_length=1)[:, 0], tf.int64)
     positions = tf.ragged.range(characters.row_lengths()).flat_values
@@ -42,7 +44,7 @@ def hashes(keys: Tensor) -> Tensor:
 
 
 class PlainForms:
-    """`Vocabulary.keys`. TensorFlow has no op for Unicode's forms, so the export carries tables of characters."""
+    """Normalises Unicode as `Vocabulary.keys` does. TensorFlow has no op for that, so the export carries tables."""
 
     def __init__(self, lower: bool) -> None:
         self._lower = lower

@@ -16,6 +16,7 @@ LOG_FIELDS = {"classify": 2, "regress": 3, "predict": 6}
 
 
 def predict_log(signature: str, inputs: Mapping[str, Tensor]) -> bytes:
+    """A serialized `PredictionLog` that calls the signature with these tensors."""
     entries = [
         _field(1, name.encode()) + _field(2, tf.make_tensor_proto(tensor.numpy(), tensor.dtype).SerializeToString())
         for name, tensor in inputs.items()
@@ -24,7 +25,7 @@ def predict_log(signature: str, inputs: Mapping[str, Tensor]) -> bytes:
 
 
 def example_log(api: str, signature: str, example: bytes) -> bytes:
-    """For the API `classify` or `regress`."""
+    """A serialized `PredictionLog` that sends one tf.Example to the API `classify` or `regress`."""
     example_list = _field(1, example)
     return _log(api, signature, _field(2, _field(1, example_list)))
 

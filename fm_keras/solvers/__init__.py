@@ -1,1 +1,1 @@
-"""The weights of LR, FM and FFM as NumPy arrays, and the compiled solver that trains them."""
+"""The weights of LR, FM and FFM as NumPy arrays, and the solvers that Numba compiles to train them."""

@@ -10,7 +10,7 @@ from fm_keras.core.entries import Entries
 
 
 class Lists(NamedTuple):
-    """List i holds `members[starts[i] : starts[i + 1]]`, each with a value."""
+    """Sparse rows in CSR layout. List i holds `members[starts[i] : starts[i + 1]]`, each with a value."""
 
     starts: np.ndarray
     members: np.ndarray
@@ -18,7 +18,7 @@ class Lists(NamedTuple):
 
     @staticmethod
     def of(starts: np.ndarray, members: np.ndarray, values: np.ndarray) -> Lists:
-        """Always of the same types, so that each kernel is compiled once."""
+        """Lists whose arrays always have the same types, so that each kernel is compiled once."""
         return Lists(starts.astype(np.int64), members.astype(np.int32), values.astype(np.float32))
 
     @staticmethod

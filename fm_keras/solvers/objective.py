@@ -10,11 +10,17 @@ from fm_keras.core.tasks import BINARY, Task
 
 @dataclass(frozen=True)
 class Penalty:
-    """L2 on the vectors and on the linear weights.
+    """L2 regularisation of the vectors and of the linear weights, to give as `l2` to a builder or an estimator.
 
-    A feature that occurs n times pays `l2 + prior / n` in each row that holds it. So `l2` weighs
-    most on frequent features, as in libffm, and `prior` on all alike, as a Gaussian prior does.
-    `prior_scales` multiplies both priors for some parts of columns, as in `{"user": 0.1, "age:buckets": 20}`.
+    A feature that occurs n times pays `l2 + prior / n` in each row that holds it. So `l2` weighs most on frequent
+    features, as in libffm, and `prior` on all alike, as a Gaussian prior does.
+
+    Args:
+        l2: The penalty on a vector in each row that uses it.
+        prior: The penalty that every vector pays once an epoch.
+        linear_l2: The penalty on a linear weight in each row that uses it.
+        linear_prior: The penalty that every linear weight pays once an epoch.
+        prior_scales: Factors on both priors for some groups of features, such as `{"user": 0.1, "age:buckets": 20}`.
     """
 
     l2: float = 0.0
@@ -27,32 +33,26 @@ class Penalty:
         object.__setattr__(self, "prior_scales", tuple(dict(self.prior_scales).items()))
 
     def as_data(self) -> dict[str, Any]:
-        """Its arguments that are not zero, as plain values."""
+        """Turn the penalty into plain values, as for JSON.
+
+        Returns:
+            A dict of its arguments that are not zero.
+        """
         arguments = vars(self) | {"prior_scales": dict(self.prior_scales)}
         return {name: value for name, value in arguments.items() if value}
 
     def scaled(self, factor: float) -> "Penalty":
-        """With the vectors' penalty multiplied, or the linear one for a model that has no other."""
+        """Make the vectors' penalty stronger or weaker, or the linear one if the vectors have none.
+
+        Args:
+            factor: What that penalty is multiplied by.
+
+        Returns:
+            A new `Penalty`.
+        """
         if self.l2 or self.prior:
             return replace(self, l2=self.l2 * factor, prior=self.prior * factor)
         return replace(self, linear_l2=self.linear_l2 * factor, linear_prior=self.linear_prior * factor)
-
-
-@dataclass(frozen=True)
-class Beliefs:
-    """What the Gibbs sampler assumes before any row is seen, for targets whose spread is about 1.
-
-    Attributes:
-        linear_stddev: The likely spread of a group's linear weights.
-        vector_stddev: That of its vectors, factor by factor.
-        confidence: How many features those guesses count as.
-        init_stddev: Of a row's sum of vectors at the start, in the first factor. Later factors start ever smaller.
-    """
-
-    linear_stddev: float
-    vector_stddev: float
-    confidence: float
-    init_stddev: float
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class Scaling:
         return bool(np.all(np.equal(self.unit, 1)) and not np.any(self.center))
 
     def of_label(self, position: int) -> "Scaling":
-        """That of one of several labels."""
+        """The scaling of the label at this position, among several."""
         return Scaling(self.unit[position], self.center[position])
 
     def sums(self, scores: np.ndarray) -> np.ndarray:
@@ -78,7 +78,7 @@ class Scaling:
         return (scores - np.asarray(self.center)) / np.asarray(self.unit)
 
     def scores(self, sums: np.ndarray) -> np.ndarray:
-        """float32, unless there is a center, beside which float32 would lose the differences."""
+        """The scores for sums of terms. They are float64 if there is a center, beside which float32 would round."""
         scores = sums * np.float32(self.unit)
         return scores.astype(np.float64) + self.center if np.any(self.center) else scores
 
@@ -90,7 +90,7 @@ class Objective:
     Attributes:
         offset: Added to every score in training, for negatives that were left out of the data.
         weight_scale: Multiplies every row's weight.
-        prior_scales: The penalty's, for each feature.
+        prior_scales: What the penalty's priors are multiplied by, for each feature.
     """
 
     task: Task = BINARY

@@ -8,17 +8,17 @@ from fm_keras.core.entries import Entries
 from fm_keras.solvers.objective import Objective
 from fm_keras.solvers.weights import RARITY, Weights
 
-FLOATS_PER_BATCH = 1 << 18
+FLOATS_PER_BATCH = 1 << 18  # bounds the memory of the gathered vectors
 
 
 def scores(weights: Weights, entries: Entries) -> np.ndarray:
-    """b + sum_i w_i x_i + the pairs' terms, for every row."""
+    """The score of every row: b + sum_i w_i x_i + the pairs' terms."""
     rows_per_batch = max(FLOATS_PER_BATCH // (max(entries.longest, weights.n_fields, 1) * max(weights.floats, 1)), 1)
     return np.concatenate([_batch_scores(weights, batch.padded()) for batch in entries.batches(rows_per_batch)])
 
 
 def _batch_scores(weights: Weights, batch: dict[str, np.ndarray]) -> np.ndarray:
-    """Twice the sum over all pairs is the sum over everything with everything, less each entry with itself."""
+    """A padded batch's scores. Twice the sum over pairs is everything times everything, less each with itself."""
     ids, fields, values = batch["ids"], batch["fields"], batch["values"]
     rows, width = ids.shape
     vectors = weights.table[ids, : weights.floats]  # (rows, entries, floats)

@@ -115,7 +115,7 @@ def unzip(_: Any, vector: Any) -> Any:
 
 @intrinsic
 def zip4(_: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
-    """The inverse of `unzip`."""
+    """Four vectors `aa..`, `bb..`, `cc..`, `dd..` as records of four numbers, `abcd abcd ...`."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         halves = [shuffle(builder, args[at : at + 2], range(2 * a.width)) for at in (0, 2)]

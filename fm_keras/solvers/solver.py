@@ -12,8 +12,8 @@ from fm_keras.solvers import kernels
 from fm_keras.solvers.objective import Objective
 from fm_keras.solvers.weights import LINE, Weights, hot_rows, spare_rows
 
-ROWS_BETWEEN_MERGES = 16384
-FEWEST_FOR_THREADS = 8192
+ROWS_BETWEEN_MERGES = 16384  # for each thread; that takes a few ms, in which the copies drift little
+FEWEST_FOR_THREADS = 8192  # rows; fewer do not repay handing them to threads
 NO_OFFSETS = np.zeros(1, np.float32)
 NO_OFFSETS.flags.writeable = False  # as real ones are, so that one compiled kernel serves both
 
@@ -21,8 +21,8 @@ NO_OFFSETS.flags.writeable = False  # as real ones are, so that one compiled ker
 class Solver:
     """Trains and scores `weights` in place. Scoring uses every core, and training `threads`.
 
-    Training threads share the tables without locks. They would spend their time passing the most frequent
-    features' cache lines back and forth, so each has its own copy of those, merged every few ms.
+    Training threads share the tables without locks (Hogwild). They would spend their time passing the most frequent
+    features' cache lines back and forth, so each has its own copy of those, which are averaged every few ms.
     """
 
     def __init__(self, weights: Weights, threads: int = 1) -> None:
@@ -106,7 +106,7 @@ class Solver:
             slots[self._hot] = self.weights.first_spare + thread * self._hot_rows + np.arange(len(self._hot))
 
     def _run(self, rows: kernels.Rows, order: np.ndarray, rule: kernels.Rule, slots: list[np.ndarray]) -> np.ndarray:
-        """Split the rows among one thread for each map of slots."""
+        """Run the kernel on the rows in `order`, with a thread for each map of slots, and return their scores."""
         scores = np.empty(len(order), np.float32)
 
         def run_share(thread: int) -> None:

@@ -27,7 +27,7 @@ def load_tile(_: Any, array: Any, starts: Any, top: Any, left: Any, side: Any, k
 
 @intrinsic(prefer_literal=True)
 def store_tile(_: Any, array: Any, starts: Any, top: Any, left: Any, side: Any, tile: Any) -> Any:
-    """The inverse of `load_tile`."""
+    """Write a tile whose first block is (top, left). Row f of the matrix begins at `array[starts[f]]`."""
     count = side.literal_value
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
@@ -52,7 +52,7 @@ def by_row(_: Any, array: Any, top: Any, side: Any, k: Any) -> Any:
 
 @intrinsic(prefer_literal=True)
 def transposed(_: Any, tile: Any, side: Any) -> Any:
-    """Block (f, g) becomes block (g, f). Interleaving the upper rows with the lower, log2(side) times, does that."""
+    """The tile with block (f, g) at (g, f), by interleaving the upper rows with the lower log2(side) times."""
     count = side.literal_value
     k, half = tile.width // count**2, count // 2
 

@@ -16,8 +16,8 @@ NEGLIGIBLE_STDDEV = 2e-5  # of vectors that add nothing to a score, but that lat
 MAX_FACTORS = 1024
 LINE = 16  # floats in a cache line
 LINEAR, LINEAR_G, VECTOR_G, RARITY = range(4)  # a feature's four scalars
-HOT_FEATURES = 4096
-FLOATS_PER_PIECE = 1 << 20
+HOT_FEATURES = 4096  # the most frequent ones, whose cache lines threads would otherwise pass back and forth
+FLOATS_PER_PIECE = 1 << 20  # 4 MB, so that copying a table needs little memory beside it
 
 
 class Weights:
@@ -86,7 +86,7 @@ class Weights:
         in_parallel(draw, self.pieces())
 
     def start(self, stddev: float, seed: Sequence[int], counts: np.ndarray) -> None:
-        """Begin a training on rows with these counts. What it never sees stays zero, and so adds no noise."""
+        """Draw the vectors for a training on rows with these counts. Unseen features stay zero, and add no noise."""
         self.randomize(stddev, seed)
         self.table[np.flatnonzero(counts == 0)] = 0
         self.set_counts(counts)
@@ -111,26 +111,26 @@ class Weights:
             return bool(np.isfinite(self.scalars[: self.first_spare].sum() + self.table[: self.n_features].sum()))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """Unpickled arrays may lie anywhere, and be read-only."""
+        """Restore a pickle or a copy, whose arrays may be unaligned or read-only."""
         vars(self).update(state)
         self.table = aligned(np.require(self.table, requirements="W"))
         self.scalars = aligned(np.require(self.scalars, requirements="W"))
 
 
 def spare_rows(shape: tuple[int, ...], training_threads: int = 1) -> int:
-    """The spare rows that a solver needs in weights of this shape. Weights that have them need not move."""
+    """The number of spare rows that a solver needs in weights of this shape. Weights that have them need not move."""
     n_fields = shape[1] if len(shape) == 3 else 0
     sums = max(training_threads, cores()) * (n_fields + 1)
     return training_threads * hot_rows(shape[0], training_threads) + sums
 
 
 def hot_rows(n_features: int, threads: int) -> int:
-    """The most frequent features, of which each training thread has a copy."""
+    """The number of rows for the most frequent features, of which each training thread has a copy."""
     return round_up(min(n_features + 1, HOT_FEATURES), LINE) if threads > 1 else 0
 
 
 def tile_side(k: int) -> int:
-    """The fields that FFM's kernel takes at a time: enough for their short vectors to fill a cache line."""
+    """The number of fields that FFM's kernel takes at a time, so that their short vectors fill a cache line."""
     if k <= LINE // 4:
         return 4
     return 2 if k <= LINE else 1

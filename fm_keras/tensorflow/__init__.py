@@ -1,1 +1,1 @@
-"""Models whose weights are Keras variables: the model class, its engine, its feeds, and several workers."""
+"""The Keras model that the builders return, with its engine, its sparse updates and its distributed training."""

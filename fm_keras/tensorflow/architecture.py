@@ -1,4 +1,4 @@
-"""What a builder adds to a recipe: the Keras layers."""
+"""What a builder adds to a model spec: the Keras layers and the default optimizer."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,11 +14,16 @@ PairForm = Callable[[Network], dict[str, Any]]
 
 @dataclass(frozen=True)
 class Architecture:
-    """`builder` documents these."""
+    """The part of a kind of model that needs Keras.
+
+    Attributes:
+        terms: The function that `builder` decorated, from a `Graph` to the terms of the score.
+        pairwise: From the built network to how its pairs differ from FM's, if the score is a sum over pairs.
+    """
 
     terms: Callable[..., list[Tensor]]
     optimizer: type[keras.optimizers.Optimizer]
     pairwise: PairForm | None
 
 
-ARCHITECTURES: dict[str, Architecture] = {}  # by the recipe's name
+ARCHITECTURES: dict[str, Architecture] = {}  # by the name of the model spec

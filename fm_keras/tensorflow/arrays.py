@@ -13,18 +13,19 @@ from fm_keras.core.entries import Entries, Examples
 from fm_keras.model.base import Scorer
 from fm_keras.solvers.solver import Solver
 from fm_keras.solvers.weights import Weights, spare_rows
+from fm_keras.tensorflow.engine import KerasEngine
 from fm_keras.tensorflow.network import Network
 from fm_keras.tensorflow.optimizers import RowAdagrad
 from fm_keras.tensorflow.tracing import is_forked
 from fm_keras.training.compiled_engine import CompiledEngine
 
-FLOATS_WITHOUT_THREADS = 2048
+FLOATS_WITHOUT_THREADS = 2048  # TensorFlow reads this many in the calling thread
 
 Piece = tuple[np.ndarray, keras.Variable, np.ndarray]  # a view of the arrays, its variable, and which rows it is
 
 
 def read_weights(network: Network, optimizer: RowAdagrad | None = None, threads: int = 1) -> Weights:
-    """With the optimizer's state, if one is given."""
+    """A copy of the network's weights as the solver's arrays, with AdaGrad's accumulators if given an optimizer."""
     shape = network.output.config.table_shape
     weights = Weights(shape, spare_rows(shape, threads))
     for view, variable, rows in _pieces(weights, network, optimizer):
@@ -33,13 +34,14 @@ def read_weights(network: Network, optimizer: RowAdagrad | None = None, threads:
 
 
 def write_weights(weights: Weights, network: Network, optimizer: RowAdagrad | None = None) -> None:
+    """Copy the solver's arrays into the network's variables, and the accumulators into the optimizer if given one."""
     for view, variable, rows in _pieces(weights, network, optimizer):
         values = tf.constant(view.reshape(-1, *variable.shape[1:]))
         variable.value.scatter_update(tf.IndexedSlices(values, tf.constant(rows)))
 
 
 def kernel_scorer(network: Network) -> Scorer:
-    """Scores from the kernels. A small batch copies only the table's rows that it uses; large ones share a copy."""
+    """A scorer that runs the kernels. A small batch copies only the rows that it uses; large ones share one copy."""
     config, scaling = network.output.config, network.scaling
     whole = cache(lambda: Solver(read_weights(network)))
 
@@ -53,28 +55,17 @@ def kernel_scorer(network: Network) -> Scorer:
     return scores
 
 
-class MirroredEngine:
+class MirroredEngine(KerasEngine):
     """A compiled engine whose results reach a Keras model, and whose rate and steps are that model's optimizer's."""
 
-    def __init__(self, engine: CompiledEngine, network: Network, optimizer: RowAdagrad, is_ahead: bool = False) -> None:
-        self._engine, self._network, self._optimizer = engine, network, optimizer
+    def __init__(self, engine: CompiledEngine, model: keras.Model, is_ahead: bool = False) -> None:
+        super().__init__(model)
+        self._engine, self._optimizer = engine, model.optimizer
         self._is_ahead = is_ahead  # of the model's variables
-        follows_schedule = not isinstance(optimizer.learning_rate, keras.Variable)
+        follows_schedule = not isinstance(self._optimizer.learning_rate, keras.Variable)
         self.rows_per_call = 1 if follows_schedule else engine.rows_per_call
         self.scores, self.set_counts = engine.scores, engine.set_counts
         self.weights, self.is_finite = engine.weights, engine.is_finite
-
-    @property
-    def learning_rate(self) -> float:
-        return float(self._optimizer.learning_rate)
-
-    @learning_rate.setter
-    def learning_rate(self, rate: float) -> None:
-        self._optimizer.learning_rate = rate
-
-    @property
-    def steps(self) -> int:
-        return int(self._optimizer.iterations)
 
     def train(self, block: Examples, rows: np.ndarray, batch_size: int) -> np.ndarray:
         self._is_ahead = True
@@ -98,6 +89,7 @@ class MirroredEngine:
         self.set_weights(weights)
 
     def update_model(self) -> None:
+        """Copy the engine's weights into the model, if they have changed."""
         if self._is_ahead:
             write_weights(self._engine.result(), self._network, self._optimizer)
         self._is_ahead = False

@@ -38,21 +38,26 @@ def builder(
     labels: Labels = "separate",
     pairwise: PairForm | None = None,
 ) -> Callable[[Terms], Builder]:
-    """Register `terms(graph, ...)` under a model name, and return the builder `Name(features, ...)`.
+    """Make a decorator that turns a function `terms(graph, ...)` into a builder `Name(features, ...)`.
 
-    The model then works in the estimators, on the command line, in `save` and in `export`.
+    The function gets a `Graph`, and returns a list of tensors whose sum is the score. The model then works in the
+    estimators, on the command line, in `save` and in `export`. The builder's docstring is the function's, with the
+    arguments that all builders share.
 
     Args:
-        name: What the estimators and `--model` call it. LR, FM and FFM give their whole recipe.
-        optimizer: Its default optimizer.
-        learning_rate: Its default rate for a number of fields, where the usual one does not suit it.
-        penalty: Its default L2, likewise.
-        takes_matrix: Given a width, the model's input is the matrix itself rather than entries.
-        wants_history: Automatic training says so if the table has no history column.
+        name: What the estimators and `--model` call it. LR, FM and FFM give their whole model spec.
+        optimizer: The class of its default Keras optimizer.
+        learning_rate: A function from the number of fields to its default rate, where the usual one does not suit it.
+        penalty: Its default `Penalty`, where the usual one does not suit it.
+        takes_matrix: Whether, given a width, the model's input is the matrix itself rather than entries.
+        wants_history: Whether automatic training should say so if the table has no history column.
         labels: `shared` if the terms have a column for each of `graph.n_labels`, and `funnel` if each label also needs
             the one before it. Otherwise the estimators train a `separate` model for each label.
         pairwise: Declares that the score is a linear term plus a sum over pairs, so that `explain` and `Retriever`
             work. It is a function from the built network to how its pairs differ from FM's, as in `models/fwfm.py`.
+
+    Returns:
+        The decorator, which registers the model under its name and returns its builder.
     """
 
     def register(terms: Terms) -> Builder:
@@ -81,8 +86,9 @@ def builder(
         _, features, *shared, _ = inspect.signature(build).parameters.values()
         signature = inspect.Signature([features, *own, *shared], return_annotation=FactorizationModel)
         vars(build_model)["__signature__"] = signature
-        for attribute in ("__name__", "__qualname__", "__module__", "__doc__"):
+        for attribute in ("__name__", "__qualname__", "__module__"):
             setattr(build_model, attribute, getattr(terms, attribute))
+        build_model.__doc__ = _with_shared_arguments(inspect.getdoc(terms) or "")
         return build_model
 
     return register
@@ -104,21 +110,26 @@ def build(
     threads: int | None = None,
     **arguments: Any,
 ) -> FactorizationModel:
-    """A compiled model. These arguments are the same for every builder.
+    """Build and compile a model of this spec, with the builder's own `arguments`. Every builder calls this.
+
+    Each builder's docstring gets the two sections below. `features` must stay first, and on one line.
 
     Args:
-        features: A frame from `process_feat`, a fitted encoder, or the width of a matrix.
+        features: A frame from `process_feat`, a fitted encoder, or a matrix's width. It has n features in F fields.
         task: `binary` for clicks, or `regression` for ratings and other numbers.
         labels: For MMoE and ESMM, the names of several labels, or a dict from each name to its task.
-        l2: The penalty on each weight that a row touches. By default a `Penalty` that suits the fields.
-        learning_rate: A number or a Keras schedule.
-        use_bias: Learn the bias.
-        use_linear: Learn the linear weights.
-        init_stddev: The spread of the vectors at the start.
+        l2: The L2 penalty on each weight that a row touches, or a `Penalty`. By default one that suits the fields.
+        learning_rate: A number or a Keras schedule. By default a rate that suits the fields.
+        use_bias: Whether the bias is learnt.
+        use_linear: Whether the linear weights are learnt.
+        init_stddev: The standard deviation of the vectors at the start.
         negative_rate: The share of the negatives that the training data kept. Predictions are for the full data.
         seed: Fixes the start and every shuffle, and leaves the global random state alone.
-        threads: By default all cores read and predict, and one takes the compiled solver's steps, so that a seed
-            gives the same bits. With a number, that many do all of it.
+        threads: By default all cores read and predict, and one takes the compiled solver's steps, so that a seed gives
+            the same bits. With a number, that many do all of it, and train without locks (Hogwild).
+
+    Returns:
+        A compiled `FactorizationModel`, which is a `keras.Model` with the encoder inside.
     """
     encoder, target = _encoder_of(features), _target_of(spec, task, labels)
     if threads is not None:
@@ -137,6 +148,15 @@ def build(
         seed_was_given=seed is not None,
     )
     return FactorizationModel.for_training(ModelConfig.of(spec, encoder, arguments, settings), rate, threads)
+
+
+def _with_shared_arguments(docstring: str) -> str:
+    """A builder's docstring, with `build`'s arguments around its own and `build`'s result after them."""
+    text, _, rest = docstring.partition("\n\nArgs:\n")
+    own, _, examples = rest.partition("\n\n")
+    features, _, shared = (inspect.getdoc(build) or "").partition("\nArgs:\n")[2].partition("\n")
+    arguments = "\n".join(filter(None, ["Args:", features, own, shared]))
+    return "\n\n".join([text, arguments, examples]).strip()
 
 
 def _target_of(spec: ModelSpec, task: str | Target, labels: Sequence[str] | Mapping[str, str] | None) -> Target:

@@ -14,11 +14,12 @@ from fm_keras.tensorflow.keras_internals import share_direction
 
 @serializable
 class LabelLosses(keras.losses.Loss):
-    """The sum of each label's log loss or squared error.
+    """A Keras loss for several labels, the sum of each one's log loss or squared error. A NaN label adds nothing.
 
     Args:
         tasks: For each label, `binary` or `regression`.
-        label_weights: How much each counts. By default all alike.
+        label_weights: How much each label counts. By default all alike.
+        **kwargs: Those of `keras.losses.Loss`, such as `name`.
     """
 
     def __init__(self, tasks: Sequence[str], label_weights: Sequence[float] | None = None, **kwargs: Any) -> None:
@@ -40,7 +41,13 @@ class LabelLosses(keras.losses.Loss):
 
 @serializable
 class OfLabel(keras.metrics.Metric):
-    """Any Keras `metric`, for the label at this `position`."""
+    """A Keras metric for one of several labels, on the rows where that label is not NaN.
+
+    Args:
+        metric: Any Keras metric for a single label.
+        position: The label's column, counted from 0.
+        **kwargs: Those of `keras.metrics.Metric`, such as `name`.
+    """
 
     def __init__(self, metric: keras.metrics.Metric, position: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)

@@ -15,12 +15,14 @@ from fm_keras.tensorflow.metrics import KerasMetrics
 from fm_keras.training.loop import Callback, Run
 from fm_keras.training.metrics import Logs, Metric
 
+# Of several workers, only the chief runs the callbacks that write files.
 WRITERS = (keras.callbacks.ModelCheckpoint, keras.callbacks.CSVLogger, keras.callbacks.TensorBoard)
+# These never look at the weights, which then need not be copied for them.
 ONLY_READ_LOGS = (keras.callbacks.ProgbarLogger, keras.callbacks.History, keras.callbacks.CSVLogger)
 
 
 class KerasCallbacks(Callback):
-    """Calls them as Keras's `fit` and `evaluate` do, with the progress bar and the `History`.
+    """Calls Keras's callbacks as Keras's `fit` and `evaluate` do, with the progress bar and the `History`.
 
     The compiled solver keeps the weights to itself, and shows them only to callbacks that might look.
     """
@@ -113,7 +115,7 @@ class KerasCallbacks(Callback):
             callback_state.restore(callback, state[f"values {number}"], state[f"arrays {number}"])
 
     def _with_keras_names(self, logs: Logs) -> Logs:
-        """Automatic training logs a label's figure as `val_auc:buy`, where the compiled metrics have `val_buy_auc`."""
+        """The logs with a label's figures named as compiled metrics are: `val_auc:buy` becomes `val_buy_auc`."""
         words, renamed = input_names(self._model.target.names), {}
         for key, value in logs.items():
             figure, _, label = key.partition(":")
@@ -128,6 +130,7 @@ class KerasCallbacks(Callback):
 
 
 def as_callback_list(callbacks: Any) -> list[Any]:
+    """The callbacks as a flat list, in whichever form Keras allows them to be given."""
     if isinstance(callbacks, keras.callbacks.CallbackList):
         return callbacks.callbacks
     return keras.tree.flatten(callbacks) if callbacks else []
@@ -141,7 +144,7 @@ def with_predict_callbacks(
     verbose: Any,
     steps: int | None,
 ) -> Iterator[np.ndarray]:
-    """The same predictions, shown to Keras's callbacks batch by batch."""
+    """Yield the chunks of predictions, and call the predict hooks of Keras's callbacks around each batch."""
     listeners = keras.callbacks.CallbackList(
         callbacks, add_progbar=verbose in (1, 2), model=model, verbose=verbose, epochs=1, steps=steps
     )
@@ -161,7 +164,7 @@ def with_predict_callbacks(
 
 
 def acts_on_batches(callback: keras.callbacks.Callback, phase: str) -> bool:
-    """Whether it must be called for every batch of `train`, `test` or `predict`."""
+    """Whether the callback must be called for every batch of the phase `train`, `test` or `predict`."""
     hooks = [f"on_{phase}_batch_begin", f"on_{phase}_batch_end"]
     if phase == "train":
         hooks += ["on_batch_begin", "on_batch_end"]

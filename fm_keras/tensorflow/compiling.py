@@ -12,6 +12,7 @@ from fm_keras.tensorflow.by_label import LabelLosses, OfLabel
 
 @outside_scope
 def compile_as_built(model: keras.Model, learning_rate: Any) -> None:
+    """Compile the model with its builder's optimizer, and with the loss and the metric of each label's task."""
     tasks, names = model.settings.tasks, model.target.names
     configs = [layout.KERAS_METRICS[task.metric_name] for task in tasks]
     metrics = [getattr(keras.metrics, class_name)(**options) for class_name, options in configs]
@@ -23,7 +24,7 @@ def compile_as_built(model: keras.Model, learning_rate: Any) -> None:
 
 
 def without_names(config: Any) -> Any:
-    """Keras numbers its objects as a process makes them: `adam`, `adam_1`. That tells nothing about a model."""
+    """A Keras config without its objects' names, such as `adam_1`, which depend on what the process made before."""
     if isinstance(config, dict):
         return {key: without_names(value) for key, value in config.items() if key != "name"}
     if isinstance(config, list | tuple):

@@ -1,4 +1,4 @@
-"""A model's crosses as a layer."""
+"""The look-up of a model's feature crosses, as a layer."""
 
 from typing import Any
 
@@ -21,9 +21,9 @@ class _Table:
 
 @serializable
 class CrossLookup(keras.layers.Layer):
-    """The sum of the weights of each row's cells. It does what `CrossKeys.plain_scores` does.
+    """From entries to `(batch, 1)`: the sum of the weights of each row's cells, like `CrossKeys.plain_scores`.
 
-    Shapes: entries to `(batch, 1)`. Parameters: none that Keras trains; the model sets the cells, and saves them.
+    Keras trains none of its weights. The model sets the cells, and saves them.
     """
 
     def __init__(self, config: ModelConfig, **kwargs: Any) -> None:
@@ -58,7 +58,7 @@ class CrossLookup(keras.layers.Layer):
 
     @staticmethod
     def _keys(crosses: CrossKeys, entries: dict[str, Tensor]) -> Tensor:
-        """`(batch, crosses)`. Every code here is 1 more than in NumPy, so that an absent one is 0."""
+        """The `(batch, crosses)` keys of the cells. Codes here are 1 more than in NumPy, so an absent one is 0."""
         firsts, lasts, fields = np.array(
             [(one.features[0], one.features[-1], one.field) for one in crosses.groups], np.int32
         ).T

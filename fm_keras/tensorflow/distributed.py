@@ -1,4 +1,4 @@
-"""What several workers wrap around a run: its data, its engine, and callbacks that keep them in step."""
+"""Synchronous data-parallel training: what several workers wrap around the run of one."""
 
 import itertools
 from collections.abc import Iterator
@@ -16,23 +16,49 @@ from fm_keras.data.dataset import Batch, Dataset
 from fm_keras.data.summary import Summary
 from fm_keras.distributed.workers import Workers
 from fm_keras.layers.base import Tensor
+from fm_keras.tensorflow.callbacks import WRITERS
+from fm_keras.tensorflow.engine import KerasEngine
 from fm_keras.tensorflow.graph_engine import GraphEngine
 from fm_keras.tensorflow.row_gradients import RowGradient, merged
+from fm_keras.tensorflow.running import Training
+from fm_keras.tensorflow.streams import FollowStream
 from fm_keras.tensorflow.tracing import trace
 from fm_keras.training.checkpoint import Arrays, Checkpoint
 from fm_keras.training.loop import Callback, Run
 from fm_keras.training.metrics import Logs
 
-BATCHES_BETWEEN_CHECKS = 32
+BATCHES_BETWEEN_CHECKS = 32  # asking whether any worker has rows left costs a message
 NO_ROWS: Batch = Examples(Entries([0], [], []), np.zeros(0), np.zeros(0)), np.arange(0)
 ROW_WITHOUT_WEIGHT = Examples(Entries([0, 0], [], []), np.zeros(1), np.zeros(1))
 
 
+def assemble_run(training: Training) -> Run:
+    """The training's run. With several workers, it is that of one, with its data, engine and callbacks wrapped."""
+    model, workers = training.model, training.model.workers
+    if workers.size == 1:
+        return training.assemble(training.data.summary, training.data.summary.rows)
+
+    if not workers.is_chief:  # only the chief writes files and shows progress
+        silent = [callback for callback in training.callbacks if not isinstance(callback, WRITERS)]
+        training = replace(training, callbacks=silent, verbose=None if training.verbose is None else 0)
+    data = SharedData(training.data, workers, model.encoder.fingerprint())
+    run = replace(training, checkpoint=None).assemble(data.summary, data.rows_per_worker)
+    for callback in run.callbacks:
+        if isinstance(callback, FollowStream):  # the workers would count different rows, and so drift apart
+            callback.training_state = None
+
+    engine = DistributedEngine(run.engine, model, workers) if isinstance(run.engine, GraphEngine) else run.engine
+    callbacks = [AverageLogs(model, workers), *run.callbacks, SyncWithChief(model, workers)]
+    if training.checkpoint:
+        callbacks.append(SharedCheckpoint(training.checkpoint, model.identity(), workers))
+    return replace(run, data=data, engine=engine, callbacks=callbacks)
+
+
 class SharedData(Dataset):
-    """This worker's part of the rows, with the summary of all. Workers that hold the same rows split every batch.
+    """This worker's shard of the rows, with the summary of all. Workers that hold the same rows split every batch.
 
     Attributes:
-        rows_per_worker: Of the worker that has the most.
+        rows_per_worker: The rows in an epoch of the worker that has the most.
     """
 
     def __init__(self, data: Dataset, workers: Workers, encoder_fingerprint: str) -> None:
@@ -56,7 +82,7 @@ class SharedData(Dataset):
         return self._data.blocks(rng)
 
     def batches(self, size: int, rng: np.random.Generator | None) -> Iterator[Batch]:
-        """Equally many on every worker: one whose shard is shorter goes on with empty batches."""
+        """This worker's batches. All workers yield equally many, so a shorter shard goes on with empty ones."""
         own_rows = slice(self._workers.index % self._sharers, None, self._sharers)
         batches = ((block, rows[own_rows]) for block, rows in self._data.batches(size * self._sharers, rng))
         while True:
@@ -68,30 +94,19 @@ class SharedData(Dataset):
             yield from itertools.repeat(NO_ROWS, longest - len(ahead))
 
 
-class DistributedEngine:
-    """Each worker finds the gradients of its own batch, and all take one step with their sum."""
+class DistributedEngine(KerasEngine):
+    """Synchronous SGD: each worker finds the gradients of its own batch, and all take one step with their sum."""
 
     rows_per_call = 1  # so one batch
 
     def __init__(self, engine: GraphEngine, model: keras.Model, workers: Workers) -> None:
-        self._engine, self._model, self._workers = engine, model, workers
+        super().__init__(model)
+        self._engine, self._workers = engine, workers
         self._gradients = trace(engine.gradients, *engine.specs, eagerly=model.run_eagerly)
         self._apply = tf.function(self._apply_sum, reduce_retracing=True, autograph=False)
         self.scores, self.set_counts, self.is_finite = engine.scores, engine.set_counts, engine.is_finite
         self.weights, self.set_weights = engine.weights, engine.set_weights
         self.state, self.set_state = engine.state, engine.set_state
-
-    @property
-    def learning_rate(self) -> float:
-        return self._engine.learning_rate
-
-    @learning_rate.setter
-    def learning_rate(self, rate: float) -> None:
-        self._engine.learning_rate = rate
-
-    @property
-    def steps(self) -> int:
-        return self._engine.steps
 
     def train(self, block: Examples, rows: np.ndarray, batch_size: int) -> np.ndarray:
         own_rows = len(rows)
@@ -107,10 +122,10 @@ class DistributedEngine:
         )
         stacked = [None if part is None else tf.constant(received.pop(0)) for part in parts]
         self._apply(tf.nest.pack_sequence_as(gradients, stacked), tf.constant(all_rows.sum(), tf.float32))
-        return self._model.network.with_center(scores.numpy()[:own_rows])
+        return self._network.to_scores(scores.numpy()[:own_rows])
 
     def _apply_sum(self, stacked: list[Any], rows: Tensor) -> None:
-        """`stacked` has every worker's gradient of each variable, one after the other."""
+        """Step with the sum of `stacked`, which has every worker's gradient of each variable, one after another."""
         summed = []
         for gradient, variable in zip(stacked, self._engine.variables, strict=True):
             if isinstance(gradient, RowGradient):
@@ -122,7 +137,7 @@ class DistributedEngine:
 
 
 class AverageLogs(Callback):
-    """The first callback of a worker: all then validate the same weights, and see the same logs."""
+    """Lets all workers validate the same weights, and averages their logs. It must be the first callback."""
 
     def __init__(self, model: keras.Model, workers: Workers) -> None:
         self._model, self._workers = model, workers
@@ -136,7 +151,7 @@ class AverageLogs(Callback):
 
 
 class SyncWithChief(Callback):
-    """After the other callbacks: all start and end with the chief's weights, and stop together between epochs."""
+    """Lets all workers start and end with the chief's weights, and stop together. It follows the user's callbacks."""
 
     def __init__(self, model: keras.Model, workers: Workers) -> None:
         self._model, self._workers, self._wants_to_stop = model, workers, False
@@ -157,7 +172,7 @@ class SyncWithChief(Callback):
 
 
 class SharedCheckpoint(Checkpoint):
-    """The chief writes it, between epochs, and on resuming hands it to all."""
+    """A checkpoint that the chief writes between epochs, and hands to all workers on resuming."""
 
     def __init__(self, folder: Path, identity: Any, workers: Workers) -> None:
         super().__init__(folder, identity)

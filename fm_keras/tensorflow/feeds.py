@@ -58,7 +58,7 @@ class Feed:
         folder: Path | None = None,
         mixes_batches: bool = False,
     ) -> Dataset:
-        """`steps` and `mixes_batches` are for a stream, and `folder` for the cache of large files."""
+        """The encoded rows. `steps` and `mixes_batches` are for a stream, and `folder` holds large files' cache."""
         if isinstance(self.x, Dataset):
             return self.x
         if self.class_weight and not target.class_names:
@@ -91,12 +91,12 @@ class Feed:
         return data if steps is None or isinstance(data, Stream) else FirstRows(data, steps * batch_size)
 
     def for_validation(self, validation_data: Any) -> "Feed":
-        """Files without a `y` of their own have their labels in the same columns."""
+        """The feed of `fit`'s `validation_data`. Files without a `y` have their labels where this feed's do."""
         valid = Feed(*validation_data if isinstance(validation_data, tuple | list) else [validation_data])
         return replace(valid, y=self.y) if valid.y is None and as_files(self.x) else valid
 
     def split(self, data: Dataset, share: float, config: ModelConfig) -> tuple[Dataset, "Feed"]:
-        """This feed's `data`, as rows to train on and rows to validate by."""
+        """This feed's `data`, split into a training set and the feed of a validation set with that `share`."""
         settings = config.settings
         train, held_out = _hold_out(data, share, settings.seed)
         if self.class_weight:  # which does not apply to validation
@@ -116,7 +116,7 @@ class Feed:
 
 
 def _hold_out(data: Dataset, share: float, seed: int) -> tuple[Dataset, Dataset]:
-    """`validation_split`: the last rows, as in Keras, or for rows on disk an even sample."""
+    """The training and the validation set. That is the last rows, as in Keras, or an even sample of rows on disk."""
     if isinstance(data, InMemory):
         return data.divide(np.arange(len(data.examples)), share)
     return data.split(share, np.random.default_rng(seed))

@@ -15,7 +15,7 @@ def frozen_weights(model: Any) -> list[int]:
 
 
 def to_config(model: Any) -> dict[str, str]:
-    """For the model's config. Empty if all is as it was built."""
+    """What is frozen, as an item for the model's Keras config. It is empty if all is as the model was built."""
     positions = {id(weight): position for position, weight in enumerate(model.weights)}
     optimized = trainable = [positions[id(weight)] for weight in model.trainable_weights]
     if model.compiled and model.optimizer.built:  # perhaps before something was frozen
@@ -27,6 +27,7 @@ def to_config(model: Any) -> dict[str, str]:
 
 
 def restore(model: Any, config: Mapping[str, Any]) -> None:
+    """Freeze what a config from `to_config` says was frozen."""
     if "frozen" not in config:
         return
     saved = json.loads(config["frozen"])
@@ -38,6 +39,6 @@ def restore(model: Any, config: Mapping[str, Any]) -> None:
 
 
 def variables_to_optimize(model: Any) -> list[keras.Variable]:
-    """Those for which the saved optimizer has state."""
+    """The variables for which a loaded model's saved optimizer has state, or else all that are trainable."""
     positions, model.network.optimized = model.network.optimized, None
     return model.trainable_variables if positions is None else [model.weights[position] for position in positions]

@@ -20,17 +20,24 @@ from fm_keras.tensorflow.cross_lookup import CrossLookup
 from fm_keras.tensorflow.output import Activation
 from fm_keras.tensorflow.tracing import BATCH
 
-MANY_FLOATS = 10**7
+MANY_FLOATS = 10**7  # initialising tables this large leaves freed memory that is worth giving back
 
 
 class Graph:
-    """A model under construction. A builder returns terms of shape `(batch, n_labels)`, whose sum is the score.
+    """A model under construction, which a function under `fk.builder` gets as its first argument.
+
+    That function returns terms of shape `(batch, n_labels)`, whose sum is the score.
+
+    Args:
+        config: The model config.
+        for_training: Whether to refuse tables that could not be trained in this machine's memory.
 
     Attributes:
-        inputs: The entries, for layers that hold a table of their own.
-        encoder: Tells the numbers of features and fields.
-        initializer: For vectors.
-        n_labels: It is 1, unless the builder shares its vectors between labels.
+        inputs: The entries, for layers that hold an embedding table of their own.
+        encoder: The fitted encoder, with `n_features` and `n_fields`.
+        settings: The arguments that all builders share.
+        initializer: The Keras initializer for embedding tables.
+        n_labels: The number of labels. It is 1, unless the builder shares its vectors between labels.
     """
 
     def __init__(self, config: ModelConfig, for_training: bool) -> None:
@@ -46,7 +53,14 @@ class Graph:
         self._for_training, self._floats = for_training, 0
 
     def linear(self, units: int | None = None) -> Tensor:
-        """b + sum w_i x_i, for each label. Several `units` start at random, so that they can come to differ."""
+        """Add the linear term, `b + sum_i w_i x_i`.
+
+        Args:
+            units: The number of outputs, if not one for each label. Several start at random, so that they can differ.
+
+        Returns:
+            A `(batch, units)` tensor.
+        """
         initializer = "zeros" if units in (None, 1) else self.initializer
         units = units or self.n_labels
         self.reserve(self.encoder.n_features, units)
@@ -59,7 +73,14 @@ class Graph:
         return term
 
     def field_vectors(self, factors: int) -> Tensor:
-        """One vector for each field: `(batch, fields, factors)`."""
+        """Add an embedding table, and sum its vectors by field.
+
+        Args:
+            factors: The length of each vector.
+
+        Returns:
+            A `(batch, fields, factors)` tensor.
+        """
         if self.encoder.n_fields < 2:
             raise InputError(
                 "This model crosses fields, but the data has only one. Use FM, add a column, "
@@ -68,11 +89,26 @@ class Graph:
         return self._vectors(self.encoder.n_fields, factors)
 
     def entry_vectors(self, factors: int) -> Tensor:
-        """One vector for each entry: `(batch, entries, factors)`."""
+        """Add an embedding table, and look up each entry's vector, times its value.
+
+        Args:
+            factors: The length of each vector.
+
+        Returns:
+            A `(batch, entries, factors)` tensor.
+        """
         return self._vectors(None, factors)
 
     def history_vectors(self, factors: int) -> tuple[Tensor, dict[int, tuple[Tensor, Tensor]]]:
-        """One vector for each field, and by field each history's `(batch, n, factors)` items and their recency."""
+        """Add an embedding table that sums its vectors by field, but keeps the items of each history apart.
+
+        Args:
+            factors: The length of each vector.
+
+        Returns:
+            A `(batch, fields, factors)` tensor, and a dict from each history's field to its `(batch, n, factors)` items
+            and their `(batch, n)` recency.
+        """
         encoder, fields = self.encoder, list(self.encoder.histories())
         self.reserve(encoder.n_features, factors)
         layer = HistoryEmbedding(encoder.n_features, encoder.n_fields, factors, fields, self.initializer)
@@ -87,7 +123,18 @@ class Graph:
         batch_norm: bool = True,
         activation: type[keras.layers.Layer] = keras.layers.ReLU,
     ) -> Tensor:
-        """Hidden layers of the given sizes, and then one output."""
+        """Add a multilayer perceptron with one output.
+
+        Args:
+            x: Its input, which is flattened.
+            hidden: The sizes of the hidden layers.
+            dropout: The dropout rate after each hidden layer.
+            batch_norm: Whether each hidden layer has batch normalisation.
+            activation: The class of the hidden layers' activation.
+
+        Returns:
+            A `(batch, 1)` tensor.
+        """
         x = self.hidden_layers(x, hidden, dropout, batch_norm, activation)
         return keras.layers.Dense(1, use_bias=False, kernel_initializer=keras.initializers.RandomNormal(stddev=0.01))(x)
 
@@ -99,7 +146,18 @@ class Graph:
         batch_norm: bool = True,
         activation: type[keras.layers.Layer] = keras.layers.ReLU,
     ) -> Tensor:
-        """The same without the output: `(batch, hidden[-1])`."""
+        """Add the hidden layers of a multilayer perceptron, without an output layer.
+
+        Args:
+            x: Their input, which is flattened.
+            hidden: The sizes of the layers.
+            dropout: The dropout rate after each layer.
+            batch_norm: Whether each layer has batch normalisation.
+            activation: The class of the layers' activation.
+
+        Returns:
+            A `(batch, hidden[-1])` tensor.
+        """
         check_number("dropout", dropout, 0, 0.99)
         x = keras.layers.Flatten()(x) if len(x.shape) > 2 else x
         for units in hidden:
@@ -110,29 +168,65 @@ class Graph:
         return x
 
     def towers(self, inputs: Sequence[Tensor], hidden: Sequence[int] = (), dropout: float = 0.0) -> Tensor:
-        """An `mlp` for each label, on that label's input: `(batch, n_labels)`."""
+        """Add a multilayer perceptron for each label.
+
+        Args:
+            inputs: The input of each label's tower.
+            hidden: The sizes of a tower's hidden layers.
+            dropout: The dropout rate after each hidden layer.
+
+        Returns:
+            A `(batch, n_labels)` tensor.
+        """
         scores = [self.mlp(x, hidden, dropout) for x in inputs]
         if len(scores) == 1:
             return scores[0]
-        return Scale(name="tower_shares")(keras.layers.Concatenate()(scores))  # for automatic training's mix
+        return Scale(name="tower_shares")(keras.layers.Concatenate()(scores))  # which automatic training may set to 0
 
     def batch_norm(self, x: Tensor) -> Tensor:
-        """With a short memory, so that it is right after the few steps that a small table gives."""
+        """Add batch normalisation with a low momentum, so that it is right after the few steps of a small table.
+
+        Args:
+            x: The tensor to normalise.
+
+        Returns:
+            A tensor of the same shape.
+        """
         return keras.layers.BatchNormalization(momentum=0.8, epsilon=1e-5)(x)
 
     def dropout(self, x: Tensor, rate: float) -> Tensor:
+        """Add dropout.
+
+        Args:
+            x: The tensor to drop values from.
+            rate: The share of the values that training drops. With 0, no layer is added.
+
+        Returns:
+            A tensor of the same shape.
+        """
         check_number("dropout", rate, 0, 0.99)
         return keras.layers.Dropout(rate)(x) if rate else x
 
     def reserve(self, *shape: int) -> None:
-        """Announce a table. In a new model, it is refused before it is allocated if training would not fit."""
+        """Announce a table before it is allocated. A new model refuses it if training would not fit in memory.
+
+        Args:
+            *shape: The table's shape, whose last number is its factors.
+        """
         check_number("factors", shape[-1], 1, MAX_FACTORS, whole=True)
         if self._for_training:
             check_memory(*shape, beside=self._floats)
         self._floats += math.prod(shape)
 
     def finish(self, terms: list[Tensor]) -> Tensor:
-        """The model's output."""
+        """Sum the terms, and add the crosses, a regression's unit and the link. `fk.builder` calls this.
+
+        Args:
+            terms: What the builder's function returned.
+
+        Returns:
+            The model's output, of shape `(batch, n_labels)`.
+        """
         score = keras.layers.Add(name="score")(terms) if len(terms) > 1 else terms[0]
         has_classes, parts = self.settings.target.has_classes, [score]
         if self._config.crosses:

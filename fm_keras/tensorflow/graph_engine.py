@@ -7,11 +7,11 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from fm_keras.core.entries import Entries, Examples
+from fm_keras.core.entries import Entries, Examples, by_label
 from fm_keras.core.errors import InputError
 from fm_keras.layers.base import Tensor
 from fm_keras.solvers.objective import Objective
-from fm_keras.tensorflow.network import Network
+from fm_keras.tensorflow.engine import KerasEngine
 from fm_keras.tensorflow.optimizers import RowAdagrad, RowUpdater
 from fm_keras.tensorflow.row_gradients import (
     BATCH_FEATURES,
@@ -26,21 +26,22 @@ from fm_keras.tensorflow.tracing import BATCH, COLUMN, trace
 StepInput = tuple[dict[str, np.ndarray], np.ndarray, np.ndarray, np.ndarray, BatchFeatures]  # as `gradients` takes them
 
 
-class GraphEngine:
-    """One TensorFlow step a batch, on the model's own variables."""
+class GraphEngine(KerasEngine):
+    """The engine that takes one TensorFlow step for each batch, on the model's own variables."""
 
-    rows_per_call = 1 << 13
+    rows_per_call = 1 << 13  # a few tenths of a second, so that progress bars and Ctrl-C respond
 
-    def __init__(self, model: keras.Model, network: Network, objective: Objective) -> None:
-        self._model, self._network, self._objective = model, network, objective
+    def __init__(self, model: keras.Model, objective: Objective) -> None:
+        super().__init__(model)
+        self._objective = objective
         self.variables = model.trainable_variables
         self._updater = RowUpdater(model.optimizer, self.variables)
         self._finder = FeatureFinder(model.encoder.n_features)
-        self.specs = (BATCH, network.by_row, COLUMN, COLUMN, BATCH_FEATURES)  # of a `StepInput`
+        self.specs = (BATCH, self._network.output_spec, COLUMN, COLUMN, BATCH_FEATURES)  # of a `StepInput`
         self._traced_step: Any = None
 
     @staticmethod
-    def of(model: keras.Model, network: Network, objective: Objective) -> "GraphEngine":
+    def of(model: keras.Model, objective: Objective) -> "GraphEngine":
         """The model's engine, which is traced again only when something in its graph has changed."""
         key = (
             objective.penalty,
@@ -49,27 +50,15 @@ class GraphEngine:
             model.run_eagerly,
             *map(id, model.trainable_variables),
         )
-        engine = network.cached(key, lambda: GraphEngine(model, network, objective))
+        engine = model.network.cached(key, lambda: GraphEngine(model, objective))
         engine._objective = objective
         return engine
-
-    @property
-    def learning_rate(self) -> float:
-        return float(self._model.optimizer.learning_rate)
-
-    @learning_rate.setter
-    def learning_rate(self, rate: float) -> None:
-        self._model.optimizer.learning_rate = rate
-
-    @property
-    def steps(self) -> int:
-        return int(self._model.optimizer.iterations)
 
     def train(self, block: Examples, rows: np.ndarray, batch_size: int) -> np.ndarray:
         if self._traced_step is None:
             self._traced_step = trace(self._step, *self.specs, eagerly=self._model.run_eagerly)
         scores = [self._traced_step(*batch) for batch in self.batches(block, rows, batch_size)]
-        return self._network.with_center(np.concatenate(scores))
+        return self._network.to_scores(np.concatenate(scores))
 
     def scores(self, entries: Entries) -> np.ndarray:
         return self._network.scores(entries) + np.float32(self._objective.offset)
@@ -94,7 +83,7 @@ class GraphEngine:
         return has_finite_weights(self._model)
 
     def batches(self, block: Examples, rows: np.ndarray, size: int) -> Iterator[StepInput]:
-        """Rows of one length are gathered all at once, which is faster. Others are padded batch by batch."""
+        """The input of each step. Rows of one length are gathered at once, which is faster; others batch by batch."""
         objective = self._objective
         step = max(len(rows), 1) if block.entries.width else size
         for first in range(0, len(rows), step):
@@ -102,7 +91,7 @@ class GraphEngine:
             if part.entries.id_bound > len(self._finder.rarity):
                 raise InputError(f"Feature id {part.entries.id_bound - 1} is outside the model's table.")
             padded = part.entries.padded()
-            targets = (part.targets - objective.scaling.center).astype(np.float32)
+            targets = by_label(part.targets - objective.scaling.center).T.astype(np.float32)
             weights = part.weights * np.float32(objective.weight_scale)
             offsets = np.zeros(len(part), np.float32) if part.offsets is None else part.offsets * objective.scaling.unit
             for start in range(0, len(part), size):
@@ -113,12 +102,12 @@ class GraphEngine:
     def gradients(
         self, batch: dict[str, Tensor], targets: Tensor, weights: Tensor, offsets: Tensor, features: BatchFeatures
     ) -> tuple[Tensor, list[Any]]:
-        """Scores, and the gradients of the batch's summed loss. A table's is a `RowGradient`."""
+        """The batch's outputs, and the gradients of its summed loss. An embedding table's is a `RowGradient`."""
         network = self._network
         with tf.GradientTape() as tape:
             scores = network.scorer(network.feed(batch), training=True)
             scores += self._objective.offset + tf.cast(offsets[:, None], scores.dtype)
-            y, predictions = network.for_loss(network.as_output(targets)), network.for_loss(network.output.link(scores))
+            y, predictions = network.for_loss(targets), network.for_loss(network.output.link(scores))
             loss = self._model.compute_loss(y=y, y_pred=predictions, sample_weight=weights)
             loss *= tf.cast(tf.size(weights), tf.float32)
             if network.scale and not network.has_several_labels:  # as if the targets had been divided by the unit
@@ -129,7 +118,7 @@ class GraphEngine:
                 gradients[position] = None
             elif isinstance(gradient, tf.IndexedSlices):
                 gradients[position] = self._by_row(gradient, variable, batch["ids"], weights, features)
-        return network.as_rows(scores), gradients
+        return scores, gradients
 
     def apply(self, gradients: list[Any], rows: Tensor) -> None:
         """Take a step. The penalty joins the gradient here, so the reported loss is the data's alone."""
@@ -149,7 +138,7 @@ class GraphEngine:
         self._updater.apply(finished)
 
     def _is_fixed(self, variable: keras.Variable) -> bool:
-        """Whether it is of a linear part that is not to change. In LS-PLM that is all there is, so it does."""
+        """Whether the variable is in a linear part that must not change. LS-PLM has nothing else, so its does."""
         own = [] if self._objective.use_linear or self._network.linear is None else self._network.linear.weights
         is_linear = [any(one is weight for weight in own) for one in (variable, *self.variables)]
         return self._model.settings.use_linear and is_linear[0] and not all(is_linear)

@@ -7,7 +7,7 @@ from fm_keras.tensorflow import frozen
 
 
 def copy_into_larger(model: keras.Model, grown: keras.Model, new_ids: np.ndarray) -> None:
-    """The weights, the optimizer with its state, and what is frozen. Feature i becomes `new_ids[i]`."""
+    """Copy the weights, the optimizer's state and what is frozen into `grown`, where feature i is `new_ids[i]`."""
     frozen.restore(grown, frozen.to_config(model))
     pairs = list(zip(model.variables, grown.variables, strict=True))
     if model.compiled:

@@ -10,6 +10,7 @@ import numpy as np
 from keras import ops
 
 from fm_keras.core.entries import Entries
+from fm_keras.distributed.workers import Workers
 from fm_keras.io.atomic import PathLike
 from fm_keras.layers.base import Tensor, serializable
 from fm_keras.model.config import FORMAT_VERSION, check_version
@@ -22,24 +23,57 @@ from fm_keras.training.loop import BATCH_SIZE
 
 
 class JoinedModel(keras.Model, Joined):
+    """Several models that share an encoder, as one Keras model with an output for each."""
+
     def __init__(self, members: Sequence[FactorizationModel], class_names: Sequence[str] = ()) -> None:
         super().__init__(name="one_vs_rest" if class_names else "by_label")
         self.members, self.class_names = list(members), tuple(class_names)
         self.built = True
 
+    @property
+    def workers(self) -> Workers:
+        """The workers that trained the members."""
+        return self.members[0].workers
+
     def serve(self, entries: dict[str, Tensor]) -> Tensor:
+        """Predict with graph ops, as the export does.
+
+        Args:
+            entries: The padded `ids`, `fields` and `values` of a batch.
+
+        Returns:
+            A `(batch, members)` tensor.
+        """
         return self.call(entries)
 
     def predict(self, x: Any, batch_size: int | None = None, verbose: Any = "auto") -> np.ndarray:
-        """Predictions, with a column for each member."""
+        """Predict with every member.
+
+        Args:
+            x: Rows in any form that `FactorizationModel.predict` takes.
+            batch_size: Ignored. It is there for Keras's signature.
+            verbose: Ignored. It is there for Keras's signature.
+
+        Returns:
+            Probabilities or values, of shape `(rows, members)`.
+        """
         return np.concatenate(list(self.predict_chunks(x)))
 
     def save(self, filepath: PathLike, overwrite: bool = True) -> None:
-        """Write one `.keras` file. Of several workers, the chief does."""
-        if self.members[0].workers.is_chief:
-            save(self, filepath, overwrite)
+        """Write all members to one `.keras` file, whole or not at all. Of several workers, only the chief does.
+
+        Args:
+            filepath: A local path that ends in `.keras`.
+            overwrite: Whether an existing file may be replaced.
+        """
+        save(self, filepath, overwrite)
 
     def export(self, filepath: PathLike) -> None:
+        """Write a SavedModel that takes raw column values, after checking its scores against the model's.
+
+        Args:
+            filepath: A local folder that is new or empty, such as `serving/1`.
+        """
         export(self, filepath)
 
     def get_config(self) -> dict[str, Any]:
@@ -58,7 +92,14 @@ class JoinedModel(keras.Model, Joined):
 
 @serializable
 class OneVsRest(JoinedModel, ForEachClass):
-    """The probabilities of its `members`, divided by their sum. It predicts, saves and exports; the members train."""
+    """A one-vs-rest classifier, whose probabilities are those of its members divided by their sum.
+
+    It predicts, saves and exports. To train or to explain, use its `members`.
+
+    Args:
+        members: For each class, a model that tells it from the rest. They share one encoder.
+        class_names: The classes, in the order of the members.
+    """
 
     def call(self, entries: dict[str, Tensor]) -> Tensor:
         scores = [member.network.with_crosses(member.network.feed(entries)) for member in self.members]
@@ -67,7 +108,14 @@ class OneVsRest(JoinedModel, ForEachClass):
 
 @serializable
 class ByLabel(JoinedModel, ForEachLabel):
-    """A model of its own for each label. It predicts, saves and exports; its `members` train, and explain."""
+    """A model for several labels that consists of a separate model for each.
+
+    It predicts, saves and exports. To train or to explain, use its `members`.
+
+    Args:
+        members: The model of each label. They share one encoder.
+        class_names: Left empty, since each member has classes of its own.
+    """
 
     def call(self, entries: dict[str, Tensor]) -> Tensor:
         predictions = [member.serve(entries) for member in self.members]

@@ -21,7 +21,7 @@ def position_in(optimizer: keras.optimizers.Optimizer, variable: keras.Variable)
 
 
 def state_of(optimizer: keras.optimizers.Optimizer, variable: keras.Variable) -> list[keras.Variable]:
-    """Optimizers keep their state in lists that run parallel to the model's variables."""
+    """An optimizer's slot variables for one variable, from its lists that run parallel to the model's variables."""
     position = position_in(optimizer, variable)
     lists = [
         value
@@ -58,7 +58,7 @@ def compile_arguments(model: keras.Model) -> dict[str, Any]:
 
 
 def profiles(board: keras.callbacks.TensorBoard) -> bool:
-    """Whether it was given a `profile_batch`."""
+    """Whether the TensorBoard callback was given a `profile_batch`."""
     return board._should_trace
 
 

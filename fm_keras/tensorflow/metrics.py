@@ -3,9 +3,8 @@
 import keras
 import numpy as np
 
-from fm_keras.core.entries import Entries, Examples
+from fm_keras.core.entries import Entries, Examples, by_label
 from fm_keras.layers.base import Tensor
-from fm_keras.tensorflow.network import Network
 from fm_keras.tensorflow.tracing import BATCH, COLUMN, trace
 from fm_keras.training.metrics import Logs, SomeRows
 
@@ -13,11 +12,15 @@ ONE_EMPTY_ROW = Entries([0, 0], [], []).padded()
 
 
 class KerasMetrics:
-    """As in Keras, a weighted loss is divided by the number of rows, and includes what the layers add to it."""
+    """Measures a model's compiled loss and metrics for the training loop.
 
-    def __init__(self, model: keras.Model, network: Network, has_layer_losses: bool) -> None:
-        self._model, self._network, self._has_layer_losses = model, network, has_layer_losses
-        self._update = trace(self._measure, BATCH, network.by_row, network.by_row, COLUMN, eagerly=model.run_eagerly)
+    As in Keras, a weighted loss is divided by the number of rows, and includes what the layers add to it.
+    """
+
+    def __init__(self, model: keras.Model, has_layer_losses: bool) -> None:
+        self._model, self._network, self._has_layer_losses = model, model.network, has_layer_losses
+        outputs = self._network.output_spec
+        self._update = trace(self._measure, BATCH, outputs, outputs, COLUMN, eagerly=model.run_eagerly)
         self.reset()
 
     def reset(self) -> None:
@@ -34,7 +37,9 @@ class KerasMetrics:
             batch = ONE_EMPTY_ROW
             if self._has_layer_losses:
                 batch = block.entries.take(np.arange(len(block))[rows]).padded()
-            targets, scores = ((array - self._center).astype(np.float32) for array in (block.targets[rows], scores))
+            targets, scores = (
+                by_label(one - self._center).T.astype(np.float32) for one in (block.targets[rows], scores)
+            )
             loss, self._metrics = self._update(batch, targets, scores, block.weights[rows])
             self._total_loss += float(loss) * len(scores)
 
@@ -47,7 +52,7 @@ class KerasMetrics:
         return [np.array(self._total_loss), np.array(self._rows), *map(np.array, self._model.metrics_variables)]
 
     def set_state(self, state: list[np.ndarray]) -> None:
-        zeros = np.zeros((1, *self._network.by_row.shape[1:]), np.float32)
+        zeros = np.zeros((1, self._network.output_spec.shape[1]), np.float32)
         self._update(ONE_EMPTY_ROW, zeros, zeros, np.ones(1, np.float32))  # metrics get their variables in a first call
         self.reset()
         self._total_loss, self._rows = float(state[0]), int(state[1])
@@ -60,8 +65,8 @@ class KerasMetrics:
         network = self._network
         if self._has_layer_losses:  # which exist only after a call
             network.scorer(network.feed(batch))
-        y, predictions = network.as_output(targets), network.output.link(network.as_output(scores))
+        predictions = network.output.link(scores)
         loss = self._model.compute_loss(
-            y=network.for_loss(y), y_pred=network.for_loss(predictions), sample_weight=weights, training=False
+            y=network.for_loss(targets), y_pred=network.for_loss(predictions), sample_weight=weights, training=False
         )
-        return loss, self._model.compute_metrics(None, y, predictions, weights)
+        return loss, self._model.compute_metrics(None, targets, predictions, weights)

@@ -38,7 +38,7 @@ from fm_keras.serving.export import export
 from fm_keras.serving.precision import float32_policy
 from fm_keras.solvers.objective import Scaling
 from fm_keras.solvers.weights import Weights
-from fm_keras.tensorflow import arrays, feeds, frozen, linear_part, running, saving
+from fm_keras.tensorflow import arrays, distributed, feeds, frozen, linear_part, running, saving
 from fm_keras.tensorflow.architecture import ARCHITECTURES, Architecture
 from fm_keras.tensorflow.callbacks import KerasCallbacks, as_callback_list, with_predict_callbacks
 from fm_keras.tensorflow.compiling import compile_as_built, without_names
@@ -54,19 +54,20 @@ _BUILDING = threading.Lock()
 
 @serializable
 class FactorizationModel(keras.Model, Model):
-    """A `keras.Model` with its encoder inside.
+    """The `keras.Model` that every builder returns, with its encoder inside. Get one from a builder or `fk.load`.
 
-    `fit`, `evaluate` and `predict` take Keras's arguments. Their `x` may be an encoded or a raw
-    frame, an array of codes, a matrix, a `tf.data.Dataset`, or a path or glob. With files, `y`
-    and `sample_weight` are column names.
+    `fit`, `evaluate` and `predict` take Keras's arguments, and raw rows as well as encoded ones.
+
+    Args:
+        *graph: The inputs and the output of a `Graph`. Keras's `clone_model` needs this signature.
+        **kwargs: Those of `keras.Model`, such as `name`.
 
     Attributes:
-        threads: As the builder was given them.
+        threads: The number of threads that the builder was given, or None.
         epoch_seconds: The time of each training pass in the last `fit`, without metrics and validation.
     """
 
     def __init__(self, *graph: Any, **kwargs: Any) -> None:
-        """From the inputs and the output that `Graph.finish` gave. `clone_model` calls it if it has this signature."""
         super().__init__(*graph, **kwargs)
         self.network = Network(self)
         if type(self.encoder) is TableEncoder:  # users get it as a scikit-learn transformer
@@ -81,7 +82,16 @@ class FactorizationModel(keras.Model, Model):
     def assemble(
         cls, config: ModelConfig, architecture: Architecture | None = None, for_training: bool = False
     ) -> FactorizationModel:
-        """The described model, with new weights and not yet compiled. `for_training` needs the memory for that."""
+        """Build the layers of a model, with new weights.
+
+        Args:
+            config: The model config.
+            architecture: The layers' builder, if not the one that is registered for the config's spec.
+            for_training: Whether to refuse a model that could not be trained in this machine's memory.
+
+        Returns:
+            The model, not yet compiled.
+        """
         check_not_forked()
         architecture = architecture or ARCHITECTURES[config.spec.name]
 
@@ -103,7 +113,16 @@ class FactorizationModel(keras.Model, Model):
 
     @classmethod
     def for_training(cls, config: ModelConfig, learning_rate: Any, threads: int | None) -> FactorizationModel:
-        """The same, compiled as a builder does it."""
+        """Build a model with new weights, and compile it as its builder does.
+
+        Args:
+            config: The model config.
+            learning_rate: A number or a Keras schedule.
+            threads: The number of threads, or None for the default.
+
+        Returns:
+            The compiled model.
+        """
         model = cls.assemble(config, for_training=True)
         model.threads = threads
         compile_as_built(model, learning_rate if callable(learning_rate) else float(learning_rate))
@@ -111,7 +130,15 @@ class FactorizationModel(keras.Model, Model):
 
     @classmethod
     def from_saved(cls, saved: layout.Saved, threads: int | None = None) -> FactorizationModel:
-        """An LR, FM or FFM with a copy of these arrays."""
+        """Build an LR, FM or FFM from plain arrays.
+
+        Args:
+            saved: The model config, the weights and the optimizer's state.
+            threads: The number of threads, or None for the default.
+
+        Returns:
+            A compiled model with a copy of the arrays.
+        """
         with float32_policy():  # as the arrays were trained and scored
             model = cls.assemble(saved.config)
         model.threads = threads
@@ -124,7 +151,11 @@ class FactorizationModel(keras.Model, Model):
         return model
 
     def to_saved(self) -> layout.Saved | None:
-        """A copy of its arrays, if it is an LR, FM or FFM that is still compiled as its builder left it."""
+        """Copy the model into plain arrays.
+
+        Returns:
+            What `from_saved` takes, or None unless it is an LR, FM or FFM that is compiled as its builder left it.
+        """
         config = {"config": frozen.to_config(self), "compile_config": self.get_compile_config()}
         if not (self.engine == "compiled" and self.optimizer.built and layout.is_as_built(config)):
             return None
@@ -136,6 +167,7 @@ class FactorizationModel(keras.Model, Model):
 
     @property
     def config(self) -> ModelConfig:
+        """The model config, which holds everything but the weights."""
         return self.network.output.config
 
     @config.setter
@@ -144,6 +176,7 @@ class FactorizationModel(keras.Model, Model):
 
     @property
     def scaling(self) -> Scaling:
+        """The unit and the center of a regression's scores."""
         return self.network.scaling
 
     @scaling.setter
@@ -152,6 +185,7 @@ class FactorizationModel(keras.Model, Model):
 
     @property
     def learning_rate(self) -> float:
+        """The optimizer's present learning rate."""
         return float(self.optimizer.learning_rate)
 
     @learning_rate.setter
@@ -160,7 +194,7 @@ class FactorizationModel(keras.Model, Model):
 
     @property
     def engine(self) -> str:
-        """What `fit` will run on: `compiled` or `tensorflow`."""
+        """What `fit` will run on, which is `compiled` or `tensorflow`."""
         return "compiled" if running.solver_can_train(self) else "tensorflow"
 
     def steps_taken(self) -> int:
@@ -204,7 +238,7 @@ class FactorizationModel(keras.Model, Model):
         return np.asarray(lookup(self.network.tables[0].kernel, ids)) if self.network.tables else None
 
     def __call__(self, x: Any, *args: Any, **kwargs: Any) -> Any:
-        """Takes a frame or an array as `predict` does, besides the graph's own input."""
+        """Run the layers on the graph's own input, or on a frame or an array, which is encoded first."""
         is_table = has_names(x) and not isinstance(x, dict)
         if is_table or (isinstance(x, np.ndarray) and not self.config.input_is_matrix):
             x = self.network.feed(self.encoder.entries(x).padded())
@@ -213,7 +247,12 @@ class FactorizationModel(keras.Model, Model):
     # ---- Training ----
 
     def compile(self, *args: Any, **kwargs: Any) -> None:
-        """As in Keras, but for `jit_compile=True`. Tables get sparse updates with Keras's optimizers too."""
+        """Set the optimizer, the loss and the metrics. Embedding tables get sparse updates with Keras's optimizers too.
+
+        Args:
+            *args: Those of `keras.Model.compile`.
+            **kwargs: Those of `keras.Model.compile`, but for `jit_compile=True`, which is refused.
+        """
         if kwargs.get("jit_compile") is True:
             raise InputError("jit_compile=True is not supported: XLA cannot update only the rows that a batch uses.")
         if Workers.current().has_strategy:  # objects made in the scope hold mirrored variables: make them again
@@ -242,7 +281,35 @@ class FactorizationModel(keras.Model, Model):
         validation_freq: int | Sequence[int] = 1,
         checkpoint: PathLike | None = None,
     ) -> keras.callbacks.History:
-        """Train, as in Keras. With a `checkpoint` folder, the same call resumes a run that was killed."""
+        """Train the model, going on from its present weights.
+
+        Args:
+            x: A raw or an encoded frame, an array of codes, a matrix, a path or a glob. Or batches with their labels,
+                from a `tf.data.Dataset`, a `PyDataset` or a generator.
+            y: The labels, or with files the name of their column.
+            batch_size: The rows in a step, by default 256. It does not change the compiled solver's result.
+            epochs: The epoch at which training ends.
+            verbose: 0 for silence, 1 for a progress bar, or 2 for a line in each epoch.
+            callbacks: Keras callbacks, such as `EarlyStopping`.
+            validation_split: The share of the rows to hold out as a validation set. They are the last rows, or an even
+                sample of large files.
+            validation_data: The validation set, as `(x, y)`, `(x, y, weights)`, batches or files.
+            shuffle: Whether each epoch takes the rows in a new order.
+            class_weight: A dict from the classes 0 and 1 to the weights of their rows.
+            sample_weight: Each row's weight, which counts as that many repeats. With files, the name of its column.
+            initial_epoch: The epoch to start at, counted from 0.
+            steps_per_epoch: The batches in an epoch, if not all. Endless data needs it.
+            validation_steps: The batches to validate on, if not all.
+            validation_batch_size: The rows in a batch of validation.
+            validation_freq: Validate after every that many epochs, or after those in a list.
+            checkpoint: A folder for the run's state. The same call then resumes a run that was killed.
+
+        Returns:
+            Keras's `History`, with the loss and the metrics of each epoch.
+
+        Raises:
+            DivergenceError: If the loss or the weights stop being finite.
+        """
         self._check_compiled("fit")
         check_number("epochs", epochs, 0, whole=True)
         check_number("validation_split", validation_split, 0, 0.999)
@@ -298,6 +365,18 @@ class FactorizationModel(keras.Model, Model):
     def train_on_batch(
         self, x: Any, y: Any = None, sample_weight: Any = None, class_weight: Any = None, return_dict: bool = False
     ) -> Any:
+        """Train on the given rows as one batch.
+
+        Args:
+            x: The rows, as a frame, an array or a matrix.
+            y: Their labels.
+            sample_weight: Each row's weight.
+            class_weight: A dict from the classes 0 and 1 to the weights of their rows.
+            return_dict: Whether to return the figures by name.
+
+        Returns:
+            The loss, or a list of the loss and the metrics, or a dict of them.
+        """
         self._check_compiled("train_on_batch")
         data = feeds.Feed(x, y, sample_weight, class_weight).dataset(self.encoder, self.settings.target)
         schedule = Schedule(epochs=1, batch_size=max(data.summary.rows, 1), seed=self.settings.seed, shuffle=False)
@@ -329,7 +408,21 @@ class FactorizationModel(keras.Model, Model):
         callbacks: Any = None,
         return_dict: bool = False,
     ) -> Any:
-        """The loss and the compiled metrics, as in Keras."""
+        """Measure the compiled loss and metrics. The penalty is not part of the loss.
+
+        Args:
+            x: Rows in any form that `fit` takes.
+            y: The labels, or with files the name of their column.
+            batch_size: The rows in a batch.
+            verbose: 0 for silence, 1 for a progress bar, or 2 for one line.
+            sample_weight: Each row's weight, or with files the name of its column.
+            steps: The batches to measure on, if not all.
+            callbacks: Keras callbacks.
+            return_dict: Whether to return the figures by name.
+
+        Returns:
+            The loss, or a list of the loss and the metrics, or a dict of them.
+        """
         self._check_compiled("evaluate")
         _check_counts(batch_size=batch_size, steps=steps)
         with using_threads(self.threads):
@@ -344,6 +437,17 @@ class FactorizationModel(keras.Model, Model):
         return _as_keras_returns(logs, return_dict)
 
     def test_on_batch(self, x: Any, y: Any = None, sample_weight: Any = None, return_dict: bool = False) -> Any:
+        """Measure the compiled loss and metrics on one batch.
+
+        Args:
+            x: The rows, as a frame, an array or a matrix.
+            y: Their labels.
+            sample_weight: Each row's weight.
+            return_dict: Whether to return the figures by name.
+
+        Returns:
+            The loss, or a list of the loss and the metrics, or a dict of them.
+        """
         return self.evaluate(x, y, verbose=0, sample_weight=sample_weight, return_dict=return_dict)
 
     def predict(
@@ -355,9 +459,18 @@ class FactorizationModel(keras.Model, Model):
         callbacks: Any = None,
         return_std: bool = False,
     ) -> Any:
-        """Probabilities or values, of shape `(rows, labels)`. Keras's progress bar shows with `verbose` 1 or 2.
+        """Predict probabilities, or a regression's values.
 
-        With `return_std`, a sampled regression also gives the standard deviations, in the same shape.
+        Args:
+            x: Rows in any form that `fit` takes.
+            batch_size: The rows in a batch, for `steps` and the callbacks.
+            verbose: With 1 or 2, Keras shows its progress.
+            steps: The batches to predict, if not all.
+            callbacks: Keras callbacks.
+            return_std: Also return the predictive standard deviations, which only a regression by Gibbs sampling has.
+
+        Returns:
+            An array of shape `(rows, labels)`, or with `return_std` two of them.
         """
         _check_counts(batch_size=batch_size, steps=steps)
         batch_size = batch_size or BATCH_SIZE
@@ -372,17 +485,40 @@ class FactorizationModel(keras.Model, Model):
         return (predictions, stddevs) if return_std else predictions
 
     def predict_on_batch(self, x: Any) -> np.ndarray:
+        """Predict for one batch.
+
+        Args:
+            x: The rows, as a frame, an array or a matrix.
+
+        Returns:
+            Probabilities or values, of shape `(rows, labels)`.
+        """
         return self.predict(x)
 
     def predict_chunks(self, x: Any, steps: int | None = None) -> Iterator[np.ndarray]:
-        """Predictions a chunk at a time, for files whose predictions should not be held in memory."""
+        """Predict a chunk at a time, for files whose predictions should not be held in memory.
+
+        Args:
+            x: Rows in any form that `fit` takes.
+            steps: The batches to predict, if not all.
+
+        Returns:
+            An iterator of arrays of shape `(rows, labels)`, in the order of the rows.
+        """
         return self._predictions(feeds.entries_of(x, self.encoder, steps, BATCH_SIZE))
 
     def scorer_without_crosses(self) -> Scorer:
         return outside_scope(arrays.kernel_scorer(self.network) if self.spec.kernel else self.network.scores)
 
     def serve(self, entries: dict[str, Any]) -> Any:
-        """Predictions for padded entries, as graph ops."""
+        """Predict with graph ops, as the export does.
+
+        Args:
+            entries: The padded `ids`, `fields` and `values` of a batch.
+
+        Returns:
+            A `(batch, labels)` tensor.
+        """
         predictions = self.network.output.link(self.network.with_crosses(self.network.feed(entries)))
         with tf.init_scope():
             center = self.scaling.center
@@ -394,14 +530,26 @@ class FactorizationModel(keras.Model, Model):
 
     @outside_scope
     def save(self, filepath: PathLike, overwrite: bool = True) -> None:
-        """Write one `.keras` file with the encoder, weights and optimizer state. Of several workers, the chief does."""
+        """Write the encoder, the weights and the optimizer's state to one file, which `fk.load` opens.
+
+        The file is replaced whole or not at all. Of several workers, only the chief writes.
+
+        Args:
+            filepath: A local path that ends in `.keras`.
+            overwrite: Whether an existing file may be replaced.
+        """
         self._check_not_diverged(filepath)
-        if self.workers.is_chief:
-            saving.save(self, filepath, overwrite)
+        saving.save(self, filepath, overwrite)
 
     @outside_scope
     def export(self, filepath: PathLike, format: str = "tf_saved_model", verbose: bool | None = None) -> None:
-        """Write a SavedModel that takes raw column values, after checking its scores against the model's."""
+        """Write a SavedModel that takes raw column values, after checking its scores against the model's.
+
+        Args:
+            filepath: A local folder that is new or empty, such as `serving/1`.
+            format: Only `tf_saved_model` can hold the encoder.
+            verbose: Whether to say where the model was written.
+        """
         if format != "tf_saved_model":
             raise InputError(f"The format {format!r} cannot hold the encoder. Use 'tf_saved_model'.")
         self._check_not_diverged(filepath)
@@ -411,6 +559,11 @@ class FactorizationModel(keras.Model, Model):
                 logger.info(f"Saved the model for TF Serving at {filepath}")
 
     def set_weights(self, weights: Sequence[np.ndarray]) -> None:
+        """Replace the weights. A model whose training diverged can then be saved again.
+
+        Args:
+            weights: Arrays in the order and the shapes that `get_weights` gives.
+        """
         super().set_weights(weights)
         self.has_diverged = False
 
@@ -442,7 +595,8 @@ class FactorizationModel(keras.Model, Model):
     @outside_scope
     def _run(self, training: running.Training) -> Position:
         with using_threads(self.threads):
-            return training.run()
+            training.check()
+            return training.fit(distributed.assemble_run(training))
 
     def _is_blank(self) -> bool:
         has_own_optimizer = type(self.optimizer) is self.architecture.optimizer

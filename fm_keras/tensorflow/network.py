@@ -13,24 +13,26 @@ from fm_keras.layers.scale import Scale
 from fm_keras.layers.tables import FeatureTable, read_rows_with, scaled_rows, sum_by_field
 from fm_keras.solvers.objective import Scaling
 from fm_keras.tensorflow.output import Activation
-from fm_keras.tensorflow.tracing import BATCH, COLUMN, trace
+from fm_keras.tensorflow.tracing import BATCH, trace
 
-ENTRIES_PER_BATCH = 1 << 16
+ENTRIES_PER_BATCH = 1 << 16  # bounds the memory of the layers' outputs while scoring
 
 
 class Network:
-    """A model is `output(with_crosses(entries))`. Keras does not track this object, so no file holds it.
+    """Finds the layers of a model by their roles. Keras does not track this object, so no file holds it.
 
     Attributes:
-        scorer: The score without any crosses, which is what trains. `cross_lookup` is their layer.
+        scorer: The model up to its score without any crosses, which is what trains.
+        with_crosses: The model up to its whole score, to which `output` applies the link.
+        cross_lookup: The layer of the crosses, if there are any.
         linear: The layer with the bias and the linear weights, if there is one.
-        tables: The layers that hold a vector for each feature.
+        tables: The embedding tables.
         cross: The last layer with weights before the terms are summed. In a pairwise model it makes the pairs.
-        scale: A regression's unit.
-        tower_shares: With several labels, how much each one's tower counts.
-        by_row: The spec of a batch's targets or scores: a vector, or with several labels a matrix.
-        trainable_as_built: Positions in the model's weights.
-        optimized: Likewise, while a model is loaded: the weights for which its saved optimizer has state.
+        scale: The layer that holds a regression's unit.
+        tower_shares: With several labels, the layer that says how much each one's tower counts.
+        output_spec: The spec of a batch's targets or outputs, `(batch, labels)`.
+        trainable_as_built: The positions, in the model's weights, of those that the builder left trainable.
+        optimized: While a model is loaded, the positions of the weights for which its saved optimizer has state.
     """
 
     def __init__(self, model: keras.Model) -> None:
@@ -44,9 +46,8 @@ class Network:
         self.tables = [layer for layer in model.layers if isinstance(layer, FeatureTable) and layer is not self.linear]
         scales = {layer.name: layer for layer in model.layers if isinstance(layer, Scale)}
         self.scale, self.tower_shares = scales.get("scale"), scales.get("tower_shares")
-        labels = len(self.output.config.settings.target.names)
-        self.has_several_labels = labels > 0
-        self.by_row = tf.TensorSpec((None, labels), tf.float32) if labels else COLUMN
+        self.has_several_labels = self.output.config.settings.target.is_multi_label
+        self.output_spec = tf.TensorSpec((None, len(self.output.config.settings.tasks)), tf.float32)
         self.cross: Any = next((layer for layer in reversed(model.layers) if self._has_terms(layer)), None)
         self.n_fields = self.output.config.encoder.n_fields
         self.trainable_as_built = [position for position, weight in enumerate(model.weights) if weight.trainable]
@@ -86,26 +87,18 @@ class Network:
         return tf.SparseTensor(tf.stack([places[:, 0], columns], 1), tf.gather_nd(batch["values"], places), shape)
 
     def scores(self, entries: Entries) -> np.ndarray:
-        """From the Keras layers."""
+        """The rows' scores without any crosses, computed by the Keras layers."""
         score = self.cached("scores", lambda: trace(lambda batch: self.scorer(self.feed(batch)), BATCH))
         batches = entries.batches(max(ENTRIES_PER_BATCH // max(entries.longest, 1), 1))
-        return self.with_center(self.as_rows(np.concatenate([score(batch.padded()) for batch in batches])))
+        return self.to_scores(np.concatenate([score(batch.padded()) for batch in batches]))
 
-    def as_rows(self, output: Tensor) -> Tensor:
-        """From `(batch, labels)` to the shape of `by_row`."""
-        return output if self.has_several_labels else output[:, 0]
-
-    def as_output(self, by_row: Tensor) -> Tensor:
-        """And back."""
-        return by_row if self.has_several_labels else by_row[:, None]
+    def to_scores(self, outputs: np.ndarray) -> np.ndarray:
+        """The graph's `(batch, labels)` outputs as the loop's scores: with the center, and flat for one label."""
+        return Scaling(center=self.scaling.center).scores(outputs if self.has_several_labels else outputs[:, 0])
 
     def for_loss(self, output: Tensor) -> Tensor:
-        """Targets or predictions. Several labels count in their units, so that a price does not drown a click."""
+        """Targets or predictions for the loss. Several labels count in their units, lest a price drown a click."""
         return output / self.scale.factor if self.scale and self.has_several_labels else output
-
-    def with_center(self, scores: np.ndarray) -> np.ndarray:
-        """The scorer's output as scores."""
-        return Scaling(center=self.scaling.center).scores(scores)
 
     def field_vectors(self, batch: dict[str, Tensor]) -> Tensor:
         """The sum of x * v in each field, as graph ops."""
@@ -116,7 +109,7 @@ class Network:
 
 
 def gather_rows(table: keras.Variable, ids: Tensor) -> Tensor:
-    """`keras.ops.take` asks for the table's shape, and for that TensorFlow copies a table that gets sparse updates."""
+    """`table[ids]`. `keras.ops.take` asks for the shape, for which TensorFlow copies a sparsely updated table."""
     return tf.gather(table.value, ids)
 
 

@@ -14,9 +14,14 @@ from fm_keras.tensorflow import keras_internals
 
 @serializable
 class RowAdagrad(keras.optimizers.Optimizer):
-    """AdaGrad with one accumulator for each row of a table: G += mean(g^2); w -= rate * g / sqrt(G).
+    """Row-wise AdaGrad, with one accumulator for each row of a table, `G += mean(g^2); w -= rate * g / sqrt(G)`.
 
     It is the default of LR, FM and FFM, and selects the compiled solver, whose state it holds.
+
+    Args:
+        learning_rate: A number or a Keras schedule.
+        name: The optimizer's name in Keras.
+        **kwargs: Those of `keras.optimizers.Optimizer`. With one such as `clipnorm`, TensorFlow takes the steps.
     """
 
     def __init__(self, learning_rate: Any = 0.05, name: str = "row_adagrad", **kwargs: Any) -> None:
@@ -28,6 +33,14 @@ class RowAdagrad(keras.optimizers.Optimizer):
             self._accumulators = [self.add_variable(v.shape[:1], "ones", name="accumulator") for v in variables]
 
     def accumulator(self, variable: keras.Variable) -> keras.Variable:
+        """Find the state that belongs to one of the model's variables.
+
+        Args:
+            variable: One that the optimizer was built for.
+
+        Returns:
+            The variable that holds `G` for each of its rows.
+        """
         return self._accumulators[keras_internals.position_in(self, variable)]
 
     def update_step(self, gradient: Tensor, variable: keras.Variable, learning_rate: Tensor) -> None:
@@ -40,6 +53,7 @@ class RowAdagrad(keras.optimizers.Optimizer):
         self.assign_sub(variable, step * gradient)
 
 
+# These update each row from its own gradient and state alone, so they can run on some rows.
 ROW_WISE = tuple(
     getattr(keras.optimizers, name)
     for name in ("SGD", "Adagrad", "Adam", "AdamW", "RMSprop", "Ftrl", "Adadelta", "Adamax", "Nadam", "Lion")
@@ -47,7 +61,7 @@ ROW_WISE = tuple(
 
 
 class RowUpdater:
-    """Applies an optimizer to only those rows of a table that a batch touched.
+    """Sparse, or lazy, updates: applies an optimizer to only those rows of a table that a batch touched.
 
     Keras's optimizers walk the whole table in every step. So the touched rows of the table and
     of its optimizer state are copied to small stand-ins, the optimizer runs unchanged on those,

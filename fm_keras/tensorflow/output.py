@@ -1,4 +1,4 @@
-"""A model's last layer."""
+"""A model's last layer, which turns scores into predictions."""
 
 import math
 from typing import Any
@@ -14,7 +14,7 @@ from fm_keras.model.config import ModelConfig
 
 @serializable
 class Activation(keras.layers.Layer):
-    """Applies the task's link. It holds the model's description, so that a clone of the layers is a whole model.
+    """Applies the task's link. It holds the model config, so that a clone of the layers is a whole model.
 
     Attributes:
         center: A regression adds this to its score. It is 0 unless the targets lie far from 0.
@@ -35,7 +35,7 @@ class Activation(keras.layers.Layer):
         return self.link(scores) if self.center is None else self.link(scores) + ops.cast(self.center, scores.dtype)
 
     def link(self, scores: Tensor) -> Tensor:
-        """Without the center, which training takes off the targets instead."""
+        """The predictions for these scores without the center, which training takes off the targets instead."""
         if self.config.settings.target.is_multi_label:
             has_classes = np.array([task.predicts_classes for task in self.config.settings.tasks])
             return ops.where(has_classes, ops.sigmoid(scores), scores)

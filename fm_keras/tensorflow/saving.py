@@ -6,7 +6,7 @@ from typing import Any
 
 import keras
 
-from fm_keras.compat.format_1_frozen_layers import freeze_layers_without_state
+from fm_keras.compat.format_1_frozen_layers import compile_with_frozen_layers
 from fm_keras.core.errors import DivergenceError, InputError
 from fm_keras.distributed.workers import outside_scope
 from fm_keras.io.atomic import PathLike, atomic, local_path
@@ -19,6 +19,9 @@ OPTIMIZER_DOES_NOT_FIT = "Skipping variable loading"  # Keras's warning
 
 
 def save(model: keras.Model, path: PathLike, overwrite: bool = True) -> None:
+    """Write the model's file, unless its weights are not finite. Of several workers, only the chief does."""
+    if not model.workers.is_chief:
+        return
     keras_file.check_model_path(path, overwrite)
     if not has_finite_weights(model):
         raise DivergenceError(f"The model has weights that are not finite, so it was not saved to {path}.")
@@ -30,7 +33,7 @@ def save(model: keras.Model, path: PathLike, overwrite: bool = True) -> None:
 
 @outside_scope
 def load(path: PathLike, compile: bool = True) -> Any:
-    """The zoo must have been imported, since loading runs the model's builder."""
+    """The Keras model in a file. Loading runs its builder, so `fm_keras.models` must have been imported."""
     with keras_file.loading(path), warnings.catch_warnings():
         path = local_path(path)
         warnings.filterwarnings("error", OPTIMIZER_DOES_NOT_FIT)
@@ -44,17 +47,10 @@ def load(path: PathLike, compile: bool = True) -> Any:
         except ValueError as error:
             if config["config"]["format_version"] > 1 or OPTIMIZER_DOES_NOT_FIT not in str(error):
                 raise
-        return _load_with_frozen_layers(path, config["compile_config"])
-
-
-def _load_with_frozen_layers(path: PathLike, compile_config: dict[str, Any]) -> Any:
-    model = keras.saving.load_model(path, compile=False, safe_mode=True)
-    with keras_file.stored_arrays(path) as stored:
-        shapes = [array.shape for name, array in stored.items() if name.startswith("optimizer/")]
-    freeze_layers_without_state(model, keras.saving.deserialize_keras_object(compile_config["optimizer"]), shapes)
-    model.compile_from_config(compile_config)
-    model.load_weights(path)
-    return model
+        model, compile_config = keras.saving.load_model(path, compile=False, safe_mode=True), config["compile_config"]
+        optimizer = keras.saving.deserialize_keras_object(compile_config["optimizer"])
+        compile_with_frozen_layers(model, optimizer, compile_config, path)
+        return model
 
 
 def _untrusted(config: Any) -> Iterator[str]:

@@ -19,8 +19,8 @@ from fm_keras.model.state import TrainingState
 from fm_keras.training.loop import Callback, Run
 from fm_keras.training.metrics import Logs
 
-ROWS_PER_BLOCK = 8192
-MOST_BATCHES_AHEAD, MOST_BYTES_AHEAD = 1000, 256 << 20
+ROWS_PER_BLOCK = 8192  # encoding has a cost for each call, so batches are joined
+MOST_BATCHES_AHEAD, MOST_BYTES_AHEAD = 1000, 256 << 20  # a stream may never end, so reading ahead must
 
 RawBatch = tuple[Any, ...]  # x, and perhaps y and the weights
 
@@ -30,19 +30,19 @@ def is_stream(x: Any) -> bool:
 
 
 class Stream(Dataset):
-    """The batches keep their order, except that a `PyDataset`'s are shuffled as in Keras.
+    """A dataset of batches that keep their order, except that a `PyDataset`'s are shuffled as in Keras.
 
     Training needs to know how often each feature occurs. A source of known length is read once for that. Any other
     might never end, or run only once: its first batches are read ahead, and the rest are counted as they come.
 
     Args:
-        encode: From the parts of a batch to its rows.
+        encode: A function from the parts of a batch to its encoded rows.
         steps: How many batches make an epoch, if not all.
         mixes_batches: When a `PyDataset` is shuffled, also mix the rows of neighbouring batches.
 
     Attributes:
         is_summarised: Whether `summary` covers a whole epoch.
-        uncounted: The summaries of the blocks beyond it that have come so far.
+        uncounted: The summaries of the blocks that have come since, and that `summary` lacks.
     """
 
     def __init__(
@@ -64,7 +64,7 @@ class Stream(Dataset):
             self._read_ahead(itertools.chain([first], batches))
 
     def blocks(self, rng: np.random.Generator | None = None) -> Iterator[Examples]:
-        """An epoch's rows."""
+        """One epoch's rows, in blocks of several batches."""
         rows_left = None if self._steps is None else self._steps * self.batch_size
         for block in self._pass(rng):
             yield block if rows_left is None else block.between(0, rows_left)
@@ -112,7 +112,7 @@ class Stream(Dataset):
             yield from self._ahead
 
     def _encoded(self, batches: Iterator[RawBatch]) -> Iterator[Examples]:
-        """In blocks of several batches."""
+        """The batches, encoded and joined into blocks."""
         most_rows = min(ROWS_PER_BLOCK, (self._steps or ROWS_PER_BLOCK) * self.batch_size)
         held: list[Examples] = []
         rows = 0
@@ -127,10 +127,10 @@ class Stream(Dataset):
 
 
 class FollowStream(Callback):
-    """Calls a `PyDataset`'s hooks, and counts the rows of the first epoch that the stream's summary lacks."""
+    """Calls a `PyDataset`'s hooks, and adds the rows that the stream's summary lacks to a `training_state`."""
 
     def __init__(self, stream: Stream, state: TrainingState | None) -> None:
-        self._stream, self._source, self._state = stream, stream.source, state
+        self._stream, self._source, self.training_state = stream, stream.source, state
 
     def on_epoch_begin(self, run: Run) -> None:
         if isinstance(self._source, keras.utils.PyDataset):
@@ -139,8 +139,8 @@ class FollowStream(Callback):
     def on_batch_begin(self, run: Run) -> None:
         while self._stream.uncounted:
             summary = self._stream.uncounted.pop()
-            if self._state is not None and self._state.count(summary):
-                run.engine.set_counts(self._state.counts)
+            if self.training_state is not None and self.training_state.count(summary):
+                run.engine.set_counts(self.training_state.counts)
 
     def on_epoch_end(self, run: Run, logs: Logs) -> None:
         self._stream.is_summarised = True
@@ -149,7 +149,7 @@ class FollowStream(Callback):
 
 
 def raw_batches(source: Any, rng: np.random.Generator | None = None, steps: int | None = None) -> Iterator[RawBatch]:
-    """One pass, with NumPy arrays in place of tensors. `steps` only tells that the caller will stop by itself."""
+    """One pass of batches, with arrays in place of tensors. `steps` only tells that the caller stops by itself."""
     if steps is None and _is_endless(source):
         raise InputError("This dataset repeats for ever. Pass steps_per_epoch, validation_steps or steps.")
     if isinstance(source, tf.data.Dataset) and any(
@@ -167,7 +167,7 @@ def raw_batches(source: Any, rng: np.random.Generator | None = None, steps: int 
 
 
 def merged(batches: Iterator[RawBatch], most_rows: int = ROWS_PER_BLOCK) -> Iterator[RawBatch]:
-    """Join batches of arrays, since encoding has a cost for each call. Frames and matrices stay as they are."""
+    """The batches of arrays joined into larger ones, since each encoding has a cost. Frames and matrices stay."""
 
     def is_arrays(batch: RawBatch) -> bool:
         return all(isinstance(leaf, np.ndarray) for leaf in tf.nest.flatten(batch))
@@ -201,7 +201,7 @@ def to_numpy(x: Any) -> Any:
 
 
 def _length(source: Any) -> int | None:
-    """In batches, if it is known and finite."""
+    """The source's number of batches, if it is known and finite."""
     if isinstance(source, keras.utils.PyDataset):
         return source.num_batches
     if isinstance(source, tf.data.Dataset) and source.cardinality() >= 0:

@@ -1,4 +1,4 @@
-"""What automatic training adds to the loop."""
+"""The loop's own callbacks: Polyak averaging, early stopping, a learning rate schedule, and progress."""
 
 import math
 from collections.abc import Callable
@@ -15,13 +15,13 @@ from fm_keras.training.loop import Callback, Run
 from fm_keras.training.metrics import Logs
 
 AVERAGES_IN_EPOCH = 4  # at most; each costs a pass over the table
-FEWEST_FLOATS_FOR_THREADS = 1 << 20
+FEWEST_FLOATS_FOR_THREADS = 1 << 20  # smaller tables do not repay handing them to threads
 ENTRIES_BETWEEN_AVERAGES, FEWEST_ROWS_FOR_MORE = 20, 1000  # for each feature, since an average passes over them all
 LEAST_GAIN = 1e-4  # as a share of the loss; an epoch that gains less counts as no better
 
 
 class WeightAverage(Callback):
-    """Long steps find better models than short ones, but leave noise in the weights. A running average removes it.
+    """Polyak averaging. Long steps find better models than short ones, but leave noise, which an average removes.
 
     Each epoch is validated with the average, and ends with it. The next goes on from the latest weights.
 
@@ -37,7 +37,7 @@ class WeightAverage(Callback):
 
     @staticmethod
     def for_rows(summary: Summary) -> "WeightAverage":
-        """One that is updated a few times in an epoch, if the rows are many beside the features."""
+        """An average that is updated a few times in an epoch, if the rows are many beside the features."""
         affordable = summary.entries // (ENTRIES_BETWEEN_AVERAGES * len(summary.counts))
         in_epoch = np.clip(affordable, 1, AVERAGES_IN_EPOCH) if summary.rows > FEWEST_ROWS_FOR_MORE else 1
         return WeightAverage(math.ceil(summary.rows / in_epoch))
@@ -85,18 +85,17 @@ class WeightAverage(Callback):
 
 
 class EarlyStopping(Callback):
-    """Stops when the held-out rows have not improved for `patience` epochs.
+    """Stops when the validation loss has not improved for `patience` epochs, and restores the best weights.
 
     Args:
-        loss_of: From an epoch's logs to a positive number that is lower for a better model.
-        keeps_best: End with the weights of the best epoch.
+        loss_of: A function from an epoch's logs to a positive number that is lower for a better model.
 
     Attributes:
-        best_epoch: Counted from 1.
+        best_epoch: The epoch with the lowest loss so far, counted from 1.
     """
 
-    def __init__(self, loss_of: Callable[[Logs], float], patience: int, keeps_best: bool = True) -> None:
-        self._loss_of, self._patience, self._keeps_best = loss_of, patience, keeps_best
+    def __init__(self, loss_of: Callable[[Logs], float], patience: int) -> None:
+        self._loss_of, self._patience = loss_of, patience
         self.best_epoch, self.best_value = 0, math.inf
         self._best_weights: list[np.ndarray] = []
 
@@ -104,9 +103,8 @@ class EarlyStopping(Callback):
         epoch, value = run.position.epoch + 1, self._loss_of(logs)
         if value < self.best_value * (1 - LEAST_GAIN):
             self.best_epoch, self.best_value = epoch, value
-            if self._keeps_best:
-                self._best_weights = []  # so that the former ones are not held beside the new
-                self._best_weights = [aligned_copy(array) for array in run.engine.weights()]
+            self._best_weights = []  # so that the former ones are not held beside the new
+            self._best_weights = [aligned_copy(array) for array in run.engine.weights()]
         elif epoch - self.best_epoch >= self._patience:
             run.should_stop = True
 
@@ -122,7 +120,7 @@ class EarlyStopping(Callback):
 
 
 class RateSchedule(Callback):
-    """Multiplies the learning rate by `factor(epoch)`, counting the model's earlier epochs too, and puts it back."""
+    """Multiplies the learning rate by `factor(epoch)`, counting the model's earlier epochs, until the run ends."""
 
     def __init__(self, factor: Callable[[int], float], earlier_epochs: int = 0) -> None:
         self._factor, self._earlier_epochs = factor, earlier_epochs

@@ -13,7 +13,7 @@ import numpy as np
 from fm_keras.io.atomic import atomic
 from fm_keras.training.loop import Callback, Position, Run
 
-SECONDS_BETWEEN = 60.0
+SECONDS_BETWEEN = 60.0  # at least, within an epoch; that much work is cheap to do again
 MOST_TIME_SPENT = 0.1  # of a run, on writing checkpoints
 BYTES_PER_SECOND = 3e8  # a guess, until the first checkpoint has been timed
 
@@ -21,7 +21,7 @@ Arrays = dict[str, np.ndarray]
 
 
 class Checkpoint(Callback):
-    """One file in `folder`, replaced whole. It must be the last callback, so that it sees what the others did.
+    """Keeps a run's state in one file in `folder`. It must be the last callback, to see what the others did.
 
     It serves only a run on the same rows, with the same schedule and callbacks, and the same `identity`:
     plain data that tells the model and its earlier training from any other.
@@ -47,11 +47,12 @@ class Checkpoint(Callback):
             self._save(run)
 
     def is_due(self, ends_epoch: bool) -> bool:
+        """Whether enough time has passed since the last checkpoint to write another."""
         least = max(self._last_duration / MOST_TIME_SPENT, 0 if ends_epoch else SECONDS_BETWEEN)
         return time.monotonic() - self._last_end >= least
 
     def _read(self) -> Arrays:
-        """Empty if there is nothing to resume."""
+        """The arrays of this run's checkpoint, or none if there is nothing to resume."""
         if not self._path.exists():
             return {}
         with np.load(self._path) as saved:
@@ -76,7 +77,7 @@ class Checkpoint(Callback):
 
 
 def _arrays_of(run: Run) -> Arrays:
-    """Lists of arrays are stored array by array, and all else as one JSON text."""
+    """The run's state for `np.savez`. Lists of arrays are stored array by array, and all else as one JSON text."""
     arrays: Arrays = {}
 
     def stored(value: Any) -> Any:

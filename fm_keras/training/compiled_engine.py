@@ -15,11 +15,11 @@ WORK_PER_CALL = 1 << 25  # rows times the floats of a vector: a few tenths of a 
 
 
 class CompiledEngine:
-    """AdaGrad, row by row, on `weights` in place.
+    """The engine that runs AdaGrad row by row, on `weights` in place.
 
     Args:
         groups: For FFM, the field that each of the rows' fields counts as.
-        threads: More than one share the weights without locks, so that runs differ slightly.
+        threads: More than one share the weights without locks (Hogwild), so that runs differ slightly.
         steps: The batches of the model's earlier training.
     """
 
@@ -69,7 +69,7 @@ class CompiledEngine:
         self.set_weights(weights)
 
     def is_finite(self) -> bool:
-        """A vector that is not finite soon spoils the scalars, which are much quicker to check."""
+        """Whether the scalars are finite. A vector that is not soon spoils them, and they are quicker to check."""
         return all(np.isfinite(solver.weights.scalars).all() for solver in self._solvers)
 
     def result(self) -> Weights:

@@ -28,10 +28,10 @@ class Engine(Protocol):
         """The batches that the model has learnt from, in all its training."""
 
     def train(self, block: Examples, rows: np.ndarray, batch_size: int) -> np.ndarray:
-        """Learn from the given rows, and return their scores from before."""
+        """Learn from the given rows, and return their scores from before their steps."""
 
     def scores(self, entries: Entries) -> np.ndarray:
-        """The scores as training sees them, so with the objective's offset."""
+        """The rows' scores as training sees them, so with the objective's offset."""
 
     def set_counts(self, counts: np.ndarray) -> None:
         """Tell how often each feature occurs, which sets its share of the prior."""
@@ -40,7 +40,7 @@ class Engine(Protocol):
         """The weights, in the engine's own layout. They may change as it trains, so copy what is to be kept."""
 
     def set_weights(self, weights: list[np.ndarray]) -> None:
-        """Go on with these. The engine may keep the very arrays, and leaves its former ones as they are."""
+        """Go on with what `weights` gave. The engine may keep the very arrays, and leaves its former ones alone."""
 
     def state(self) -> list[np.ndarray]:
         """The weights and all else that a resumed run needs."""
@@ -51,7 +51,7 @@ class Engine(Protocol):
 
 
 class ArrayEngine(Engine, Protocol):
-    """An engine of LR, FM or FFM."""
+    """An engine of LR, FM or FFM, whose result is plain arrays."""
 
     def result(self) -> Weights:
         """The model's weights as they are now."""

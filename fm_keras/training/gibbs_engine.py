@@ -1,4 +1,4 @@
-"""The engine that samples LR and FM. Its result is the mean of its samples, cut to one ordinary model."""
+"""The engine that fits LR and FM by Gibbs sampling. Its result is the posterior mean, cut to one ordinary model."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,11 +12,10 @@ from fm_keras.solvers.gibbs.average import Average
 from fm_keras.solvers.gibbs.chain import Chain
 from fm_keras.solvers.gibbs.design import Design
 from fm_keras.solvers.gibbs.posterior import PosteriorSamples
-from fm_keras.solvers.objective import Beliefs, Objective
+from fm_keras.solvers.objective import Objective
 from fm_keras.solvers.solver import Solver
 from fm_keras.solvers.weights import NEGLIGIBLE_STDDEV, Weights, spare_rows
 
-BELIEFS = Beliefs(linear_stddev=0.05, vector_stddev=0.07, confidence=1.0, init_stddev=1.0)
 CHAINS, SWEEPS_IN_EPOCH, LEAST_BURN_IN = 2, 10, 20
 KEPT_SAMPLES = 24  # for `return_std`; they give the model's own share of the variance to within a third
 SQUARED_SLOPES_PER_ROW = 4.0  # what a row adds to AdaGrad's accumulators in a usual training
@@ -24,10 +23,11 @@ SQUARED_SLOPES_PER_ROW = 4.0  # what a row adds to AdaGrad's accumulators in a u
 
 @dataclass(frozen=True)
 class Sampling:
-    """
+    """The hyperparameters of Gibbs sampling.
+
     Attributes:
         k: The length of the vectors in each sample.
-        factors: Their length in the result.
+        factors: The length of the vectors in the result.
         epochs: How many will be run. Each is `SWEEPS_IN_EPOCH` sweeps of every chain.
     """
 
@@ -42,19 +42,19 @@ class Sampling:
 
     @property
     def burn_in(self) -> int:
-        """The first sweeps, which still remember the start."""
+        """The number of first sweeps that are discarded, since they still depend on the start."""
         return min(max(self.sweeps // 8, LEAST_BURN_IN), self.sweeps // 2)
 
 
 class GibbsEngine:
-    """Runs a few chains side by side, each on a core. It takes all of its design's rows in each call of `train`.
+    """Runs a few Markov chains, each on a core. It takes all of its design's rows in each call of `train`.
 
     Args:
-        rows: Those of the design.
+        rows: The rows from which the design was made.
         groups: Which prior each of the design's features has.
         counts: How often each of the encoder's features occurs.
-        bias: To start from.
-        strangers: Features that stand for values of which nothing is known.
+        bias: The bias to start from.
+        strangers: The features that stand for rare or unknown values. Their kept samples also vary as the prior does.
     """
 
     learning_rate = 0.0  # it has none
@@ -76,10 +76,10 @@ class GibbsEngine:
         self._rows = rows
         self._strangers = np.union1d(np.flatnonzero(counts == 0), strangers).astype(int)
         rngs = [np.random.default_rng([sampling.seed, number]) for number in range(CHAINS)]
-        self._chains = [Chain(design, groups, sampling.k, BELIEFS, bias + objective.offset, rng) for rng in rngs]
+        self._chains = [Chain(design, groups, sampling.k, bias + objective.offset, rng) for rng in rngs]
         self._averages = [Average(counts, sampling.factors, sampling.k) for _ in rngs]
 
-        # For a regression's spread, a few samples are kept whole.
+        # For a regression's standard deviations, a few posterior samples are kept whole.
         count = 0 if objective.task.predicts_classes else KEPT_SAMPLES // CHAINS
         self._kept_sweeps = np.unique(np.linspace(sampling.sweeps - 1, sampling.burn_in, count, dtype=int)).tolist()
         shape = (CHAINS, len(self._kept_sweeps))
@@ -115,7 +115,7 @@ class GibbsEngine:
         )
 
     def set_counts(self, counts: np.ndarray) -> None:
-        """The priors are drawn, so they need no counts."""
+        """Do nothing: the priors are drawn, so they need no counts."""
 
     def weights(self) -> list[np.ndarray]:
         arrays = [array for chain in self._chains for array in chain.state()]
@@ -137,7 +137,7 @@ class GibbsEngine:
         return all(np.isfinite(chain.parameters).all() for chain in self._chains)
 
     def result(self) -> Weights:
-        """With the accumulators that AdaGrad would have after these rows, so that it can go on from here."""
+        """The posterior mean as one FM, with the accumulators that let AdaGrad go on from it."""
         sampling, counts = self._sampling, self._counts
         with one_blas_thread():
             bias, linear, vectors = Average.as_one(
@@ -161,6 +161,7 @@ class GibbsEngine:
         return weights
 
     def posterior(self) -> PosteriorSamples | None:
+        """The posterior samples that were kept whole, or None for a classifier, which keeps none."""
         if not self._kept_sweeps:
             return None
         return PosteriorSamples(
@@ -168,7 +169,7 @@ class GibbsEngine:
         )
 
     def _lost_mean(self, weights: Weights, rows: Examples) -> float:
-        """Cutting the mean of the samples to fewer factors shifts the scores, most where rows hold many tags."""
+        """The change of the bias that undoes the shift from cutting to fewer factors, as one Newton step."""
         objective, scores = self._objective, Solver(weights).scores(rows.entries).astype(np.float64)
         g, h = objective.task.derivatives(objective.scaling.sums(rows.targets), scores + objective.offset)
         return float(np.sum(rows.weights * g) / np.sum(rows.weights * h))

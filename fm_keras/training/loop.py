@@ -1,4 +1,4 @@
-"""The one training loop. Search trials, members, large logs, resumed runs and Keras's `fit` all run it."""
+"""The one training loop. Search trials, ensembles, large logs, resumed runs and Keras's `fit` all run it."""
 
 from __future__ import annotations
 
@@ -46,11 +46,11 @@ class Position:
     """How far a run has come. With the engine's and the callbacks' state, it is all that a checkpoint needs.
 
     Attributes:
-        epoch: The one that runs or comes next, counted from 0.
+        epoch: The epoch that runs or comes next, counted from 0.
         rows: The rows of that epoch that are done.
         shuffle_key: With the schedule's seed, this fixes the order of the rows.
         history: The logs of each finished epoch.
-        seconds: The time that each took to read, shuffle and learn its rows.
+        seconds: The time that each finished epoch took to read, shuffle and learn its rows.
     """
 
     epoch: int
@@ -80,7 +80,7 @@ class Callback:
     def on_batch_end(self, run: Run) -> None: ...
 
     def after_training_pass(self, run: Run) -> None:
-        """The epoch's rows are learnt, and validation comes next."""
+        """Called when the epoch's rows are learnt, before validation."""
 
     def on_test_begin(self) -> None: ...
 
@@ -93,7 +93,7 @@ class Callback:
     def on_epoch_end(self, run: Run, logs: Logs) -> None: ...
 
     def between_epochs(self, run: Run) -> None:
-        """An epoch is in the history, and another will follow."""
+        """Called when an epoch is in the history, and another will follow."""
 
     def on_train_end(self, run: Run) -> None: ...
 
@@ -112,10 +112,10 @@ class Run:
     """One training of one engine.
 
     Attributes:
-        meter: Measures the training rows, as they are learnt. None saves that time.
-        valid_meter: Measures `valid` after each epoch.
-        cross_scores: What a model's crosses add to its scores, in its own `unit`. No engine trains them, so they
-            are the offsets of rows that have none.
+        metric: Measures the training rows, as they are learnt. None saves that time.
+        valid_metric: Measures the validation set, `valid`, after each epoch.
+        cross_scores: What a model's crosses add to its scores, in its own `unit`. No engine trains them, so they are
+            the offsets of rows that have none.
         should_stop: A callback sets this to end the run.
     """
 
@@ -136,6 +136,7 @@ class Run:
         self._last_block: tuple[Examples, Examples] | None = None  # as it came, and with its offsets
 
     def fit(self) -> Position:
+        """Train until the schedule ends or a callback stops the run, and return how far it came."""
         if not self.data.summary.counted_rows:
             raise InputError("There is nothing to train on: no rows, or all of weight zero.")
         for callback in self.callbacks:
@@ -178,7 +179,7 @@ class Run:
                 callback.between_epochs(self)
 
     def _training_pass(self) -> float | None:
-        """Returns the seconds spent on reading, shuffling and learning, or None if there were no rows."""
+        """Learn one epoch's rows. Returns the seconds spent on reading, shuffling and learning, or None if no rows."""
         position = self.position
         if not position.rows and not (self.schedule.steps_per_epoch and position.history):
             position.shuffle_key = self.engine.steps
@@ -216,7 +217,7 @@ class Run:
         return scores if self.cross_scores is None else scores + self.unit * self.cross_scores(entries)
 
     def _batches(self) -> Iterator[Batch]:
-        """One epoch's rows, as many batches at a time as nobody would notice."""
+        """One epoch's rows, in calls of as many batches as the engine and the callbacks allow."""
         schedule = self.schedule
         seed = [schedule.seed, self.position.shuffle_key]
 
@@ -255,7 +256,7 @@ def measure(
     callbacks: Sequence[Callback] = (),
     batch_size: int | None = None,
 ) -> Logs:
-    """The meter's figures for all rows. Without a batch size, each block is one batch."""
+    """The metric's figures for all rows of `data`. Without a batch size, each block is one batch."""
     metric.reset()
     for callback in callbacks:
         callback.on_test_begin()

@@ -13,6 +13,8 @@ SomeRows = np.ndarray | slice
 
 
 class Metric(Protocol):
+    """Gathers scores batch by batch, and gives the figures for a run's logs."""
+
     def reset(self) -> None: ...
 
     def add(self, block: Examples, rows: SomeRows, scores: np.ndarray) -> None: ...
@@ -22,7 +24,7 @@ class Metric(Protocol):
 
 
 class LossMetric:
-    """The task's loss, as a weighted mean."""
+    """Measures the task's loss, as a weighted mean."""
 
     def __init__(self, task: Task) -> None:
         self._task = task
@@ -42,7 +44,7 @@ class LossMetric:
 
 
 class ScoreMetric:
-    """Keeps the scores, for the loss and, with `reports_metric`, the task's exact AUC or RMSE."""
+    """Keeps all scores, to measure the loss and, with `reports_metric`, the task's exact AUC or RMSE."""
 
     def __init__(self, task: Task, reports_metric: bool = True) -> None:
         self._task, self._reports_metric = task, reports_metric
@@ -55,7 +57,7 @@ class ScoreMetric:
         self._parts.append((block.targets[rows], scores, block.weights[rows]))
 
     def rows(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Targets, scores and weights."""
+        """The targets, the scores and the weights of all rows since the last reset."""
         targets, scores, weights = (np.concatenate(column) for column in zip(*self._parts, strict=True))
         return targets, scores, weights
 
@@ -70,10 +72,10 @@ class ScoreMetric:
 
 
 class LabelMetrics:
-    """A meter for each of several labels, on the rows that have it. The logs name each figure after its label.
+    """A metric for each of several labels, on the rows that have it. The logs name each figure after its label.
 
-    Their `loss` is the sum that training minimises, in which a regression's error counts in its `units`. Their `auc`
-    is the labels' mean.
+    In the logs, `loss` is the sum that training minimises, in which a regression's error counts in its `units`, and
+    `auc` is the labels' mean. A label that no row had has no figures.
     """
 
     def __init__(self, names: Sequence[str], metrics: Sequence[Metric], units: Any) -> None:
@@ -95,14 +97,8 @@ class LabelMetrics:
             )
             self._has_rows[position] |= len(known) > 0
 
-    def logs_by_label(self) -> list[Logs]:
-        """They are empty for a label that no row had."""
-        return [
-            metric.logs() if has_rows else {} for metric, has_rows in zip(self._metrics, self._has_rows, strict=True)
-        ]
-
     def logs(self) -> Logs:
-        each = self.logs_by_label()
+        each = [one.logs() if has_rows else {} for one, has_rows in zip(self._metrics, self._has_rows, strict=True)]
         logs = {"loss": float(sum(one.get("loss", 0) / unit**2 for one, unit in zip(each, self._units, strict=True)))}
         if any("auc" in one for one in each):
             logs["auc"] = float(np.mean([one["auc"] for one in each if "auc" in one]))

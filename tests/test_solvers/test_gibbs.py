@@ -22,7 +22,7 @@ from fm_keras.solvers.gibbs.average import Average
 from fm_keras.solvers.gibbs.chain import Chain, polya_gamma
 from fm_keras.solvers.gibbs.design import Design
 from fm_keras.training import checkpoint
-from fm_keras.training.gibbs_engine import BELIEFS, GibbsEngine
+from fm_keras.training.gibbs_engine import GibbsEngine
 
 NOISE = 0.5
 WORLD = np.random.default_rng(0)
@@ -73,7 +73,7 @@ def test_a_sweep_draws_what_the_plain_sampler_does(seed, k, is_implicit):
     x = (entries.to_matrix(encoder.n_features) @ as_families.to_matrix(design.n_features)).toarray().astype(float)
 
     groups = rng.integers(2, size=design.n_features)
-    chain = Chain(design, groups, k, BELIEFS, 0.0, rng)
+    chain = Chain(design, groups, k, 0.0, rng)
     chain.prior_means[:, : k + 1] = rng.normal(0, 0.1, (2, k + 1))
     chain.prior_precisions[:, : k + 1] = rng.uniform(5, 20, (2, k + 1))
     targets, precisions = rng.normal(size=len(x)), rng.uniform(0, 2, len(x))

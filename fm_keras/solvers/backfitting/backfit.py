@@ -17,7 +17,7 @@ class Backfit:
         scores: Each row's score without the terms. A regression's, like its targets, are in its unit.
 
     Attributes:
-        scores: With the terms.
+        scores: Each row's score with the terms.
         row_variances: For each row, the sum of the variances of its weights.
         dispersion: The variance of a regression's noise. It is 1 for classes.
     """
@@ -52,7 +52,7 @@ class Backfit:
         self.scores, self._loss = scores, self._loss_of(scores)
 
     def sweep(self) -> None:
-        """Step every weight once. Where that overshoots, as it can far from the optimum, go only part of the way."""
+        """Take a Newton step for every weight. Where that overshoots, halve the steps (backtracking line search)."""
         sweep = self.new_sweep()
         before, old_weights = self._loss + self._penalty(), [term.weights.copy() for term in self.terms]
         for term in self.terms:
@@ -69,7 +69,7 @@ class Backfit:
             term.weights = old
 
     def renew_variances(self) -> None:
-        """Estimate how sure each weight is, by Laplace's approximation."""
+        """Estimate each weight's posterior variance, by Laplace's approximation."""
         _, h = self.derivatives()
         for term in self.terms:
             term.renew_variances(h, self.row_variances)

@@ -36,8 +36,9 @@ def cross_evidence(
 
     Args:
         rows: With `starts`, the parent's cells, as `rows_by_cell` gives them.
-        g: The slope of each of those rows, in that order; `h` likewise has their curvatures.
-        variances: Of the parent's weights.
+        g: The slope of each of those rows, in that order.
+        h: The curvature of each of those rows.
+        variances: The variances of the parent's weights.
         codes: The partner's cell in each row.
     """
     sums, seen = np.zeros((len(partner_variances), 4)), np.empty(len(partner_variances) + 1, np.uint32)

@@ -77,7 +77,7 @@ def step_table(
 def table_variances(
     codes: Array, places: Array, variances: Array, precisions: Array, h: Array, row_variances: Array
 ) -> None:
-    """As `column_variances`, for a table. Its levels do not count as noise for each other."""
+    """Renew the variance of each weight of a table, and the sums by row. Its levels are no noise to each other."""
     own, sums = np.zeros(places.shape[1], np.float32), np.zeros(places.shape[1])
     for level in places:
         for cell in range(len(own)):

@@ -11,7 +11,7 @@ LEAST_FREE_ROWS = 0.05  # the share of the rows that must be left to measure the
 
 
 def learn_priors(backfit: Backfit) -> None:
-    """Set each prior to its weights' sum of squares over their effective number, and the dispersion likewise.
+    """Set each prior to its weights' sum of squares over their effective number, and re-estimate the dispersion.
 
     A column's slope is a level of one weight, which says little about its own prior. So slopes also learn from each
     other how large they usually are.

@@ -25,8 +25,8 @@ class Term:
     Attributes:
         levels: Where each level's weights are.
         priors: The variance of each level's prior.
-        precisions: Of each weight's prior, times the dispersion.
-        variances: Of each weight given the rows, over the dispersion.
+        precisions: The precision of each weight's prior, times the dispersion.
+        variances: The posterior variance of each weight, over the dispersion.
     """
 
     def __init__(self, sizes: Sequence[int]) -> None:

@@ -12,10 +12,11 @@ import numpy as np
 
 
 class Average:
-    """
+    """The running mean of sampled FMs, whose vectors a truncated SVD keeps short.
+
     Args:
         counts: How often each feature occurs. The cut favours the products that many rows use.
-        factors: The length that is wanted in the end. Until then it keeps more.
+        factors: The length of the vectors that is wanted in the end. Until then it keeps more.
 
     Attributes:
         tally: The number of samples, and of the columns of `vectors` that are in use.
@@ -28,11 +29,11 @@ class Average:
         self.vectors = np.zeros((len(counts), self._kept + 8 * k), np.float32)
 
     def state(self) -> list[np.ndarray]:
-        """The arrays themselves, to read or to fill."""
+        """The arrays that hold the mean, not copied, for a checkpoint to read or to fill."""
         return [self.tally, self.bias, self.linear, self.vectors]
 
     def add(self, bias: float, sample: np.ndarray) -> None:
-        """`sample` has each feature's linear weight and then its vector."""
+        """Add one sampled FM. `sample` has each feature's linear weight and then its vector."""
         samples, used = self.tally.tolist()
         k = sample.shape[1] - 1
         if used + k > self.vectors.shape[1]:

@@ -1,4 +1,4 @@
-"""One chain of samples. Each sweep draws the noise, the bias, the priors and then every feature, given all the rest."""
+"""One Markov chain. Each sweep draws the noise, the bias, the priors and then every feature, given all the rest."""
 
 import numpy as np
 import scipy.sparse
@@ -6,29 +6,30 @@ import scipy.sparse
 from fm_keras.core.memory import aligned_zeros
 from fm_keras.solvers.gibbs.design import Design
 from fm_keras.solvers.gibbs.kernels import STAGED_ROWS, Features, Rows, Scratch, kernels_for, lanes
-from fm_keras.solvers.objective import Beliefs
 
+# The hyperprior, for targets whose standard deviation is about 1: the likely standard deviations of a group's linear
+# weights and of its vectors' factors, and how many features those guesses count as.
+LINEAR_STDDEV, VECTOR_STDDEV, PSEUDO_COUNT = 0.05, 0.07, 1.0
 POLYA_GAMMA_TERMS = 4  # the rest hold under 1% of the variance, unless a score is far from 0
 
 
 class Chain:
-    """The features of a group share a Gaussian prior, whose mean and precision are drawn too, factor by factor.
+    """A Gibbs sampler. A group's features share a Gaussian prior, whose mean and precision are drawn by factor.
 
     Args:
-        groups: Of each of the design's features.
+        groups: The group of each of the design's features.
 
     Attributes:
         parameters: A row for each feature: its linear weight, its vector, and zeros.
-        noise_precision: Of a target with weight 1.
+        noise_precision: The precision of a target with weight 1.
     """
 
-    def __init__(
-        self, design: Design, groups: np.ndarray, k: int, beliefs: Beliefs, bias: float, rng: np.random.Generator
-    ) -> None:
-        self.design, self.k, self._beliefs = design, k, beliefs
+    def __init__(self, design: Design, groups: np.ndarray, k: int, bias: float, rng: np.random.Generator) -> None:
+        self.design, self.k = design, k
         self._groups, self._kernels, width = groups.astype(np.int32), kernels_for(k), lanes(k)
         self.parameters = aligned_zeros(design.n_features, width)
-        stddevs = beliefs.init_stddev / np.sqrt(np.arange(1, k + 1) * design.squared_row_length)
+        # A row's sum of vectors starts at about 1 in the first factor, and ever smaller in the later ones.
+        stddevs = 1 / np.sqrt(np.arange(1, k + 1) * design.squared_row_length)
         self.parameters[:, 1 : k + 1] = rng.normal(0, stddevs, (design.n_features, k))
         self.bias, self.noise_precision = np.full(1, bias), np.ones(1)
         self.prior_means, self.prior_precisions = (aligned_zeros(groups.max() + 1, width) for _ in range(2))
@@ -48,11 +49,11 @@ class Chain:
         self._members = scipy.sparse.csr_array((np.ones(len(seen)), (groups[seen], seen)), shape)
 
     def state(self) -> list[np.ndarray]:
-        """The arrays themselves, to read or to fill."""
+        """The arrays that hold the present sample, not copied, for a checkpoint to read or to fill."""
         return [self.parameters, self.bias, self.noise_precision, self.prior_means, self.prior_precisions]
 
     def sweep_numbers(self, targets: np.ndarray, weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Returns the rows' scores from before. A weight multiplies the precision of its target."""
+        """Sweep once under Gaussian noise, and return the scores from before. A weight multiplies a precision."""
         scores = self.scores()
         errors = targets - scores
         squares = float((weights * errors * errors).sum(dtype=np.float64))
@@ -61,10 +62,13 @@ class Chain:
         return scores
 
     def sweep_classes(self, targets: np.ndarray, weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """The same under the log loss. Given a Polya-Gamma number for each row, that too is a Gaussian likelihood.
+        """Sweep once under the log loss, and return the scores from before.
 
-        Paper: Polson, Scott and Windle, "Bayesian Inference for Logistic Models Using Polya-Gamma Latent
-        Variables", JASA 2013.
+        Given a Polya-Gamma number for each row, the likelihood is Gaussian, so the features are drawn as for a
+        regression.
+
+        Paper: Polson, Scott and Windle, "Bayesian Inference for Logistic Models Using Polya-Gamma Latent Variables",
+        JASA 2013.
         """
         scores = self.scores()
         precisions = polya_gamma(weights, scores, rng)
@@ -81,7 +85,7 @@ class Chain:
         )
 
     def scores(self) -> np.ndarray:
-        """Of the design's rows. It also brings the ids' sums up to date, so that rounding cannot pile up."""
+        """The scores of the design's rows. The ids' sums are computed afresh, so that rounding cannot pile up."""
         design, scores = self.design, np.empty(len(self.design.places), np.float32)
         for first, side in zip(design.first_ids, design.sides, strict=False):
             self._kernels.sum_up(side.entries, self.parameters.ravel(), self._scratch, self._sums[first:].ravel())
@@ -89,7 +93,7 @@ class Chain:
         return scores + np.float32(self.bias[0])
 
     def draw_features(self, errors: np.ndarray, precisions: np.ndarray, noise: np.ndarray) -> None:
-        """Side after side, and in each in the order of their numbers. `errors` are of the latest `scores`."""
+        """Draw every feature, side after side and in order of number. `errors` are those of the latest `scores`."""
         kernels, rows, scratch = self._kernels, self._rows, self._scratch
         rows.errors[:], rows.roots[:] = errors, np.sqrt(precisions)
         priors = self.prior_means.ravel(), self.prior_precisions.ravel()
@@ -117,21 +121,21 @@ class Chain:
         return folded[:, : self.k + 1]
 
     def prior_deviations(self, features: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """How far new members of these features' groups might lie from their means."""
+        """Random deviations from the prior's mean, as new features in the groups of these would have."""
         return rng.normal(0, self.prior_precisions[self._groups[features], : self.k + 1] ** -0.5)
 
     def usual_linear_precision(self) -> float:
-        """The median over the features."""
+        """The prior precision of a linear weight, as the median over the features."""
         return float(np.median(self.prior_precisions[self._groups, 0]))
 
     def _draw_priors(self, rng: np.random.Generator) -> None:
-        beliefs, size = self._beliefs, self.k + 1
+        size = self.k + 1
         values = self.parameters[:, :size].astype(np.float64)
         counts, sums, squares = self._members.sum(axis=1)[:, None], self._members @ values, self._members @ values**2
-        guesses = np.append(beliefs.linear_stddev, np.full(self.k, beliefs.vector_stddev)) ** 2
+        guesses = np.append(LINEAR_STDDEV, np.full(self.k, VECTOR_STDDEV)) ** 2
         # The mean has a prior too, which counts as one more feature at zero.
-        scatter = squares - sums**2 / (counts + 1) + beliefs.confidence * guesses
-        precisions = rng.gamma((counts + beliefs.confidence) / 2, 2 / scatter)
+        scatter = squares - sums**2 / (counts + 1) + PSEUDO_COUNT * guesses
+        precisions = rng.gamma((counts + PSEUDO_COUNT) / 2, 2 / scatter)
         self.prior_precisions[:, :size] = precisions
         self.prior_means[:, :size] = rng.normal(sums / (counts + 1), (precisions * (counts + 1)) ** -0.5)
 

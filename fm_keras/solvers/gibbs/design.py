@@ -17,18 +17,19 @@ from fm_keras.data.row_hashes import field_hashes
 from fm_keras.solvers.lists import Lists
 
 MOST_SIDES = 6  # each row adds up all its sides for each of them
-FEWEST_ROWS_PER_ID = 4
+FEWEST_ROWS_PER_ID = 4  # with fewer, working by id saves nothing over working by row
 MOST_IDS = 60_000  # each has a matrix of up to 4 kB
 MOST_GROWTH = 1.25  # of the number of ids, when a column joins a side: rare users share a code, but not their age
 
 
 @dataclass(frozen=True)
 class Side:
-    """
+    """Some fields that depend on one id, which is a block in the block structure of libFM.
+
     Attributes:
-        entries: Of each id.
-        features: Those that occur in it.
-        ids_of: For each of them, the ids that have it.
+        entries: The entries of each id.
+        features: The features that occur on this side.
+        ids_of: For each of those features, the ids that have it.
         rows_of: For each id, its rows. None if every row is an id of its own.
     """
 
@@ -44,15 +45,17 @@ class Side:
 
 
 class Design:
-    """
+    """The sampler's design matrix, split into sides.
+
     Args:
-        companions: For each feature, the entries of further features that come with it wherever it occurs.
+        companions: For each feature, the entries of further features that come with it wherever it occurs, as the rated
+            items do with a user in SVD++.
         leaders: Fields that must be on a side, since their features have many companions.
 
     Attributes:
-        n_features: With the companions.
+        n_features: The number of features, with the companions.
         first_ids: Where each side's ids start among those of all, and last their number.
-        places: `(rows, sides)`: each row's ids, among those of all.
+        places: Each row's ids among those of all, of shape `(rows, sides)`.
         squared_row_length: The mean of a row's sum of x^2.
         with_companions: For each of the encoder's features, itself and its companions.
     """
@@ -88,7 +91,7 @@ class Design:
 
     @property
     def most_ids(self) -> int:
-        """On any side whose rows share ids."""
+        """The largest number of ids on any side whose rows share ids."""
         return max((side.n_ids for side in self.sides if side.rows_of), default=0)
 
     def work(self) -> int:
@@ -98,7 +101,7 @@ class Design:
 
 
 def is_table_of_ids(entries: Entries, most_ids: int) -> bool:
-    """Whether that many fields, whose values recur, decide all the others."""
+    """Whether at most `most_ids` fields, whose values recur, decide all the others, as a user and an item do."""
     sides = _find_sides(entries, most_sides=most_ids, most_values=len(entries) / 2)
     return sum(len(fields) for fields, _ in sides) == len(np.unique(entries.fields))
 
@@ -129,7 +132,7 @@ def _features_keep_their_fields(entries: Entries) -> bool:
 
 
 def _expanded(entries: Entries, families: Entries) -> Entries:
-    """With each entry's companions after it."""
+    """The entries, with each one's companions after it."""
     members = families.take(entries.ids)
     values = members.all_values() * np.repeat(entries.all_values(), members.lengths)
     return Entries(members.indptr[entries.indptr], members.fields, members.ids, values)

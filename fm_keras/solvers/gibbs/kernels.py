@@ -98,7 +98,7 @@ def kernels_for(k: int) -> Kernels:
     def weigh_ids(
         rows: Rows, side: int, rows_of: Lists, scratch: Scratch, precisions: np.ndarray, pulls: np.ndarray
     ) -> None:
-        """All that the rows say about each id's sum, while the other sides hold still."""
+        """Gather each id's precision and gradient from its rows, while the other sides hold still."""
         first = load(scratch.first_lane, 0, width)
         for number in range(len(rows_of.starts) - 1):
             pull, stop = zeros(width), rows_of.starts[number + 1]
@@ -152,7 +152,7 @@ def kernels_for(k: int) -> Kernels:
 
     @kernel
     def move_errors(rows: Rows, side: int, moves: np.ndarray, scratch: Scratch) -> None:
-        """After one side's sums have moved. `moves` is laid out as all sums are."""
+        """Correct the rows' errors for the `moves` of one side's sums, which are laid out as all sums are."""
         first = load(scratch.first_lane, 0, width)
         for row in range(len(rows.errors)):
             move = load(moves, rows.places[row, side] * width, width)
@@ -197,7 +197,7 @@ def pairs(first: Any, summed: Any, squared: Any) -> f32:
 
 @inlined
 def slope_of(rows: Rows, row: int, left_out: int, first: Any, width: int) -> Any:
-    """With every side but one as partners."""
+    """How a row's score changes with the sum of the side `left_out`, whose partners are all other sides."""
     summed = zeros(width)
     for side in range(rows.places.shape[1]):
         if side != left_out:

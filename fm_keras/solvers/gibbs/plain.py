@@ -26,7 +26,7 @@ def draw_feature(
     prior_precision: np.ndarray,
     noise: np.ndarray,
 ) -> np.ndarray:
-    """New parameters for one feature. `precisions` are those of the targets, and `noise` is standard normal."""
+    """One feature's parameters, drawn from their conditional. `precisions` are the targets'; `noise` is N(0, 1)."""
     without = parameters.copy()
     without[feature] = 0
     partners = x @ without[:, 1:]

@@ -1,4 +1,4 @@
-"""How unsure a sampled model is."""
+"""The posterior samples of a Bayesian FM, which give its predictive standard deviations."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from fm_keras.core.entries import Entries
 
-ROWS_PER_BATCH = 1 << 16
+ROWS_PER_BATCH = 1 << 16  # bounds the memory of all samples' scores
 
 
 @dataclass(frozen=True)
@@ -18,8 +18,8 @@ class PosteriorSamples:
     """A few of the sampled FMs, and the noise that none of them explains. All are before a regression's `Scaling`.
 
     Attributes:
-        samples: `(samples, features, 1 + k)`: each feature's linear weight and vector.
-        biases: One for each sample.
+        samples: Each feature's linear weight and vector, of shape `(samples, features, 1 + k)`.
+        biases: The bias of each sample.
     """
 
     samples: np.ndarray
@@ -44,7 +44,7 @@ class PosteriorSamples:
         return PosteriorSamples(samples, biases, float(np.array(saved["noise_variance"])))
 
     def _scores(self, entries: Entries) -> np.ndarray:
-        """`(samples, rows)`."""
+        """Each sample's score for each row, of shape `(samples, rows)`."""
         used, ids = np.unique(entries.ids, return_inverse=True)
         x = entries.with_ids(ids).to_matrix(len(used))
         squares = Entries(entries.indptr, entries.fields, ids, entries.all_values() ** 2).to_matrix(len(used))

@@ -1,4 +1,8 @@
-"""One interaction a file. Each works in any Keras model, on TensorFlow or JAX."""
+"""Feature interactions as Keras layers. Each works in any Keras model, on TensorFlow or JAX.
+
+In their shapes, F is the number of fields and k the length of a vector. *Entries* are a dict of `ids`, `fields` and
+`values`, which `EntriesFromIds` makes. Every layer also takes Keras's own arguments, such as `name` and `dtype`.
+"""
 
 from fm_keras.layers.attention import AttentionalCross as AttentionalCross
 from fm_keras.layers.bilinear import BilinearCross as BilinearCross

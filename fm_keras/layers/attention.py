@@ -1,4 +1,4 @@
-"""The AFM interaction."""
+"""AFM's attention over the pairs of fields."""
 
 from typing import Any
 
@@ -11,17 +11,18 @@ from fm_keras.layers.base import Layer, Tensor, pair_count, pairs, serializable
 
 @serializable
 class AttentionalCross(Layer):
-    """p^T sum_{f<g} a_{fg} (v_f * v_g), where a = softmax(h^T relu(W (v_f * v_g) + b)).
+    """AFM's interaction, `p^T sum_{f<g} a_{fg} (v_f * v_g)`, where `a = softmax(h^T relu(W (v_f * v_g) + b))`.
 
-    The result is multiplied by the number of pairs, which p could absorb: even attention is then
-    plain FM, and the model starts from there instead of from almost nothing.
-
-    Shapes: `(batch, F, k)` to `(batch, 1)`. Parameters: (k + 2) * units + k.
+    The result is multiplied by the number of pairs, which `p` could absorb. Even attention is then plain FM, and the
+    model starts from there instead of from almost nothing. It has `(k + 2) units + k` parameters.
 
     Args:
-        units: Of the attention's hidden layer.
+        units: The size of the attention's hidden layer.
         attention_dropout: The share of the pairs that training leaves out of each row.
-        dropout: Likewise for the factors of their sum.
+        dropout: The dropout rate on the weighted sum of the pairs.
+
+    Returns:
+        A `(batch, 1)` score, when called on `(batch, F, k)` vectors.
     """
 
     def __init__(self, units: int = 16, attention_dropout: float = 0.0, dropout: float = 0.0, **kwargs: Any) -> None:
@@ -49,7 +50,3 @@ class AttentionalCross(Layer):
         if training and self.dropout:
             pooled = keras.random.dropout(pooled, self.dropout, seed=self.seeds)
         return count * (pooled @ self.p)
-
-    def get_config(self) -> dict[str, Any]:
-        rates = {"attention_dropout": self.attention_dropout, "dropout": self.dropout}
-        return super().get_config() | {"units": self.units, **rates}

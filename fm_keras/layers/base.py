@@ -1,5 +1,6 @@
-"""What the layers share."""
+"""The layers' base class, and the operations on pairs of fields that several of them use."""
 
+import inspect
 from typing import Any
 
 import keras
@@ -12,11 +13,16 @@ serializable = keras.saving.register_keras_serializable("fm_keras")
 
 
 class Layer(keras.layers.Layer):
-    """The base of the layers here. One with arguments of its own adds them to the config."""
+    """The base of the layers here. Each keeps its arguments in attributes of the same names, for its config."""
 
     def get_config(self) -> dict[str, Any]:
-        # Where no class defines this method, Keras guesses a config, and refuses arguments such as a regularizer.
-        return super().get_config()
+        """Keras's config with the arguments of fm_keras's class. A user's subclass adds its own."""
+        own_class = next(one for one in type(self).__mro__ if one.__module__.startswith("fm_keras."))
+        config = super().get_config()
+        for name in inspect.getfullargspec(own_class.__init__).args[1:]:  # type: ignore[misc]
+            value = getattr(self, name)
+            config[name] = keras.initializers.serialize(value) if name == "kernel_initializer" else value
+        return config
 
 
 def pair_count(n_fields: int) -> int:
@@ -30,17 +36,17 @@ def pairs(left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def pair_products(vectors: Tensor) -> Tensor:
-    """The sum over i < j of v_i * v_j, factor by factor, in O(n k): `(batch, n, k)` to `(batch, k)`."""
+    """The sum over i < j of v_i * v_j, factor by factor, by FM's O(n k) identity: `(batch, n, k)` to `(batch, k)`."""
     return 0.5 * (ops.square(ops.sum(vectors, axis=1)) - ops.sum(ops.square(vectors), axis=1))
 
 
 def _pick(vectors: Tensor, fields: np.ndarray) -> Tensor:
-    """A product with a 0/1 matrix, whose gradient is much faster on a CPU than that of `take`."""
+    """`vectors[:, fields]` as a product with a 0/1 matrix, whose gradient is much faster on a CPU than `take`'s."""
     choices = ops.cast(np.eye(vectors.shape[1], dtype="float32")[fields], vectors.dtype)
     return choices @ vectors
 
 
 def upper_triangle(by_pair: Tensor, n_fields: int) -> Tensor:
-    """`(pairs, ...)` to `(F, F, ...)`, with zeros on and below the diagonal."""
+    """Values by pair, `(pairs, ...)`, as an `(F, F, ...)` tensor with zeros on and below the diagonal."""
     places = np.stack(np.triu_indices(n_fields, 1), axis=1)
     return ops.scatter(places, ops.convert_to_tensor(by_pair), (n_fields, n_fields, *by_pair.shape[1:]))

@@ -30,20 +30,30 @@ class _Bilinear(Layer):
         self.matrices = self.add_weight(name="matrices", shape=(count, k, k), initializer=_identities)
 
     def by_pair(self, n_fields: int) -> Tensor:
-        """`(pairs, k, k)`."""
+        """The matrix that each pair of fields uses.
+
+        Args:
+            n_fields: The number of fields, F.
+
+        Returns:
+            A `(pairs, k, k)` tensor, in the order of `np.triu_indices`.
+        """
         left = np.triu_indices(n_fields, 1)[0]
         which = {"all": 0 * left, "field": left, "pair": np.arange(len(left))}[self.sharing]
         return ops.take(1 * self.matrices, which, axis=0)  # `1 *` keeps this small gradient dense
 
-    def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"sharing": self.sharing}
-
 
 @serializable
 class BilinearCross(_Bilinear):
-    """sum_{f<g} v_f^T W_{fg} v_g, as one product with a block triangular matrix.
+    """The interaction of FmFM and bilinear FFM, `sum_{f<g} v_f^T W_{fg} v_g`.
 
-    Shapes: `(batch, F, k)` to `(batch, 1)`. Parameters: k^2 times 1, F - 1 or F (F - 1) / 2.
+    It is computed as one product with a block triangular matrix. Each `W` has `k^2` parameters.
+
+    Args:
+        sharing: One matrix for `all` pairs, one for each left `field`, or one for each `pair` of fields.
+
+    Returns:
+        A `(batch, 1)` score, when called on `(batch, F, k)` vectors.
     """
 
     def call(self, vectors: Tensor) -> Tensor:
@@ -55,9 +65,15 @@ class BilinearCross(_Bilinear):
 
 @serializable
 class BilinearProducts(_Bilinear):
-    """(v_f W_{fg}) * v_g for every pair f < g, factor by factor.
+    """FiBiNET's interaction, `(v_f W_{fg}) * v_g` for every pair `f < g`, factor by factor.
 
-    Shapes: `(batch, F, k)` to `(batch, pairs * k)`. Parameters: as `BilinearCross`.
+    Each `W` has `k^2` parameters.
+
+    Args:
+        sharing: One matrix for `all` pairs, one for each left `field`, or one for each `pair` of fields.
+
+    Returns:
+        The `(batch, pairs * k)` products, when called on `(batch, F, k)` vectors.
     """
 
     def call(self, vectors: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""The xDeepFM interaction."""
+"""xDeepFM's compressed interaction network (CIN)."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -11,11 +11,15 @@ from fm_keras.layers.base import Layer, Tensor, serializable
 
 @serializable
 class CompressedInteraction(Layer):
-    """X^l_h = sum_{i,j} W^l_{ijh} (X^{l-1}_i * X^0_j): each level crosses the last with the fields once more.
+    """xDeepFM's compressed interaction network, `X^l_h = sum_{i,j} W^l_{ijh} (X^{l-1}_i * X^0_j)`.
 
-    The output is every X^l_h, summed over the factors.
+    Each level crosses the last with the fields once more, and has `H_{l-1} F H_l` parameters, with `H_0 = F`.
 
-    Shapes: `(batch, F, k)` to `(batch, sum(sizes))`. Parameters: the sum of H_{l-1} F H_l, with H_0 = F.
+    Args:
+        sizes: The number of feature maps in each level, H.
+
+    Returns:
+        Every `X^l_h` summed over the factors, `(batch, sum(sizes))`, when called on `(batch, F, k)` vectors.
     """
 
     def __init__(self, sizes: Sequence[int] = (16, 16), **kwargs: Any) -> None:
@@ -38,6 +42,3 @@ class CompressedInteraction(Layer):
             level = ops.reshape(products, (-1, filters.shape[0])) @ filters
             outputs.append(ops.sum(ops.reshape(level, (-1, k, filters.shape[1])), axis=1))
         return ops.concatenate(outputs, axis=1)
-
-    def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"sizes": self.sizes}

@@ -12,16 +12,20 @@ from fm_keras.layers.tables import FeatureTable, lookup, scaled_rows
 
 @serializable
 class CrossLayer(FeatureTable):
-    """sum_{i<j} <v_i, v_j> x_i x_j, computed in O(n k) as 0.5 * sum((xV)^2 - x^2 V^2).
+    """FM's interaction, `sum_{i<j} <v_i, v_j> x_i x_j`, computed in `O(n k)` as `0.5 * sum((xV)^2 - x^2 V^2)`.
 
-    Shapes: a dense or sparse `(batch, input_dim)` matrix, or entries, to `(batch, 1)`.
-    Parameters: input_dim * output_dim.
+    Its parameters are an embedding table of shape `(input_dim, output_dim)`.
+
     Paper: Rendle, "Factorization Machines", ICDM 2010.
 
     Args:
         input_dim: The number of features. A matrix shows it by itself.
         output_dim: The number of factors, k.
         reduction: `sum` over the factors, as the equation does, or their `mean`.
+        kernel_initializer: The Keras initializer of the table.
+
+    Returns:
+        A `(batch, 1)` score, when called on entries or on a dense or sparse `(batch, input_dim)` matrix.
 
     >>> layer = CrossLayer(2, 1, kernel_initializer="ones")
     >>> float(layer(ops.array([[2.0, 3.0]]))[0, 0])
@@ -73,11 +77,3 @@ class CrossLayer(FeatureTable):
 
     def compute_output_shape(self, input_shape: Any) -> tuple[int | None, int]:
         return (None, 1)
-
-    def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {
-            "input_dim": self.input_dim,
-            "output_dim": self.output_dim,
-            "reduction": self.reduction,
-            "kernel_initializer": keras.initializers.serialize(self.kernel_initializer),
-        }

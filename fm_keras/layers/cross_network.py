@@ -1,4 +1,4 @@
-"""The crosses of DCN V2."""
+"""The cross network of DCN V2."""
 
 from typing import Any
 
@@ -8,11 +8,16 @@ from fm_keras.layers.base import Layer, Tensor, serializable
 
 @serializable
 class CrossNetwork(Layer):
-    """x_{l+1} = x_0 * (x_l W_l + b_l) + x_l. Each level raises the order of the crosses by one.
+    """DCN V2's cross network, `x_{l+1} = x_0 * (x_l W_l + b_l) + x_l`.
 
-    With a `rank`, each W is the product of two narrow matrices, so the cost grows with d and not with d^2.
+    Each level raises the order of the crosses by one. It has `d^2 + d` parameters, or with a rank `2 d rank + d`.
 
-    Shapes: `(batch, d)` to the same. Parameters: levels * (d^2 + d), or levels * (2 d rank + d).
+    Args:
+        levels: The number of cross layers.
+        rank: If given, each `W` is the product of two matrices of this width, so the cost grows with `d` and not `d^2`.
+
+    Returns:
+        A `(batch, d)` tensor, when called on one.
     """
 
     def __init__(self, levels: int = 2, rank: int | None = None, **kwargs: Any) -> None:
@@ -34,6 +39,3 @@ class CrossNetwork(Layer):
             narrow = x @ self.downs[level] if self.rank else x
             x = first * (narrow @ self.kernels[level] + self.biases[level]) + x
         return x
-
-    def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"levels": self.levels, "rank": self.rank}

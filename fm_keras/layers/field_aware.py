@@ -13,20 +13,23 @@ from fm_keras.layers.tables import FeatureTable, scaled_rows, sum_by_field, with
 
 @serializable
 class FieldAwareCrossLayer(FeatureTable):
-    """sum_{i<j} <v_{i,f(j)}, v_{j,f(i)}> x_i x_j: a feature has one vector for each field that it meets.
+    """FFM's interaction, `sum_{i<j} <v_{i,f(j)}, v_{j,f(i)}> x_i x_j`.
 
-    With T[f, g] the sum of x_i v_{i,g} over field f, that is half of sum <T[f, g], T[g, f]>,
-    less each feature's pair with itself. No pair is ever formed.
+    A feature has one vector for each field that it meets, in an embedding table of shape `(input_dim, F, output_dim)`.
+    With `T[f, g]` the sum of `x_i v_{i,g}` over field `f`, the result is half of `sum <T[f, g], T[g, f]>`, less each
+    feature's pair with itself. No pair is ever formed.
 
-    Shapes: a `(batch, input_dim)` matrix, or entries, to `(batch, 1)`.
-    Parameters: input_dim * fields * output_dim.
     Paper: Juan, Zhuang, Chin and Lin, "Field-aware Factorization Machines for CTR Prediction", RecSys 2016.
 
     Args:
-        fields: The field of each column of a matrix. For entries, the field that each of theirs
-            counts as: `range(n_fields)`, or fewer numbers to merge fields into groups.
+        fields: The field of each column of a matrix. For entries, the field that each of theirs counts as, which is
+            `range(n_fields)`, or fewer numbers to merge fields into groups.
         output_dim: The number of factors, k.
         input_dim: The number of features, for entries.
+        kernel_initializer: The Keras initializer of the table.
+
+    Returns:
+        A `(batch, 1)` score, when called on entries or on a `(batch, input_dim)` matrix.
 
     >>> layer = FieldAwareCrossLayer([0, 1], 1, kernel_initializer="ones")
     >>> float(layer(ops.array([[2.0, 3.0]]))[0, 0])
@@ -74,11 +77,3 @@ class FieldAwareCrossLayer(FeatureTable):
 
     def compute_output_shape(self, input_shape: Any) -> tuple[int | None, int]:
         return (None, 1)
-
-    def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {
-            "fields": self.fields,
-            "output_dim": self.output_dim,
-            "input_dim": self.input_dim,
-            "kernel_initializer": keras.initializers.serialize(self.kernel_initializer),
-        }

@@ -9,9 +9,10 @@ from fm_keras.layers.base import Layer, Tensor, pair_count, serializable, upper_
 
 @serializable
 class FieldWeightedCross(Layer):
-    """sum_{f<g} r_{fg} <v_f, v_g>.
+    """FwFM's interaction, `sum_{f<g} r_{fg} <v_f, v_g>`, with one parameter `r` for each pair of fields.
 
-    Shapes: `(batch, F, k)` to `(batch, 1)`. Parameters: F (F - 1) / 2.
+    Returns:
+        A `(batch, 1)` score, when called on `(batch, F, k)` vectors.
     """
 
     def build(self, input_shape: Any) -> None:

@@ -7,11 +7,12 @@ from fm_keras.layers.base import Layer, Tensor, serializable
 
 @serializable
 class Funnel(Layer):
-    """From the logit of each step, given the one before, to the logit of getting that far: p_2 = p_1 sigmoid(s_2).
+    """ESMM's chain of events, `p_2 = p_1 sigmoid(s_2)`, where `s` is a step's logit given the step before.
 
-    It stays in logarithms, so no probability is ever rounded to 0 or 1.
+    It stays in logarithms, so no probability is ever rounded to 0 or 1. It has no parameters.
 
-    Shapes: `(batch, steps)` to the same. Parameters: none.
+    Returns:
+        The logits of getting as far as each step, when called on the steps' own. Both are `(batch, steps)`.
     """
 
     def call(self, scores: Tensor) -> Tensor:

@@ -10,17 +10,22 @@ from keras import ops
 from fm_keras.layers.base import Layer, Tensor, serializable
 from fm_keras.layers.tables import lookup, nan_unless, require_entries
 
-PRIME = 2**31 - 1
+PRIME = 2**31 - 1  # the largest that int32 holds
 
 
 @serializable
 class HashedPairs(Layer):
-    """sum_{i<j} w_{h(i,j)} x_i x_j: a weight for each pair of features, in a table of fixed size.
+    """Poly2's interaction, `sum_{i<j} w_{h(i,j)} x_i x_j`, with a weight for each pair by the hashing trick.
 
-    h(i, j) = (key_i * key_j mod p) mod buckets. Each feature keeps its random key, so a pair keeps
-    its weight when a growing vocabulary renumbers the features.
+    The hash is `h(i, j) = (key_i * key_j mod p) mod buckets`. Each feature keeps its random key, so a pair keeps its
+    weight when a growing vocabulary renumbers the features.
 
-    Shapes: entries to `(batch, 1)`. Parameters: buckets, and input_dim keys that are not trained.
+    Args:
+        input_dim: The number of features. Each has a key that is not trained.
+        buckets: The number of weights into which the pairs are hashed.
+
+    Returns:
+        A `(batch, 1)` score, when called on entries.
     """
 
     def __init__(self, input_dim: int, buckets: int = 2**20, **kwargs: Any) -> None:
@@ -40,7 +45,14 @@ class HashedPairs(Layer):
         return ops.cast(ops.sum(self.by_pair(entries), axis=1, keepdims=True), self.compute_dtype)
 
     def by_pair(self, entries: dict[str, Tensor]) -> Tensor:
-        """The term of each pair of entries i < j: `(batch, pairs)`."""
+        """The terms of the sum, pair by pair.
+
+        Args:
+            entries: The `ids`, `fields` and `values` of a batch.
+
+        Returns:
+            A `(batch, pairs)` tensor, with the term of each pair of entries `i < j`.
+        """
         keys = lookup(self.keys, entries["ids"])
         is_in_table = keys > 0  # integers have no NaN, so this is how an id outside the table shows
         x = nan_unless(is_in_table, ops.cast(entries["values"], self.pair_weights.dtype))
@@ -51,9 +63,6 @@ class HashedPairs(Layer):
 
     def compute_output_shape(self, input_shape: Any) -> tuple[int | None, int]:
         return (None, 1)
-
-    def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"input_dim": self.input_dim, "buckets": self.buckets}
 
 
 def _random_keys(shape: tuple[int], dtype: str) -> Tensor:
@@ -72,6 +81,7 @@ def _pair_positions(x: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _product_mod_prime(left: Tensor, right: Tensor) -> Tensor:
+    """`left * right % PRIME`, without overflow on any backend."""
     if keras.backend.backend() != "jax":
         return ops.cast(left, "int64") * ops.cast(right, "int64") % PRIME
     # JAX has no 64-bit integers by default. Long multiplication, a bit at a time, stays below 2^32.

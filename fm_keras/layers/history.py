@@ -1,4 +1,4 @@
-"""DIN's attention over a history, and what it needs."""
+"""DIN's attention over a history, its activation, and the embedding table that keeps a history's items apart."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -12,9 +12,12 @@ from fm_keras.layers.tables import FeatureTable, lookup, scaled_rows, sum_by_fie
 
 @serializable
 class Dice(Layer):
-    """p x + (1 - p) a x, where p = sigmoid of x's standard score in the batch: a PReLU whose bend follows the data.
+    """DIN's activation, `p x + (1 - p) a x`, where `p` is the sigmoid of the batch-normalised `x`.
 
-    Shapes: any to the same. Parameters: one a for each unit, and its running mean and variance.
+    It is a PReLU whose bend follows the data. Each unit has one parameter `a`, and a running mean and variance.
+
+    Returns:
+        A tensor of the shape of its input.
     """
 
     def build(self, input_shape: Any) -> None:
@@ -31,12 +34,18 @@ class Dice(Layer):
 
 @serializable
 class HistoryAttention(Layer):
-    """How much each item h of a history bears on the candidate c: r (1 + a([c, h, c * h, cos(c, h), r])).
+    """DIN's attention of a candidate `c` to each item `h` of a history, `r (1 + a([c, h, c * h, cos(c, h), r]))`.
 
-    a is a network of one hidden layer, and r the item's recency, which is 0 for padding. The weights are not
-    normalised, so a strong interest stays larger than a weak one. The cosine shows at once that h is c itself.
+    Here `a` is a network of one hidden layer, and `r` the item's recency, which is 0 for padding. The weights are not
+    normalised, so a strong interest stays larger than a weak one. The cosine shows at once that `h` is `c` itself. It
+    has `(3 k + 5) units` parameters.
 
-    Shapes: `(batch, k)`, `(batch, n, k)` and `(batch, n)` to `(batch, n)`. Parameters: (3 k + 5) units.
+    Args:
+        units: The size of the hidden layer.
+
+    Returns:
+        The `(batch, n)` weights, when called on a `(batch, k)` candidate, a `(batch, n, k)` history and its
+        `(batch, n)` recency.
     """
 
     def __init__(self, units: int = 32, **kwargs: Any) -> None:
@@ -66,18 +75,21 @@ class HistoryAttention(Layer):
     def compute_output_shape(self, candidate_shape: Any, history_shape: Any, recency_shape: Any) -> Any:
         return recency_shape
 
-    def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"units": self.units}
-
 
 @serializable
 class HistoryEmbedding(FeatureTable):
-    """As `FieldEmbedding`, but the items of the `histories` are not summed. They are fields of the role `history`.
+    """An embedding table that sums each field's vectors, but keeps the items of a history apart.
 
-    It returns the fields' vectors, and for each history its items' vectors and their recency, newest first.
+    Args:
+        input_dim: The number of features.
+        n_fields: The number of fields, F.
+        output_dim: The length of each vector, k.
+        histories: The fields that have the role `history`.
+        kernel_initializer: The Keras initializer of the table.
 
-    Shapes: entries to `(batch, n_fields, k)`, then `(batch, n, k)` and `(batch, n)` for each history.
-    Parameters: input_dim * output_dim.
+    Returns:
+        When called on entries, the fields' `(batch, F, k)` vectors, and then for each history its items'
+        `(batch, n, k)` vectors and their `(batch, n)` recency, newest first.
     """
 
     def __init__(
@@ -112,15 +124,6 @@ class HistoryEmbedding(FeatureTable):
     def compute_output_shape(self, input_shape: Any) -> list[Any]:
         batch, k = input_shape["ids"][0], self.output_dim
         return [(batch, self.n_fields, k), *[(batch, None, k), (batch, None)] * len(self.histories)]
-
-    def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {
-            "input_dim": self.input_dim,
-            "n_fields": self.n_fields,
-            "output_dim": self.output_dim,
-            "histories": self.histories,
-            "kernel_initializer": keras.initializers.serialize(self.kernel_initializer),
-        }
 
 
 def _count(mask: Tensor) -> Tensor:

@@ -16,16 +16,18 @@ FLOAT32_IDS = 2**24  # from here on, float32 rounds some whole numbers to others
 
 @serializable
 class EntriesFromIds(Layer):
-    """Makes entries from ids, one column for each field. A second argument gives their values, which are otherwise 1.
+    """Makes the entries that the table layers take from a tensor of ids, with one column for each field.
 
-    An id that is negative, fractional or beyond its column's size never counts as another: the table
-    that reads it raises an error or, in compiled code, scores its row NaN.
-
-    Shapes: `(batch, F)` ids, and optionally `(batch, F)` values, to entries. Parameters: none.
+    An id that is negative, fractional or beyond its column's size never counts as another. The table that reads it
+    raises an error or, in compiled code, scores its row NaN. The layer has no parameters.
 
     Args:
-        sizes: The number of ids in each column, if every column counts from 0. The columns then take
-            their rows one after another, in tables of `input_dim=sum(sizes)`. Without it, an id is a row.
+        sizes: The number of ids in each column, if every column counts from 0. The columns then take their rows one
+            after another, in tables of `input_dim=sum(sizes)`. Without it, an id is a row.
+
+    Returns:
+        A dict of `ids`, `fields` and `values`, when called on `(batch, F)` ids. A second `(batch, F)` tensor gives the
+        values, which are otherwise 1.
 
     >>> entries = EntriesFromIds([3, 2])(ops.array([[2, 1]]))
     >>> ops.convert_to_numpy(entries["ids"]).tolist()
@@ -66,9 +68,6 @@ class EntriesFromIds(Layer):
     def compute_output_spec(self, ids: Tensor, values: Tensor | None = None) -> dict[str, keras.KerasTensor]:
         dtypes = {"ids": "int32", "fields": "int32", "values": self.compute_dtype}
         return {name: keras.KerasTensor(ids.shape, dtype) for name, dtype in dtypes.items()}
-
-    def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"sizes": self.sizes}
 
 
 def _as_int32(ids: Tensor) -> tuple[Tensor, Tensor]:

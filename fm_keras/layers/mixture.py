@@ -9,12 +9,15 @@ from fm_keras.layers.base import Layer, Tensor, serializable
 
 @serializable
 class Mixture(Layer):
-    """From m gate scores u and m expert scores w: the logit of sum_r softmax(u)_r sigmoid(w_r).
+    """LS-PLM's mixture of `m` experts, the logit of `sum_r softmax(u)_r sigmoid(w_r)`.
 
-    It stays in logarithms, so no probability is ever rounded to 0 or 1. Without `logistic` it
-    is sum_r softmax(u)_r w_r.
+    It stays in logarithms, so no probability is ever rounded to 0 or 1. It has no parameters.
 
-    Shapes: `(batch, 2 m)` to `(batch, 1)`. Parameters: none.
+    Args:
+        logistic: Whether the experts' scores are logits. If not, the result is `sum_r softmax(u)_r w_r`.
+
+    Returns:
+        A `(batch, 1)` score, when called on `(batch, 2 m)` scores, first the gates' `u` and then the experts' `w`.
     """
 
     def __init__(self, logistic: bool = True, **kwargs: Any) -> None:
@@ -28,6 +31,3 @@ class Mixture(Layer):
         yes = ops.logsumexp(gates + ops.log_sigmoid(experts), axis=1, keepdims=True)
         no = ops.logsumexp(gates + ops.log_sigmoid(-experts), axis=1, keepdims=True)
         return yes - no
-
-    def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"logistic": self.logistic}

@@ -9,14 +9,15 @@ from keras import ops
 from fm_keras.core.errors import check_number
 from fm_keras.layers.base import Layer, Tensor, pair_products, serializable
 
-SHORT_ROW = 512  # entries
+SHORT_ROW = 512  # entries; up to here, a product with a triangular matrix is faster than a scan
 
 
 @serializable
 class BiInteraction(Layer):
-    """sum_{i<j} v_i * v_j, factor by factor: FM's interaction before its last sum.
+    """NFM's bi-interaction pooling, `sum_{i<j} v_i * v_j`, which is FM's interaction before its sum over factors.
 
-    Shapes: `(batch, n, k)` to `(batch, k)`. Parameters: none.
+    Returns:
+        A `(batch, k)` vector, when called on `(batch, n, k)` vectors.
     """
 
     def call(self, vectors: Tensor) -> Tensor:
@@ -26,14 +27,19 @@ class BiInteraction(Layer):
 
 @serializable
 class AnovaKernel(Layer):
-    """The sum, over all sets of `order` vectors and over the factors, of their product. Order 2 is FM.
+    """The ANOVA kernel, which sums the product of every set of `order` vectors, over all factors.
 
-    A dynamic programme gives it in O(order * n * k): the sets of m vectors that end at j are v_j
-    times the sets of m - 1 that end before j. Nothing is subtracted, so one large vector does not
-    drown the others.
+    A dynamic programme gives it in `O(order n k)`, since the sets of `m` vectors that end at `j` are `v_j` times the
+    sets of `m - 1` that end before `j`. Nothing is subtracted there, so one large vector does not drown the others. It
+    has no parameters.
 
-    Shapes: `(batch, n, k)` to `(batch, 1)`. Parameters: none.
     Paper: Blondel, Fujino, Ueda and Ishihata, "Higher-Order Factorization Machines", NeurIPS 2016.
+
+    Args:
+        order: The number of vectors in a set. Order 2 is FM.
+
+    Returns:
+        A `(batch, 1)` score, when called on `(batch, n, k)` vectors.
     """
 
     def __init__(self, order: int = 2, **kwargs: Any) -> None:
@@ -48,9 +54,6 @@ class AnovaKernel(Layer):
 
     def compute_output_shape(self, input_shape: Any) -> tuple[int | None, int]:
         return (input_shape[0], 1)
-
-    def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"order": self.order}
 
 
 def _sum_of_sets(vectors: Tensor, order: int) -> Tensor:
@@ -72,13 +75,13 @@ def _sums_by_scan(terms: Tensor) -> Tensor:
 
 
 def _sums_by_product(terms: Tensor) -> Tensor:
-    """The same by a triangular matrix: quadratic, but on short rows many times faster than TensorFlow's `cumsum`."""
+    """Exclusive prefix sums by a triangular matrix: quadratic, but on short rows far faster than `cumsum`."""
     places = ops.arange(ops.shape(terms)[1])
     return ops.cast(places[:, None] > places, terms.dtype) @ terms
 
 
 def _sum_of_pairs(vectors: Tensor) -> Tensor:
-    """Order 2 by FM's difference of squares, which is faster."""
+    """The ANOVA kernel of order 2, by FM's difference of squares, which is faster than the dynamic programme."""
     _, n, k = vectors.shape
     if n is None:
         return ops.sum(pair_products(vectors), axis=1)

@@ -1,4 +1,4 @@
-"""The output of a regression model."""
+"""A fixed factor on a model's scores."""
 
 from typing import Any
 
@@ -7,9 +7,9 @@ from fm_keras.layers.base import Layer, Tensor, serializable
 
 @serializable
 class Scale(Layer):
-    """Multiplies by the size of the targets, so that one set of defaults serves ratings and prices alike.
+    """Multiplies each label's score by a factor that is not trained.
 
-    Several labels each have a factor of their own.
+    In a regression it is the size of the targets, so that one set of defaults serves ratings and prices alike.
     """
 
     def build(self, input_shape: Any) -> None:

@@ -1,4 +1,4 @@
-"""The AutoInt interaction."""
+"""AutoInt's self-attention between the fields."""
 
 import math
 from typing import Any
@@ -11,12 +11,17 @@ from fm_keras.layers.base import Layer, Tensor, serializable
 
 @serializable
 class FieldAttention(Layer):
-    """relu(sum_g a_{fg} v_g V + v_f R): each field takes in the others, as far as it attends to them.
+    """AutoInt's multi-head self-attention between the fields, `relu(sum_g a_{fg} v_g V + v_f R)`.
 
-    The attention is a_f = softmax over g of <v_f Q, v_g K> / sqrt(n). Each head has its own, on n = units / heads
-    of the columns of Q, K and V.
+    The attention `a_f` is the softmax over `g` of `<v_f Q, v_g K> / sqrt(n)`. Each head has its own, on
+    `n = units / heads` of the columns of `Q`, `K` and `V`. It has `4 k units` parameters.
 
-    Shapes: `(batch, F, k)` to `(batch, F, units)`. Parameters: 4 k units.
+    Args:
+        units: The length of each field's output.
+        heads: The number of attention heads, which must divide `units`.
+
+    Returns:
+        The `(batch, F, units)` outputs, when called on `(batch, F, k)` vectors.
     """
 
     def __init__(self, units: int = 32, heads: int = 2, **kwargs: Any) -> None:
@@ -45,6 +50,3 @@ class FieldAttention(Layer):
         taken_in = ops.swapaxes(ops.softmax(matches) @ by_head(self.value), 1, 2)
         total = ops.reshape(taken_in, (-1, self.units)) + flat @ self.residual
         return ops.reshape(ops.relu(total), (-1, n_fields, self.units))
-
-    def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"units": self.units, "heads": self.heads}

@@ -1,4 +1,4 @@
-"""FiBiNET's weighing of fields."""
+"""FiBiNET's squeeze-and-excitation network (SENET), which weighs the fields."""
 
 from typing import Any
 
@@ -10,14 +10,17 @@ from fm_keras.layers.base import Layer, Tensor, serializable
 
 @serializable
 class SqueezeExcitation(Layer):
-    """a_f v_f, where a = gate(relu(z W1) W2) and z_f is the mean of v_f.
+    """FiBiNET's weighing of fields, `a_f v_f`, where `a = gate(relu(z W1) W2)` and `z_f` is the mean of `v_f`.
 
-    Shapes: `(batch, F, k)` to the same. Parameters: 2 F max(F // reduction, 1).
+    It has `2 F max(F // reduction, 1)` parameters.
 
     Args:
         reduction: How many times narrower than F the hidden layer is.
-        gate: `relu`, or `sigmoid` for 2 sigmoid(.). Small vectors, as embeddings are, leave a `relu`
-            gate near 0 and the output with it. A `sigmoid` gate starts near 1.
+        gate: `relu`, or `sigmoid` for `2 sigmoid(.)`. Small vectors, as embeddings are, leave a `relu` gate near 0 and
+            the output with it. A `sigmoid` gate starts near 1.
+
+    Returns:
+        The weighed vectors, when called on `(batch, F, k)` vectors.
     """
 
     def __init__(self, reduction: int = 3, gate: str = "relu", **kwargs: Any) -> None:
@@ -35,6 +38,3 @@ class SqueezeExcitation(Layer):
         scores = ops.relu(ops.mean(vectors, axis=2) @ self.squeeze) @ self.excite
         importance = ops.relu(scores) if self.gate == "relu" else 2 * ops.sigmoid(scores)
         return vectors * importance[:, :, None]
-
-    def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"reduction": self.reduction, "gate": self.gate}

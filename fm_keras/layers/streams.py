@@ -11,9 +11,13 @@ from fm_keras.layers.base import Layer, Tensor, serializable
 
 @serializable
 class StreamGate(Layer):
-    """2 sigmoid(g) * x, where g is learnt. With a `context` of c numbers for each row, it is g + context W.
+    """FinalMLP's feature gate, `2 sigmoid(g) * x`, where `g` is learnt.
 
-    Shapes: `(batch, d)` to the same. Parameters: d, and c d.
+    A `(batch, c)` context, as a second input, makes the gate `g + context W`. It has `d` parameters, and then `c d`
+    more.
+
+    Returns:
+        The gated `x`, when called on an `x` of shape `(batch, d)`.
     """
 
     def build(self, x_shape: Any, context_shape: Any = None) -> None:
@@ -27,9 +31,15 @@ class StreamGate(Layer):
 
 @serializable
 class BilinearFusion(Layer):
-    """u . a + w . b + sum_h a_h^T W_h b_h, where each stream is cut into `heads` pieces.
+    """FinalMLP's fusion of two streams `a` and `b`, `u . a + w . b + sum_h a_h^T W_h b_h`.
 
-    Shapes: `(batch, m)` and `(batch, n)` to `(batch, 1)`. Parameters: m + n + m n / heads.
+    It has `m + n + m n / heads` parameters.
+
+    Args:
+        heads: The number of pieces into which each stream is cut.
+
+    Returns:
+        A `(batch, 1)` score, when called on streams of the shapes `(batch, m)` and `(batch, n)`.
     """
 
     def __init__(self, heads: int = 1, **kwargs: Any) -> None:
@@ -49,6 +59,3 @@ class BilinearFusion(Layer):
         pieces = ops.reshape(a, (-1, self.heads, a.shape[1] // self.heads))
         carried = ops.reshape(ops.einsum("bhm,hmn->bhn", pieces, self.matrices), (-1, b.shape[1]))
         return a @ self.u + b @ self.w + ops.sum(carried * b, axis=1, keepdims=True)
-
-    def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"heads": self.heads}

@@ -1,4 +1,4 @@
-"""Layers that hold one row of weights for each feature.
+"""Embedding tables: layers that hold one row of weights for each feature.
 
 They take *entries*: a dict of three `(batch, entries)` tensors, `ids`, `fields` and `values`.
 Looking a row up by its id and scaling it by its value is the product of a one-hot matrix with
@@ -31,7 +31,7 @@ _read_rows: RowReader = take_rows
 
 
 def read_rows_with(reader: RowReader) -> None:
-    """Replace `take_rows` by a backend's own, faster way to do the same."""
+    """Let `lookup` use a backend's own, faster way to read a table's rows."""
     global _read_rows
     _read_rows = reader
 
@@ -65,12 +65,12 @@ def within_fields(entries: dict[str, Tensor], n_fields: int) -> dict[str, Tensor
 
 
 def nan_unless(is_valid: Tensor, values: Tensor) -> Tensor:
-    """Marks faulty entries. Compiled code cannot raise an error, but a NaN reaches the row's score."""
+    """The values, with NaN for faulty entries. Compiled code cannot raise an error, but a NaN reaches the score."""
     return ops.where(is_valid, values, ops.cast(np.nan, values.dtype))
 
 
 def with_own_seed(initializer: Any) -> Any:
-    """A clone of a random initializer that was given no seed: by itself, it repeats its numbers at every call."""
+    """The initializer, cloned if it is random and has no seed. It would else repeat its numbers at every call."""
     config = initializer.get_config() if isinstance(initializer, keras.Initializer) else {}
     if "seed" in config and config["seed"] is None:
         return initializer.from_config(config)
@@ -78,7 +78,7 @@ def with_own_seed(initializer: Any) -> Any:
 
 
 def sum_by_field(rows: Tensor, fields: Tensor, n_fields: int) -> Tensor:
-    """`(batch, entries, ...)` to `(batch, n_fields, ...)`. An absent field is zero."""
+    """The sum of each field's rows: `(batch, entries, ...)` to `(batch, n_fields, ...)`. An absent field is zero."""
     batch, rest = ops.shape(fields)[0], rows.shape[2:]
     segments = fields + n_fields * ops.arange(batch, dtype=fields.dtype)[:, None]
     sums = ops.segment_sum(ops.reshape(rows, (-1, *rest)), ops.reshape(segments, (-1,)), batch * n_fields)
@@ -86,7 +86,7 @@ def sum_by_field(rows: Tensor, fields: Tensor, n_fields: int) -> Tensor:
 
 
 class FeatureTable(Layer):
-    """A layer whose `kernel` has one row for each feature."""
+    """An embedding table: a layer whose `kernel` has one row for each feature."""
 
     def add_table(self, shape: tuple[int, ...], initializer: Any) -> None:
         self.kernel = self.add_weight(
@@ -96,9 +96,17 @@ class FeatureTable(Layer):
 
 @serializable
 class Linear(FeatureTable):
-    """b + sum_i w_i x_i: what `Dense(units)` is for numbers, over codes.
+    """The linear term, `b + sum_i w_i x_i`. It is for entries what `Dense(units)` is for a matrix.
 
-    Shapes: entries to `(batch, units)`. Parameters: (input_dim + 1) * units.
+    It has `(input_dim + 1) units` parameters.
+
+    Args:
+        input_dim: The number of features.
+        units: The number of outputs.
+        kernel_initializer: The Keras initializer of the weights.
+
+    Returns:
+        The `(batch, units)` sums, when called on entries.
     """
 
     def __init__(self, input_dim: int, units: int = 1, kernel_initializer: Any = "zeros", **kwargs: Any) -> None:
@@ -115,19 +123,19 @@ class Linear(FeatureTable):
         total = ops.sum(scaled_rows(self.kernel, entries), axis=1)
         return ops.cast(total, self.compute_dtype) + self.bias
 
-    def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {
-            "input_dim": self.input_dim,
-            "units": self.units,
-            "kernel_initializer": keras.initializers.serialize(self.kernel_initializer),
-        }
-
 
 @serializable
 class FieldEmbedding(FeatureTable):
-    """One vector for each field: the sum of x_i v_i over its entries. With `n_fields=None`, one for each entry.
+    """An embedding table that gives one vector for each field, the sum of `x_i v_i` over the field's entries.
 
-    Shapes: entries to `(batch, n_fields, output_dim)`. Parameters: input_dim * output_dim.
+    Args:
+        input_dim: The number of features, and so of the table's rows.
+        n_fields: The number of fields, or None for one vector for each entry.
+        output_dim: The length of each vector, k.
+        kernel_initializer: The Keras initializer of the table.
+
+    Returns:
+        The `(batch, n_fields, output_dim)` vectors, when called on entries.
     """
 
     def __init__(
@@ -168,11 +176,3 @@ class FieldEmbedding(FeatureTable):
     def compute_output_shape(self, input_shape: Any) -> tuple[int | None, int | None, int]:
         batch, n_entries = input_shape["ids"]
         return (batch, self.n_fields or n_entries, self.output_dim)
-
-    def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {
-            "input_dim": self.input_dim,
-            "n_fields": self.n_fields,
-            "output_dim": self.output_dim,
-            "kernel_initializer": keras.initializers.serialize(self.kernel_initializer),
-        }

@@ -1,4 +1,4 @@
-"""One builder a paper. This list is the registry: importing a builder registers its model name."""
+"""One builder for each paper. This list is the registry: importing a builder registers its model name."""
 
 from fm_keras.models.afm import AFM as AFM
 from fm_keras.models.autoint import AutoInt as AutoInt

@@ -1,3 +1,5 @@
+"""AutoInt, which applies self-attention to the fields."""
+
 from collections.abc import Sequence
 
 from fm_keras.core.errors import check_number
@@ -19,14 +21,21 @@ def AutoInt(
     dropout: float = 0.1,
     attention_dropout: float = 0.5,
 ) -> list[Tensor]:
-    """AutoInt: y = b + sum_i w_i x_i + u^T Attention(v_1, ..., v_F) + MLP(v_1, ..., v_F).
+    """AutoInt, `y = b + sum_i w_i x_i + u^T Attention(v_1, ..., v_F) + MLP(v_1, ..., v_F)`.
 
-    In each of the `levels`, every field attends to all fields, as the words of a transformer do. With the MLP this
-    is the paper's AutoInt+, and with `hidden=[]` the attention alone. `dropout` is the MLP's, and `attention_dropout`
-    acts on the attention's output.
+    Every field attends to all fields, as the words of a transformer do. With the MLP this is the paper's AutoInt+. It
+    has `1 + n + n k + 4 t (k + (levels - 1) t) + F t` parameters, and the MLP's.
 
-    Shapes: V is `(n, k)`, with t attention units. Parameters: 1 + n + n k + 4 t (k + (levels - 1) t) + F t + the MLP's.
     Paper: Song and others, "AutoInt", CIKM 2019. The linear term is not in it.
+
+    Args:
+        factors: The length of each vector, k.
+        levels: The number of self-attention layers.
+        heads: The number of attention heads, which must divide `attention_units`.
+        attention_units: The size of each attention layer's output, t.
+        hidden: The sizes of the MLP's hidden layers. With `[]` there is no MLP.
+        dropout: The dropout rate in the MLP.
+        attention_dropout: The dropout rate on the attention's output.
 
     >>> AutoInt(10, factors=4, levels=1, attention_units=2, hidden=[]).count_params()
     103

@@ -1,3 +1,5 @@
+"""The deep and cross network, version 2 (DCN V2)."""
+
 from collections.abc import Sequence
 
 import keras
@@ -19,13 +21,20 @@ def DCNv2(
     dropout: float = 0.2,
     stacked: bool = False,
 ) -> list[Tensor]:
-    """Deep and cross network V2: y = b + sum_i w_i x_i + u^T Cross(v) + MLP(v), where v = (v_1, ..., v_F).
+    """Deep and cross network V2, `y = b + sum_i w_i x_i + u^T Cross(v) + MLP(v)`, where `v = (v_1, ..., v_F)`.
 
-    Each of the cross network's `levels` multiplies v by a linear map of the level before. That map has the given
-    `rank`, or with None is a full matrix. With `stacked`, the MLP reads the crosses instead: MLP(Cross(v)).
+    Each level of the cross network multiplies `v` by a linear map of the level before. With `d = F k`, it has
+    `1 + n + n k + levels (2 rank + 1) d + d` parameters, and the MLP's.
 
-    Shapes: V is `(n, k)`, and v has d = F k numbers. Parameters: 1 + n + n k + levels (2 rank + 1) d + d + the MLP's.
     Paper: Wang and others, "DCN V2", WWW 2021. The linear term is not in it.
+
+    Args:
+        factors: The length of each vector, k.
+        levels: The number of cross layers.
+        rank: The rank of each cross layer's map, or None for a full matrix.
+        hidden: The sizes of the MLP's hidden layers.
+        dropout: The dropout rate in the MLP.
+        stacked: Let the MLP read the cross network's output, as `MLP(Cross(v))`, instead of running beside it.
 
     >>> DCNv2(10, factors=4, levels=1, rank=2, hidden=[]).count_params()
     331

@@ -1,3 +1,5 @@
+"""The deep interest network (DIN), which attends to a user's history."""
+
 from collections.abc import Sequence
 
 import keras
@@ -13,18 +15,20 @@ from fm_keras.tensorflow.graph import Graph
 def DIN(
     graph: Graph, factors: int = 32, attention_units: int = 32, hidden: Sequence[int] = (128, 64), dropout: float = 0.1
 ) -> list[Tensor]:
-    """Deep interest network: y = b + sum_i w_i x_i + <c, u> + MLP(v_1, ..., v_F, u, c * u, sum_j a_j).
+    """Deep interest network, `y = b + sum_i w_i x_i + <c, u> + MLP(v_1, ..., v_F, u, c * u, sum_j a_j)`.
 
-    In the user's interest u = sum_j a(c, h_j) h_j, the candidate c decides how much each item h of the history counts.
-    Histories of different columns, such as of the items and of their genres, are joined item for item. Without a
-    history it is a plain network on the fields.
+    In the user's interest `u = sum_j a(c, h_j) h_j`, the candidate `c` decides how much each item `h` of the history
+    counts. Histories of different columns, such as of the items and of their genres, are joined item for item. Without
+    a history it is a plain network on the fields. It has `1 + n + n k` parameters, the attention's and the MLP's.
 
-    The linear term, the products of c and u and the sum are not in the paper: they let it learn from few
-    rows.
+    Paper: Zhou and others, "Deep Interest Network for Click-Through Rate Prediction", KDD 2018. The linear term, the
+    products of `c` and `u` and the sum of `a` are not in it. They let the model learn from few rows.
 
-    Shapes: V is `(n, k)`. Parameters: 1 + n + n k, the attention's and the MLP's.
-
-    Paper: Zhou and others, "Deep Interest Network for Click-Through Rate Prediction", KDD 2018.
+    Args:
+        factors: The length of each vector, k.
+        attention_units: The size of the attention's hidden layer.
+        hidden: The sizes of the MLP's hidden layers.
+        dropout: The dropout rate in the MLP.
 
     >>> DIN(10, factors=4, hidden=[]).count_params()
     91

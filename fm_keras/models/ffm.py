@@ -1,3 +1,5 @@
+"""The field-aware factorization machine (FFM)."""
+
 import numpy as np
 
 from fm_keras.layers.base import Tensor
@@ -11,14 +13,16 @@ from fm_keras.tensorflow.optimizers import RowAdagrad
 
 @builder(specs.FFM, optimizer=RowAdagrad, pairwise=lambda network: {"groups": np.array(network.cross.fields)})
 def FFM(graph: Graph, factors: int = 4, field_groups: FieldGroups = None) -> list[Tensor]:
-    """Field-aware FM: y = b + sum_i w_i x_i + sum_{i<j} <v_{i,f(j)}, v_{j,f(i)}> x_i x_j.
+    """Field-aware FM, `y = b + sum_i w_i x_i + sum_{i<j} <v_{i,f(j)}, v_{j,f(i)}> x_i x_j`.
 
-    A feature has one vector for each field that it meets. `field_groups`, such as
-    `{"user": ["age", "city"], "item": ["genre", "price"]}`, merges columns into fewer fields and
-    shrinks the table to match. A column in no group stays a field of its own.
+    A feature has one vector for each field that it meets. It has `1 + n + n F k` parameters.
 
-    Shapes: V is `(n, F, k)`. Parameters: 1 + n + n F k.
     Paper: Juan, Zhuang, Chin and Lin, "Field-aware Factorization Machines for CTR Prediction", RecSys 2016.
+
+    Args:
+        factors: The length of each vector, k.
+        field_groups: Columns to merge into one field each, which shrinks the embedding table, such as
+            `{"user": ["age", "city"], "item": ["genre", "price"]}`. A column in no group stays a field of its own.
 
     >>> FFM(10, factors=4).count_params()
     411

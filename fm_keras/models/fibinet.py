@@ -1,3 +1,5 @@
+"""FiBiNET, which weighs the fields and crosses them bilinearly."""
+
 from collections.abc import Sequence
 
 import keras
@@ -19,14 +21,22 @@ def FiBiNET(
     dropout: float = 0.2,
     gate: str = "sigmoid",
 ) -> list[Tensor]:
-    """FiBiNET: y = b + sum_i w_i x_i + MLP(B(V), B'(SENET(V))), where B lists (v_f W) * v_g for all f < g.
+    """FiBiNET, `y = b + sum_i w_i x_i + MLP(B(V), B'(SENET(V)))`, where `B` lists `(v_f W) * v_g` for all `f < g`.
 
-    SENET weighs the fields row by row, and both the plain and the weighed vectors are crossed. Its
-    `gate` is 2 sigmoid(.), which starts at 1. With `relu`, as in 0.1.0, the weighed vectors stay near 0.
+    A squeeze-and-excitation network (SENET) weighs the fields row by row, and both the plain and the weighed vectors
+    are crossed. It has `1 + n + n k + 2 F (F // reduction)` parameters, two sets of `(k, k)` matrices, and the
+    parameters of the MLP, which takes `F (F - 1) k` inputs.
 
-    Shapes: V is `(n, k)`, and the MLP takes F (F - 1) k inputs. Parameters: 1 + n + n k, twice the
-    matrices of `BilinearFFM`, 2 F (F // reduction), and the MLP's.
     Paper: Huang, Zhang and Zhang, "FiBiNET", RecSys 2019.
+
+    Args:
+        factors: The length of each vector, k.
+        sharing: One matrix for `all` pairs, one for each left `field`, or one for each `pair` of fields.
+        reduction: How many times narrower than F the SENET's hidden layer is.
+        hidden: The sizes of the MLP's hidden layers.
+        dropout: The dropout rate in the MLP.
+        gate: The SENET's last activation. `sigmoid` is doubled, and starts at 1. With `relu`, the weighed vectors stay
+            near 0.
 
     >>> FiBiNET(10, factors=4, sharing="all", hidden=[]).count_params()
     503

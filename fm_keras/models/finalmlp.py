@@ -1,3 +1,5 @@
+"""FinalMLP, two gated networks that a bilinear form joins."""
+
 from collections.abc import Sequence
 
 import keras
@@ -21,14 +23,21 @@ def FinalMLP(
     dropout: float = 0.1,
     contexts: Sequence[Sequence[str]] = ((), ()),
 ) -> list[Tensor]:
-    """FinalMLP: y = b + sum_i w_i x_i + Fusion(MLP_1(g_1 * v), MLP_2(g_2 * v)), where v = (v_1, ..., v_F).
+    """FinalMLP, `y = b + sum_i w_i x_i + Fusion(MLP_1(g_1 * v), MLP_2(g_2 * v))`, where `v = (v_1, ..., v_F)`.
 
-    Two plain networks see the vectors through different gates g, and a bilinear form with several `heads` joins them.
-    A gate is the same for all rows, unless `contexts` names columns for it, as `[["user"], ["item"]]` does.
+    Two plain networks see the vectors through different gates `g`, and a bilinear form joins their outputs of `m` and
+    `m'` numbers. It has `1 + n + n k + 2 F k + m + m' + m m' / heads` parameters, and the networks'.
 
-    Shapes: V is `(n, k)`. Parameters: 1 + n + n k + 2 F k, the networks', and m + m' + m m' / heads for outputs of
-    m and m' numbers.
     Paper: Mao, Zhu, Su, Cai, Li and Dong, "FinalMLP", AAAI 2023. The linear term is not in it.
+
+    Args:
+        factors: The length of each vector, k.
+        hidden: The sizes of the first network's layers.
+        second_hidden: The sizes of the second network's layers.
+        heads: The number of pieces into which the fusion cuts each network's output.
+        dropout: The dropout rate in both networks.
+        contexts: For each gate, the columns that it depends on, such as `[["user"], ["item"]]`. A gate without any is
+            the same for all rows.
 
     >>> FinalMLP(10, factors=4, hidden=[], second_hidden=[]).count_params()
     611

@@ -1,3 +1,5 @@
+"""The factorization machine (FM)."""
+
 from fm_keras.layers.base import Tensor
 from fm_keras.layers.cross import CrossLayer
 from fm_keras.model import specs
@@ -8,13 +10,15 @@ from fm_keras.tensorflow.optimizers import RowAdagrad
 
 @builder(specs.FM, optimizer=RowAdagrad, pairwise=lambda network: {})
 def FM(graph: Graph, factors: int = 16) -> list[Tensor]:
-    """Factorization machine: y = b + sum_i w_i x_i + sum_{i<j} <v_i, v_j> x_i x_j.
+    """Factorization machine, `y = b + sum_i w_i x_i + sum_{i<j} <v_i, v_j> x_i x_j`.
 
-    A pair's weight is the product of two vectors, so pairs that never met in training have one too.
-    On a user and an item column alone, this is matrix factorization with biases.
+    A pair's weight is the product of two vectors, so pairs that never met in training have one too. On a user and an
+    item column alone, this is matrix factorization with biases. It has `1 + n + n k` parameters.
 
-    Shapes: V is `(n, k)`. Parameters: 1 + n + n k.
     Paper: Rendle, "Factorization Machines", ICDM 2010.
+
+    Args:
+        factors: The length of each feature's vector, or embedding, k.
 
     >>> FM(10, factors=4).count_params()
     51

@@ -1,3 +1,5 @@
+"""The higher-order factorization machine (HOFM)."""
+
 from fm_keras.core.errors import check_number
 from fm_keras.layers import AnovaKernel
 from fm_keras.layers.base import Tensor
@@ -7,12 +9,16 @@ from fm_keras.tensorflow.graph import Graph
 
 @builder("hofm")
 def HOFM(graph: Graph, factors: int = 32, order: int = 3) -> list[Tensor]:
-    """Higher-order FM: y = FM + sum_{i<j<l} <u_i, u_j, u_l> x_i x_j x_l + ..., up to `order`.
+    """Higher-order FM, `y = FM + sum_{i<j<l} <u_i, u_j, u_l> x_i x_j x_l + ...`.
 
-    Each order has vectors of its own, and takes time linear in the entries.
+    Each order has an embedding table of its own, and takes time linear in the entries. It has `1 + n + (order - 1) n k`
+    parameters.
 
-    Shapes: one `(n, k)` table for each order from 2. Parameters: 1 + n + (order - 1) n k.
     Paper: Blondel, Fujino, Ueda and Ishihata, "Higher-Order Factorization Machines", NeurIPS 2016.
+
+    Args:
+        factors: The length of each vector, k.
+        order: The most features in one interaction, from 2 to 8.
 
     >>> HOFM(10, factors=4).count_params()
     91

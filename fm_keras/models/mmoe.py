@@ -1,3 +1,5 @@
+"""The multi-gate mixture of experts (MMoE), for several labels."""
+
 from collections.abc import Sequence
 
 import keras
@@ -18,14 +20,21 @@ def MMoE(
     tower: Sequence[int] = (32,),
     dropout: float = 0.2,
 ) -> list[Tensor]:
-    """Multi-gate mixture of experts: y_l = b_l + sum_i w_il x_i + Tower_l(sum_e g_le(v) Expert_e(v)).
+    """Multi-gate mixture of experts, `y_l = b_l + sum_i w_il x_i + Tower_l(sum_e g_le(v) Expert_e(v))`.
 
-    All labels l share the vectors v = (v_1, ..., v_F) and the `experts`, which are networks with the layers `hidden`.
-    Each label has a gate g_l = softmax(v G_l) that weighs the experts row by row, and a `tower` of its own.
+    All labels `l` share the vectors `v = (v_1, ..., v_F)` and the experts. Each label has a gate `g_l = softmax(v G_l)`
+    that weighs the experts row by row, and a tower of its own. For L labels it has `L (1 + n + F k experts) + n k`
+    parameters, the experts' and the towers'.
 
-    Shapes: V is `(n, k)`, for L labels. Parameters: L (1 + n + F k experts) + n k + the experts' and the towers'.
     Paper: Ma, Zhao, Yi, Chen, Hong and Chi, "Modeling Task Relationships in Multi-task Learning with Multi-gate
     Mixture-of-Experts", KDD 2018. The linear terms are not in it.
+
+    Args:
+        factors: The length of each vector, k.
+        experts: The number of expert networks.
+        hidden: The sizes of each expert's layers.
+        tower: The sizes of each tower's hidden layers.
+        dropout: The dropout rate in the experts and the towers.
 
     >>> MMoE(10, factors=4, experts=2, hidden=[], tower=[]).count_params()
     171

@@ -1,3 +1,5 @@
+"""Poly2, a linear model with a hashed weight for every pair of features."""
+
 from fm_keras.core.errors import check_number
 from fm_keras.layers import HashedPairs
 from fm_keras.layers.base import Tensor
@@ -15,14 +17,16 @@ from fm_keras.tensorflow.optimizers import RowAdagrad
     pairwise=lambda network: {"own_weights": network.cross.by_pair},
 )
 def Poly2(graph: Graph, buckets: int = 2**20) -> list[Tensor]:
-    """Degree-2 polynomial: y = b + sum_i w_i x_i + sum_{i<j} w_{h(i,j)} x_i x_j.
+    """Degree-2 polynomial, `y = b + sum_i w_i x_i + sum_{i<j} w_{h(i,j)} x_i x_j`.
 
-    Every pair has a weight of its own, hashed into `buckets`. A pair that never met in training
-    learns nothing, which is the weakness that FM removes.
+    Every pair has a weight of its own, found by the hashing trick. A pair that never met in training learns nothing,
+    which is the weakness that FM removes. It has `1 + n + buckets` parameters, and n fixed hash keys.
 
-    Shapes: the pair table is `(buckets,)`. Parameters: 1 + n + buckets, and n fixed hash keys.
-    Paper: Chang, Hsieh, Chang, Ringgaard and Lin, "Training and Testing Low-degree Polynomial Data
-    Mappings via Linear SVM", JMLR 2010.
+    Paper: Chang, Hsieh, Chang, Ringgaard and Lin, "Training and Testing Low-degree Polynomial Data Mappings via Linear
+    SVM", JMLR 2010.
+
+    Args:
+        buckets: The number of weights into which the pairs are hashed.
 
     >>> Poly2(10, buckets=100).count_params()
     121

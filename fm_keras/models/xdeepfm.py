@@ -1,3 +1,5 @@
+"""xDeepFM, a compressed interaction network beside a deep network."""
+
 from collections.abc import Sequence
 
 from fm_keras.layers import CompressedInteraction
@@ -15,13 +17,18 @@ def XDeepFM(
     hidden: Sequence[int] = (256, 256),
     dropout: float = 0.2,
 ) -> list[Tensor]:
-    """xDeepFM: y = b + sum_i w_i x_i + u^T CIN(v_1, ..., v_F) + MLP(v_1, ..., v_F).
+    """xDeepFM, `y = b + sum_i w_i x_i + u^T CIN(v_1, ..., v_F) + MLP(v_1, ..., v_F)`.
 
-    Each level of the compressed interaction network (CIN) raises the order of the crosses by one.
+    Each level of the compressed interaction network (CIN) raises the order of the crosses by one. It has `1 + n + n k`
+    parameters, `(H_{l-1} F + 1) H_l` for each level with `H_0 = F`, and the MLP's.
 
-    Shapes: V is `(n, k)`; `cin` gives the levels' sizes H. Parameters: 1 + n + n k, the sum of
-    (H_{l-1} F + 1) H_l with H_0 = F, and the MLP's.
     Paper: Lian, Zhou, Zhang, Chen, Xie and Sun, "xDeepFM", KDD 2018.
+
+    Args:
+        factors: The length of each vector, k.
+        cin: The number of feature maps in each level of the CIN, H.
+        hidden: The sizes of the MLP's hidden layers.
+        dropout: The dropout rate in the MLP.
 
     >>> XDeepFM(10, factors=4, cin=[2], hidden=[]).count_params()
     293

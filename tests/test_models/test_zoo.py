@@ -1,5 +1,8 @@
 """The contract that every model in the registry keeps."""
 
+import inspect
+import re
+
 import keras
 import numpy as np
 import pandas as pd
@@ -33,6 +36,17 @@ def test_the_registry_has_every_public_name():
         "lr poly2 fm ffm bilinear-ffm fwfm fmfm hofm nfm afm deepfm xdeepfm fibinet ls-plm din dcn-v2 autoint finalmlp "
         "mmoe esmm".split()
     )
+
+
+def test_every_builder_and_layer_documents_its_arguments_and_its_result():
+    public = [one for package in (fk.models, fk.layers) for one in vars(package).values() if callable(one)]
+    assert fk.FM in public and fk.layers.CrossLayer in public
+    for one in public:
+        parameters = inspect.signature(one.__init__ if inspect.isclass(one) else one).parameters.values()
+        is_inherited = inspect.isclass(one) and one.__init__ is keras.layers.Layer.__init__
+        names = [] if is_inherited else [p.name for p in parameters if p.name not in ("self", "kwargs")]
+        arguments, returns, _ = inspect.getdoc(one).partition("\nReturns:\n")
+        assert returns and re.findall(r"^    (\w+): ", arguments, re.M) == names, one.__name__
 
 
 def test_learns_a_planted_interaction(model):

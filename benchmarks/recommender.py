@@ -15,7 +15,8 @@ import scipy.sparse
 from common import data_folder, show
 
 import fm_keras as fk
-from fm_keras.retrieval.ranking import best_items, ranks_in, recall_and_ndcg
+from fm_keras.retrieval.evaluation import recall_and_ndcg
+from fm_keras.retrieval.ranking import ScoreMatrix, best_items
 
 RANKS = {"beauty": 10, "ml-1m-next": 10, "gowalla": 20, "ml-1m": 10}
 GRID = [{"factors": k, "regularization": l2, "alpha": a} for k in (32, 64, 128) for l2 in (10, 40) for a in (1, 3)]
@@ -52,8 +53,8 @@ def als(name: str) -> dict[str, object]:
         model = AlternatingLeastSquares(random_state=0, **settings)
         model.fit(matrix, show_progress=False)
         users, queries = np.unique(held["user"], return_inverse=True)
-        ranking = best_items(model.user_factors[users], model.item_factors, RANKS[name], matrix[users])
-        return recall_and_ndcg(queries, ranks_in(ranking, queries, held["item"].to_numpy()), RANKS[name])
+        ranking = best_items(ScoreMatrix(model.user_factors[users], model.item_factors), RANKS[name], matrix[users])
+        return recall_and_ndcg(ranking, queries, held["item"].to_numpy(), RANKS[name])
 
     rng, started = np.random.default_rng(0), time.perf_counter()
     is_held = (rng.random(len(train)) < 0.1) & train["user"].isin(rng.permutation(shape[0])[:5000]).to_numpy()

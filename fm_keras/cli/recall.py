@@ -66,7 +66,7 @@ def recommend(
 
 
 def open_recommender(path: Path) -> Any:
-    """None if the file holds another kind of model."""
+    """The recommender in a file, or None if that holds another kind of model."""
     from fm_keras.model.keras_file import holds_recommender
 
     if not holds_recommender(path):
@@ -101,7 +101,7 @@ def print_summary(recommender: Any, as_json: bool, **more: Any) -> None:
 
 
 def _recommended(recommender: Any, queries: Any, k: int, allowed: Any, newer: Any, keep_seen: bool) -> Iterator[Any]:
-    """The queries' other columns are side features, if the recommender has any."""
+    """A recommender's lists for each chunk of the queries, whose other columns may be the users' side features."""
     history, allowed = newer and newer.to_table(), allowed and allowed.to_table()
     side_columns = recommender.describe()["user_columns"]
     for chunk in queries.chunks(with_empty_rows=True):

@@ -13,10 +13,17 @@ from fm_keras.retrieval.crosses import warn_of_crosses
 
 
 def embeddings(model: Any, column: str | None = None) -> pd.DataFrame:
-    """The learnt vectors, indexed by column and value; or those of one column, indexed by value.
+    """Get a model's learnt vectors, its embeddings, as a frame.
 
-    FFM has a vector for each field, so its frame's columns are pairs of a field and a factor.
     A column in a cross has effects that no vector holds, which a `DataWarning` points out.
+
+    Args:
+        model: A model with vectors, or a fitted estimator of one.
+        column: The one column whose vectors are wanted. By default all are.
+
+    Returns:
+        A frame with a row for each feature, indexed by column and value, or for one column by value. It has a
+        column for each factor. An FFM has a vector for each field, so its columns are pairs of a field and a factor.
     """
     model = backend.single_model(model)
     encoder = model.encoder
@@ -40,7 +47,7 @@ def embeddings(model: Any, column: str | None = None) -> pd.DataFrame:
 
 
 def warn_of_dropped_vectors(model: Model) -> None:
-    """Dropped vectors are tiny random ones, from which more training could start. Their directions mean nothing."""
+    """Warn if the fit dropped the vectors. It then leaves tiny random ones, whose directions mean nothing."""
     if model.state.chosen.get("linear_share") == 1:
         advice = " With crosses=False they may have something to learn." if model.config.crosses else ""
         warn(f"The first fit dropped this model's vectors as useless, so they may be mere noise.{advice}")

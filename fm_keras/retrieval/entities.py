@@ -18,7 +18,7 @@ class Entities:
 
     Attributes:
         sides: Each one's side features, which may be none, in the order of their numbers.
-        encoder: That of the side features, if a table had any.
+        encoder: The encoder of the side features, if a table had any.
     """
 
     id_map: IdMap
@@ -27,7 +27,7 @@ class Entities:
 
     @staticmethod
     def listed_in(table: Table | None, id_column: str, log: Table, ignore: list[str]) -> Entities:
-        """Those of a table of side features, or none. Their ids are compared as that table and the log need."""
+        """The entities in a table of side features, if there is one. Ids are compared as it and the log need."""
         id_map = IdMap.empty_for(one.cells(id_column) for one in (table, log) if one is not None)
         encoder = None
         if table is not None and (unused := other_than_sides(table, id_column, ignore)) != table.names:
@@ -42,13 +42,13 @@ class Entities:
         return self.encoder.n_features if self.encoder else 0
 
     def with_ids(self, table: Table, id_column: str) -> tuple[Entities, np.ndarray]:
-        """These and the column's new ids, and the number of each row's id."""
+        """A copy that has the column's new ids too, and the number of each row's id."""
         id_map, numbers = self.id_map.extended(table, id_column)
         sides = Entries.stack([self.sides, _no_sides(len(id_map) - len(self))])
         return replace(self, id_map=id_map, sides=sides), numbers
 
     def with_sides(self, table: Table | None, id_column: str) -> Entities:
-        """These and the table's ids, whose side features become those of its rows."""
+        """A copy that has the table's ids too, each with the side features in its row."""
         if table is None:
             return self
         grown, numbers = self.with_ids(table, id_column)
@@ -60,7 +60,7 @@ class Entities:
         return replace(grown, sides=Entries.stack([grown.sides, self.encoder.entries(table)]).take(rows))
 
     def with_values_of(self, table: Table | None) -> tuple[Entities, np.ndarray]:
-        """These with features for the table's new values, and the new id of every old feature."""
+        """A copy whose encoder knows the table's new values, and the new id of every old feature."""
         if table is None or self.encoder is None:
             return self, np.arange(self.n_features)
         encoder, new_ids = self.encoder.extended([table])

@@ -1,4 +1,4 @@
-"""`fit_positives` by the recommender's trainer. Its cosines are then folded into an ordinary FM."""
+"""Trains a two-tower model for `fit_positives` by sampled softmax, and folds its cosines into an ordinary FM."""
 
 import numpy as np
 
@@ -7,16 +7,15 @@ from fm_keras.data.row_hashes import row_hashes
 from fm_keras.features.encoders.coding import RARE
 from fm_keras.features.table_encoder import TableEncoder
 from fm_keras.retrieval.interactions import Interactions
-from fm_keras.retrieval.softmax_engine import SoftmaxEngine, new_weights
+from fm_keras.retrieval.softmax_engine import SoftmaxEngine, most_epochs, new_weights
 from fm_keras.retrieval.towers import at_length_one
-from fm_keras.retrieval.training import most_epochs
 from fm_keras.solvers import plain
 from fm_keras.solvers.lists import Lists
 from fm_keras.solvers.softmax.examples import TokenOffsets, TwoTowerHyperparameters, UnorderedExamples
 from fm_keras.solvers.weights import Weights, spare_rows
 from fm_keras.training.callbacks import Progress
 
-USER_ALONE = TwoTowerHyperparameters(length=0, evenness=0.4, targets=8, has_users=True)  # for `fit_positives`
+USER_ALONE = TwoTowerHyperparameters(length=0, evenness=0.4, targets=8, has_users=True)  # a query has no history
 ITEM_LENGTH = 0.5  # and a user's is its inverse; the pairs among a new item's own features then hardly count
 
 
@@ -32,7 +31,7 @@ def softmax_fm(
     epochs: int | None,
     seed: int,
 ) -> Weights:
-    """`user_side`, `items` and `amounts` have a row for each positive, and `item_side` one for each item."""
+    """The weights of a trained FM. `item_side` has a row for each item, and the other arrays for each positive."""
     contexts = row_hashes(user_side)
     user_side = user_side.take(np.unique(contexts, return_index=True)[1])
     events = Interactions(contexts, items, np.zeros(len(items)), amounts).tidied()[0]

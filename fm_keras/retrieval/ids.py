@@ -53,6 +53,13 @@ class IdMap:
         (numbers,) = id_numbers(self.vocabulary, [cells])
         return np.where(numbers < len(self), numbers, -1)
 
+    def item_numbers(self, ids: pd.Series, column: str, adding_method: str) -> np.ndarray:
+        """The number of each of these items. An unknown one is refused, with the method that would add it."""
+        numbers = self.numbers(cells := required_ids(Cells.of(column, ids)))
+        if (numbers < 0).any():
+            raise InputError(f"The item {first_unknown(cells, numbers)!r} is not known. Add it with {adding_method}.")
+        return numbers
+
     def extended(self, table: Table, column: str) -> tuple[IdMap, np.ndarray]:
         """The map with the column's new ids too, and the number of each row's id."""
         cells = required_ids(table.cells(column))
@@ -77,25 +84,24 @@ class IdMap:
         return self.ids.tolist() if isinstance(self.ids[0], str) else self.vocabulary.tokens
 
     def to_arrays(self, prefix: str = "") -> dict[str, np.ndarray]:
-        """What a file holds. The ids are Parquet, or where that lacks their type, text under the type's name."""
+        """The arrays that a file holds. Ids are Parquet, or where that lacks their type, text under the type's name."""
         frame = self.ids.to_frame(index=False, name="id")
         if self.ids.dtype == object and pd.api.types.infer_dtype(self.ids).startswith(("integer", "mixed")):
-            kind, *others = set(map(type, self.ids))  # in a pickle of 0.2.0 there may be several
-            frame = pd.DataFrame({"id" if others else kind.__name__: self.vocabulary.tokens})
+            frame = pd.DataFrame({type(self.ids[0]).__name__: self.vocabulary.tokens})
         reading = json.dumps(as_data(replace(self.vocabulary, tokens=[])))
         return {f"{prefix}ids": np.frombuffer(frame.to_parquet(), np.uint8), f"{prefix}reading": np.array(reading)}
 
     @staticmethod
     def from_arrays(arrays: Mapping[str, np.ndarray], prefix: str = "") -> IdMap:
-        """The inverse of `to_arrays`. Files of 0.2.0 and before have no reading, and compare tokens as they are."""
+        """The map that `to_arrays` wrote under this prefix."""
         ((name, ids),) = pd.read_parquet(io.BytesIO(arrays[f"{prefix}ids"].tobytes())).items()
-        vocabulary, cells = Vocabulary(**json.loads(str(arrays.get(f"{prefix}reading", "{}")))), Cells.of("id", ids)
+        vocabulary, cells = Vocabulary(**json.loads(str(arrays[f"{prefix}reading"]))), Cells.of("id", ids)
         vocabulary = replace(vocabulary, tokens=id_tokens(vocabulary, cells).take(cells.index).to_pylist())
         return IdMap(pd.Index(list(map(FROM_TEXT[name], ids)) if name in FROM_TEXT else ids.rename(None)), vocabulary)
 
 
 def required_ids(cells: Cells) -> Cells:
-    """The same cells, unless one is empty."""
+    """Refuse a column of ids in which one is missing, and otherwise return it."""
     cells.refuse(is_null(tokens(cells.distinct)), "is not an id.")
     return cells
 
@@ -114,7 +120,7 @@ def first_unknown(cells: Cells, numbers: np.ndarray) -> Any:
 
 
 def whole_numbers(cells: Cells) -> np.ndarray:
-    """Positions or ranks, which a file holds as text."""
+    """A column of positions or ranks as integers, also from a file that holds them as text."""
     text = tokens(cells.distinct)
     cells.refuse(~matches(text, r"^\d{1,18}$"), "is not a whole number.")
     return text.take(cells.index).cast("int64").to_numpy()

@@ -12,7 +12,7 @@ from fm_keras.features.parsing.values import numbers
 from fm_keras.io.cells import Cells
 from fm_keras.solvers.softmax.examples import EventLog
 
-PROPORTIONAL_UP_TO = 10  # times the median weight, roughly
+PROPORTIONAL_UP_TO = 10  # times the median weight; beyond it, a few huge counts would drown the rest
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Interactions:
         return Interactions(**{name: array[rows] for name, array in vars(self).items()})
 
     def tidied(self) -> tuple[Interactions, np.ndarray]:
-        """Sorted by user and time, with the repeats of one time as one event. Also where each event went."""
+        """The events sorted by user and time, with repeats at one time merged, and each event's new position."""
         by_item = np.lexsort((self.items, self.timestamps, self.users))
         is_first = np.ones(len(self), bool)
         is_first[1:] = np.any([np.diff(one[by_item]) != 0 for one in (self.users, self.items, self.timestamps)], axis=0)
@@ -49,11 +49,11 @@ class Interactions:
         return Interactions(kept.users.astype(np.int32), kept.items.astype(np.int32), kept.timestamps, amounts), places
 
     def starts(self, n_users: int) -> np.ndarray:
-        """Where each user's events begin, and last their number. The events must be tidy."""
+        """Where each user's events begin, and then their number. The events must be sorted by user."""
         return offsets(np.bincount(self.users, minlength=n_users))
 
     def as_log(self, n_users: int, is_ordered: bool) -> EventLog:
-        """The events as the softmax solver takes them. They must be tidy."""
+        """The events as the softmax solver takes them. They must be sorted and merged by `tidied`."""
         ends = earlier_ends(self.users, self.timestamps) if is_ordered else None
         return EventLog(self.starts(n_users), self.users, self.items, as_weights(self.amounts), ends)
 
@@ -65,6 +65,6 @@ def read_amounts(cells: Cells) -> np.ndarray:
 
 
 def as_weights(amounts: np.ndarray) -> np.ndarray:
-    """Weights of mean 1. Counts such as plays have a long tail, so far above the median their logarithm counts."""
+    """Sample weights of mean 1. Counts such as plays have a long tail, so large ones count by their logarithm."""
     weights = np.log1p(amounts / np.median(amounts) / PROPORTIONAL_UP_TO)
     return (weights / weights.mean()).astype(np.float32)

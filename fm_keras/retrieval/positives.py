@@ -1,4 +1,4 @@
-"""A Keras model from what users liked alone, with what they did not touch as negatives."""
+"""Trains a Keras model on implicit feedback: what users liked, with what they did not touch as negatives."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -24,7 +24,7 @@ from fm_keras.retrieval.interactions import as_weights, read_amounts
 from fm_keras.solvers.objective import Penalty, Scaling
 from fm_keras.training.callbacks import WeightAverage
 
-POSITIVES_PER_BLOCK = 50_000
+POSITIVES_PER_BLOCK = 50_000  # with their negatives, about a million rows in memory
 USUAL_NEGATIVES, USUAL_EPOCHS = 16, 20
 FEWEST_FOR_COSINES = 16  # factors; with fewer, directions alone say too little
 
@@ -32,7 +32,7 @@ Sides = tuple[Entries, Entries]  # the user's entries of each positive, and thos
 
 
 class NegativeSampler:
-    """Draws evenly from the items that a row's user has no positive for, with no retries."""
+    """Uniform negative sampling, from the items that a row's user has no positive for, with no retries."""
 
     def __init__(self, positives: pd.DataFrame, items: pd.DataFrame, user_id: str, item_id: str) -> None:
         table, listed = Table.from_frame(positives), Table.from_frame(items)
@@ -76,7 +76,19 @@ def sample_negatives(
     negatives: int = 4,
     seed: int | None = None,
 ) -> tuple[pd.DataFrame, np.ndarray]:
-    """A table and its labels: every positive, and for each some items that its user has no positive for."""
+    """Turn implicit feedback into labelled rows for an estimator, by uniform negative sampling.
+
+    Args:
+        positives: One row for each interaction, with the user's and the context's columns and `item_id`.
+        items: One row for each item in the catalogue, with its side features.
+        user_id: The column that names a user.
+        item_id: The column that names an item.
+        negatives: How many items to draw for each positive, among those that its user has no positive for.
+        seed: A seed, for the same rows in every run.
+
+    Returns:
+        A frame with the columns of both tables, and an array of its labels, 1 for a positive and 0 for a negative.
+    """
     check_number("negatives", negatives, 1, whole=True)
     positives, items = as_frame(positives), as_frame(items)
     sampler = NegativeSampler(positives, items, user_id, item_id)
@@ -96,7 +108,7 @@ def fit_positives(
     weight: str | None = None,
     **options: Any,
 ) -> Any:
-    """Train a model for recall. Its scores rank; they are not click rates.
+    """Train a model for retrieval on implicit feedback, which has positives alone.
 
     An FM learns by sampled softmax, as a `Recommender` does. Any other model, and an FM with under 16 factors or with
     `negatives`, learns to tell positives from fresh negatives.
@@ -104,15 +116,18 @@ def fit_positives(
     Args:
         positives: One row for each interaction, with the user's and the context's columns and `item_id`.
         items: One row for each item in the catalogue, with its side features, which alone place
-            an item that has no interactions yet.
+            a cold-start item, one without interactions.
         user_id: The column that names a user.
         item_id: The column that names an item.
-        model: A model name.
-        negatives: For each positive; 16 where they are needed.
-        epochs: Passes over the positives; up to 20.
-        verbose: As in `fit`.
+        model: A model's name, such as `fm` or `ffm`.
+        negatives: How many to sample for each positive; by default 16, where they are needed.
+        epochs: Passes over the positives; by default up to 20.
+        verbose: Show the progress, as Keras's `fit` does.
         weight: A column of `positives` that says how much each counts, such as plays. Rows of 0 are left out.
-        options: For the builder, such as `l2`. The softmax takes only `factors`, `seed` and `threads`.
+        **options: For the model's builder, such as `l2`. The softmax takes only `factors`, `seed` and `threads`.
+
+    Returns:
+        A Keras model, to give to a `Retriever`. Its scores rank items; they are not click rates.
     """
     for name, number in (("negatives", negatives), ("epochs", epochs)):
         if number is not None:
@@ -155,7 +170,7 @@ def fit_positives(
 def _by_softmax(
     model: Any, sides: Sides, items: np.ndarray, amounts: np.ndarray, item_id: str, epochs: int | None, verbose: bool
 ) -> Any:
-    """A trained model like this new one."""
+    """A copy of an untrained FM, with the weights that sampled softmax finds."""
     own_name = next(name for name in model.encoder.field_names if folded(name) == folded(item_id))
     with reporting(verbose), using_threads(model.threads):
         weights = softmax_fm(
@@ -174,7 +189,7 @@ def _by_softmax(
 
 
 def _weighed(positives: pd.DataFrame, column: str | None) -> tuple[pd.DataFrame, np.ndarray]:
-    """The rows that count, without the column, and their amounts."""
+    """The rows whose weight is above zero, without the weight column, and those weights."""
     if column is None or positives.empty:
         return positives, np.ones(len(positives))
     table = Table.from_frame(positives)

@@ -1,4 +1,4 @@
-"""Interactions in, lists out."""
+"""`Recommender`: from a log of interactions to a list for each user."""
 
 from __future__ import annotations
 
@@ -11,34 +11,35 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from fm_keras.compat.recommenders import upgraded_pickle
 from fm_keras.core.cores import using_threads
+from fm_keras.core.entries import Entries
 from fm_keras.core.errors import InputError, check_number
 from fm_keras.core.progress import logger, reporting
 from fm_keras.core.warnings import warn
+from fm_keras.diagnostics.batches import entries_to_score
 from fm_keras.features.events.ids import anonymous_rows, id_numbers
 from fm_keras.features.events.timestamps import TimeColumn, time_column
 from fm_keras.features.table_encoder import Names, name_list
-from fm_keras.io.arrow_columns import to_series
 from fm_keras.io.atomic import PathLike, atomic, local_path
 from fm_keras.io.cells import Cells
-from fm_keras.io.inputs import as_table, has_names
+from fm_keras.io.inputs import as_table
 from fm_keras.io.some_rows import take_rows
 from fm_keras.io.table import Table
 from fm_keras.model import keras_file
-from fm_keras.retrieval import recommender_file
+from fm_keras.retrieval import recommender_file, training
 from fm_keras.retrieval.entities import Entities, other_than_sides
-from fm_keras.retrieval.ids import IdMap, first_unknown, refuse_repeats, required_ids
+from fm_keras.retrieval.evaluation import recall_and_ndcg
+from fm_keras.retrieval.ids import first_unknown, refuse_repeats, required_ids
 from fm_keras.retrieval.interactions import Interactions, read_amounts
-from fm_keras.retrieval.item_sets import ItemSetReader, Pairs, as_list, item_column, names_files
-from fm_keras.retrieval.ranking import Ranking, best_items, pair_matrix, ranks_in, recall_and_ndcg
-from fm_keras.retrieval.softmax_engine import RECALL_FACTORS
-from fm_keras.retrieval.towers import Matrix
+from fm_keras.retrieval.item_sets import ItemSetReader, read_ids
+from fm_keras.retrieval.ranking import Matrix, ScoreMatrix, best_items, similar_items
 from fm_keras.retrieval.two_tower import TwoTowerModel
 from fm_keras.solvers.weights import MAX_FACTORS
 
 
 class Recommender(BaseEstimator):
-    """Learns which items a user chooses next, from what they chose before. It needs neither TensorFlow nor Faiss.
+    """A two-tower model that learns which items a user chooses next. It needs neither TensorFlow nor Faiss.
 
     Every table may be a path, a glob, a folder, a pandas, polars or Arrow table, or a list of dicts.
 
@@ -50,15 +51,15 @@ class Recommender(BaseEstimator):
         weight: A column that says how much each event counts, such as plays. Rows of 0 are left out.
         ignore: Columns to leave out of the side features, and of the search for a time.
         factors: The length of the vectors.
-        epochs: By default held-out events decide.
-        threads: By default every core is used. The result is the same on any number.
+        epochs: Passes over the events. By default, early stopping on a validation set decides.
+        threads: The cores to use, by default all. The result is the same on any number.
         random_state: A seed, for the same lists in every run.
         verbose: Show the progress on stderr.
 
     Attributes:
         time_: The column by which events are put in order, or None.
-        chosen_: The settings that were chosen.
-        held_out_: NDCG@20 of the `model` and of `popularity` on held-out events, if there were enough.
+        chosen_: The hyperparameters that were chosen.
+        held_out_: The `ndcg@20` of the `model` and of `popularity` on the validation set, or None for a small log.
     """
 
     _model: TwoTowerModel
@@ -71,7 +72,7 @@ class Recommender(BaseEstimator):
         weight: str | None = None,
         *,
         ignore: Names = None,
-        factors: int = RECALL_FACTORS,
+        factors: int = 128,
         epochs: int | None = None,
         threads: int | None = None,
         random_state: int | None = None,
@@ -88,16 +89,29 @@ class Recommender(BaseEstimator):
 
     @property
     def chosen_(self) -> dict[str, Any]:
-        return self._fitted().chosen()
+        model = self._fitted()
+        chosen = model.hyperparameters
+        return {
+            "ordered": model.layout.is_ordered,
+            "repeats": not chosen.spares_seen,
+            **{name: getattr(chosen, name) for name in ("length", "decay", "evenness", "temperature", "bonus")},
+            "epochs": model.epochs,
+        }
 
     @property
     def held_out_(self) -> dict[str, float] | None:
-        return self._fitted().learnt.held_out
+        return self._fitted().held_out
 
     def fit(self, interactions: Any, items: Any = None, users: Any = None) -> Self:
-        """Train anew. `items` and `users` have one row for each id, and their other columns are side features.
+        """Train anew. A call that is refused or interrupted changes nothing.
 
-        A call that is refused or interrupted changes nothing.
+        Args:
+            interactions: One row for each event, with its user and its item.
+            items: One row for each item. Its other columns are side features, which also place cold-start items.
+            users: One row for each user. Its other columns are side features, which also place cold-start users.
+
+        Returns:
+            This recommender.
         """
         self._check_settings()
         item_table, user_table, ignore = _optional_table(items), _optional_table(users), name_list(self.ignore)
@@ -119,7 +133,7 @@ class Recommender(BaseEstimator):
                         f"are not in the table of {kind}. They have no side features."
                     )
             logger.info(f"{len(events):,} events of {len(all_users):,} users and {len(all_items):,} items.")
-            model = TwoTowerModel.learn(all_items, all_users, events, time, self.factors, self.epochs, self._seed())
+            model = training.train(all_items, all_users, events, time, self.factors, self.epochs, self._seed())
             if model.time:
                 logger.info(f"Time: {name}. Recent events count most.")
             elif self.time:
@@ -128,9 +142,15 @@ class Recommender(BaseEstimator):
         return self
 
     def partial_fit(self, interactions: Any = None, items: Any = None, users: Any = None) -> Self:
-        """Go on with new events, new items or users, or new side features of known ones.
+        """Go on training with what is new. A call that is refused or interrupted changes nothing.
 
-        A call that is refused or interrupted changes nothing.
+        Args:
+            interactions: New events, which are learnt among a sample of the old ones.
+            items: New items, or new side features of known ones.
+            users: New users, or new side features of known ones.
+
+        Returns:
+            This recommender.
         """
         if not self.__sklearn_is_fitted__():
             return self.fit(interactions, items, users)
@@ -152,7 +172,7 @@ class Recommender(BaseEstimator):
                 log, amounts = self._rows_that_count(interactions)
                 events, all_items, all_users = self._read(log, amounts, self._model.time, all_items, all_users)
             grown = replace(layout, items=all_items, users=all_users)
-            model = self._model.learn_more(grown, item_features, user_features, events, self._seed())
+            model = training.train_more(self._model, grown, (item_features, user_features), events, self._seed())
         self._model = model
         return self
 
@@ -166,29 +186,46 @@ class Recommender(BaseEstimator):
         allowed: Any = None,
         keep_seen: bool = False,
     ) -> pd.DataFrame:
-        """The best k items for each user: a frame of `user`, `item`, `rank` and `score`.
-
-        A user of whom nothing is known gets what is popular.
+        """List the best k items for each user. A cold-start user, of whom nothing is known, gets what is popular.
 
         Args:
             user_ids: One or many, known or new, or a table that has their column.
-            k: Items for each. There are fewer if the catalogue runs out.
+            k: Items for each user. There are fewer if the catalogue runs out.
             history: Events that training never saw, with the columns of the interactions.
             users: Side features of new users, or new ones of known users.
             allowed: The only items that may be listed: ids for all, such as those in stock, or each user's own, as
                 a table of users and items or a dict from user to items.
             keep_seen: Also list what a user has had, in training or in `history`.
+
+        Returns:
+            A frame of `user`, `item`, `rank` and `score`, which is a cosine plus any bonus for popularity.
         """
-        ids = _ids(user_ids, self.user, self._fitted().layout.users.id_map)
-        (ranking,) = self._rank(ids, k, history, _optional_table(users), allowed, keep_seen)
-        return self._frame("user", ids, ranking)
+        check_number("k", k, 1, whole=True)
+        known_users, items = self._fitted().layout.users.id_map, self._model.layout.items.id_map
+        ids = read_ids(user_ids, self.user, known_users)
+        scores, seen = self._scores(ids, history, _optional_table(users))
+        if allowed is not None:
+            vocabularies = {self.user: known_users.vocabulary}
+            reader = ItemSetReader(ids.to_frame(self.user), self.item, self.user, items, vocabularies)
+            allowed = reader.candidates(allowed, "allowed items", "partial_fit(items=...)")
+        with using_threads(self.threads):
+            return best_items(scores, k, None if keep_seen else seen, allowed).to_frame(items.ids, "user", ids)
 
     def evaluate(self, test: Any, k: int = 10, history: Any = None, *, keep_seen: bool = False) -> pd.DataFrame:
-        """How well the lists find the `test` interactions. The rows are `model` and `popularity`.
+        """Measure how well the lists find held-out interactions, beside the baseline of listing what is popular.
 
-        `recall@k` is the share of a user's test items in their list, and `ndcg@k` counts higher ranks more. Both are
-        means over the users. `coverage@k` is the share of the catalogue that is in any list.
+        Args:
+            test: The interactions to find.
+            k: The length of the lists.
+            history: Events between training and the test, with the columns of the interactions.
+            keep_seen: Also list what a user has had, in training or in `history`.
+
+        Returns:
+            A frame with the rows `model` and `popularity`. Its column `recall@k` is the share of a user's test items
+            in their list, and `ndcg@k` counts higher ranks more; both are means over the users. `coverage@k` is the
+            share of the catalogue that is in any list.
         """
+        check_number("k", k, 1, whole=True)
         layout, table = self._fitted().layout, self._rows_that_count(test, needs_all_columns=False)[0]
         items, wanted = layout.items, required_ids(table.cells(self.item))
         queries = pd.factorize(id_numbers(layout.users.id_map.vocabulary, [required_ids(table.cells(self.user))])[0])[0]
@@ -196,29 +233,40 @@ class Recommender(BaseEstimator):
         (numbers,) = id_numbers(items.id_map.vocabulary, [wanted])
         if (numbers >= len(items)).mean() > 0.5:
             warn(f"Most items of the test are not known, such as {first_unknown(wanted, numbers < len(items))!r}.")
-        queries, numbers = pd.DataFrame({"query": queries, "item": numbers}).drop_duplicates().to_numpy().T
 
-        rows = {}
-        rankings = self._rank(users, k, history, None, None, keep_seen, with_popularity=True)
-        for name, ranking in zip(("model", "popularity"), rankings, strict=True):
-            recall, ndcg = recall_and_ndcg(queries, ranks_in(ranking, queries, numbers), k)
+        (by_model, seen), rows = self._scores(users, history, None), {}
+        for name, scores in {"model": by_model, "popularity": self._model.popularity_scores(len(users))}.items():
+            with using_threads(self.threads):
+                ranking = best_items(scores, k, None if keep_seen else seen)
+            recall, ndcg = recall_and_ndcg(ranking, queries, numbers, k)
             coverage = len(np.unique(ranking.items)) / len(items)
             rows[name] = {f"recall@{k}": recall, f"ndcg@{k}": ndcg, f"coverage@{k}": coverage}
         return pd.DataFrame.from_dict(rows, orient="index")
 
     def similar(self, item_ids: Any, k: int = 10) -> pd.DataFrame:
-        """For each item, the others that the same users choose: a frame of `similar_to`, `item`, `rank` and `score`."""
+        """List each item's nearest neighbours, which are the items that the same users choose.
+
+        Args:
+            item_ids: One id or many, or a table or file that has their column.
+            k: Neighbours for each item.
+
+        Returns:
+            A frame of `similar_to`, `item`, `rank` and `score`, which is the cosine between the two items' vectors.
+        """
         check_number("k", k, 1, whole=True)
         items = self._fitted().layout.items.id_map
-        ids = _ids(item_ids, self.item, items)
-        numbers = items.numbers(cells := required_ids(Cells.of(self.item, ids)))
-        if (numbers < 0).any():
-            raise InputError(f"The item {first_unknown(cells, numbers)!r} is not known. Add it with partial_fit.")
+        ids = read_ids(item_ids, self.item, items)
+        numbers = items.item_numbers(ids, self.item, "partial_fit")
         with using_threads(self.threads):
-            return self._frame("similar_to", ids, self._model.similar(numbers, k))
+            return similar_items(self._model.towers.items[:, :-1], numbers, k).to_frame(items.ids, "similar_to", ids)
 
     def describe(self) -> dict[str, Any]:
-        """The numbers of events, users and items, and the columns of side features."""
+        """Summarise what the recommender was trained on.
+
+        Returns:
+            A dict with the numbers of `events`, `users` and `items`, and the names of the side features in
+            `user_columns` and `item_columns`.
+        """
         model = self._fitted()
         users, items = model.layout.users, model.layout.items
         return {
@@ -230,7 +278,11 @@ class Recommender(BaseEstimator):
         }
 
     def save(self, path: PathLike) -> None:
-        """Write one file, which `fk.load` opens. It holds every user's events."""
+        """Write one file, which `fk.load` opens. It holds every user's events.
+
+        Args:
+            path: The file to write.
+        """
         model = self._fitted()
         settings = {name: value for name, value in self.get_params().items() if name not in ("threads", "verbose")}
         with atomic(path) as draft, draft.open("wb") as file:
@@ -238,7 +290,14 @@ class Recommender(BaseEstimator):
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
-        """What `fk.load` does with a recommender's file."""
+        """Open a saved recommender, as `fk.load` does.
+
+        Args:
+            path: A file that `save` wrote.
+
+        Returns:
+            The fitted recommender.
+        """
         with keras_file.loading(path):
             settings, model = recommender_file.read(local_path(path))
             recommender = cls(**settings)
@@ -249,6 +308,11 @@ class Recommender(BaseEstimator):
         """Write a SavedModel from a raw `history`, and any side features of the user, to `items` and `scores`.
 
         It holds no user's events.
+
+        Args:
+            path: The folder to write.
+            k: The length of its lists.
+            keep_seen: Also list the items in a request's history.
         """
         check_number("k", k, 1, whole=True)
         model = self._fitted()
@@ -268,12 +332,10 @@ class Recommender(BaseEstimator):
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        arguments = {"ignore": None} | state
-        if file := arguments.pop("_file", None):
+        state = upgraded_pickle(state)
+        if file := state.pop("_file", None):
             self._model = recommender_file.read(io.BytesIO(file))[1]
-        if old := arguments.pop("_knowledge", None):  # what 0.2.0 pickled
-            self._model = recommender_file.from_old_pickle(old, state["time"])
-        self.__dict__.update(arguments)
+        self.__dict__.update(state)
 
     def _fitted(self) -> TwoTowerModel:
         check_is_fitted(self)
@@ -312,38 +374,22 @@ class Recommender(BaseEstimator):
         users, user_numbers = users.with_ids(log, self.user)
         return Interactions(user_numbers, item_numbers, _timestamps(log, time), amounts), items, users
 
-    def _rank(
-        self,
-        ids: pd.Series,
-        k: int,
-        history: Any,
-        sides: Table | None,
-        allowed: Any,
-        keep_seen: bool,
-        with_popularity: bool = False,
-    ) -> list[Ranking]:
-        """The model's ranking for each of these users, and on request that by popularity."""
-        check_number("k", k, 1, whole=True)
-        newer, users_of_newer = self._newer(history)
+    def _scores(self, ids: pd.Series, history: Any, sides: Table | None) -> tuple[ScoreMatrix, Matrix]:
+        """These users' scores for all items, and a mask of the items that each has seen."""
+        users, (newer, users_of_newer) = self._model.layout.users, self._read_history(history)
         users_of_sides = Cells.of(self.user, []) if sides is None else required_ids(sides.cells(self.user))
         columns = [Cells.of(self.user, ids), users_of_newer, users_of_sides]
-        asked, of_newer, of_sides = id_numbers(self._model.layout.users.id_map.vocabulary, columns)
+        asked, of_newer, of_sides = id_numbers(users.id_map.vocabulary, columns)
+        newer = replace(newer, users=of_newer).take(newer.items >= 0)
+        if sides is None:
+            return self._model.scores(asked, newer)
+        if users.encoder is None:
+            raise InputError("The recommender was trained without side features of users, so it cannot use `users`.")
         refuse_repeats(users_of_sides, of_sides)
-        queries, distinct = pd.factorize(asked)
-        newer = replace(newer, users=pd.Index(distinct).get_indexer(of_newer))
-        vectors, seen = self._model.queries(
-            distinct, newer.take((newer.users >= 0) & (newer.items >= 0)), sides, of_sides
-        )
+        features = Entries.stack(list(entries_to_score([sides], users.encoder)))
+        return self._model.scores(asked, newer, (of_sides, features))
 
-        numbers, own = (slice(None), None) if allowed is None else self._allowed(allowed, ids)
-        items, excluded = self._model.towers.items[numbers], None if keep_seen else seen[queries][:, numbers]
-        with using_threads(self.threads):
-            rankings = [best_items(vectors[queries], items, k, excluded, own)]
-            if with_popularity:
-                rankings.append(best_items(np.ones((len(queries), 1), np.float32), items[:, -1:], k, excluded, own))
-        return rankings if isinstance(numbers, slice) else [one._replace(items=numbers[one.items]) for one in rankings]
-
-    def _newer(self, history: Any) -> tuple[Interactions, Cells]:
+    def _read_history(self, history: Any) -> tuple[Interactions, Cells]:
         """The events of a history, with -1 for an unknown item, and their users, who are not numbered yet."""
         if history is None or (hasattr(history, "__len__") and not len(history)):
             return Interactions.none(), Cells.of(self.user, [])
@@ -355,37 +401,6 @@ class Recommender(BaseEstimator):
         events = Interactions(np.full(len(table), -1), items, _timestamps(table, self._model.time), amounts)
         return events, required_ids(table.cells(self.user))
 
-    def _allowed(self, allowed: Any, ids: pd.Series) -> tuple[np.ndarray, Matrix | None]:
-        """The numbers of the items that anyone may get, and which of those each user may, unless all may get all."""
-        items, users = self._model.layout.items.id_map, self._model.layout.users.id_map
-        reader = ItemSetReader(ids.to_frame(self.user), self.item, self.user, items, {self.user: users.vocabulary})
-        if reader.is_table(allowed):
-            table = as_table(allowed)
-            is_result = {"user", "item", "rank"} <= set(table.names)  # of `recommend`, whose columns have these names
-            user, item = ("user", "item") if is_result else (self.user, self.item)
-            rows, cells = item_column(table, item)
-            pairs = (
-                reader.by_user(self.user, table.cells(user), rows, cells) if table.find(user) else Pairs(None, cells)
-            )
-        else:
-            pairs = reader.pairs(allowed)
-        numbers = items.numbers(required_ids(pairs.items))
-        if (numbers < 0).any():
-            warn(
-                f"{(numbers < 0).sum():,} of the allowed items are not known, such as "
-                f"{first_unknown(pairs.items, numbers)!r}, and cannot be listed. Add them with partial_fit(items=...)."
-            )
-        for_anyone, places = np.unique(numbers[numbers >= 0], return_inverse=True)
-        if pairs.queries is None:
-            return for_anyone, None
-        return for_anyone, pair_matrix(pairs.queries[numbers >= 0], places, (len(ids), len(for_anyone)))
-
-    def _frame(self, name: str, ids: pd.Series, ranking: Ranking) -> pd.DataFrame:
-        items = self._model.layout.items.id_map.ids.take(ranking.items).array
-        return pd.DataFrame(
-            {name: ids.take(ranking.queries).array, "item": items, "rank": ranking.ranks, "score": ranking.scores}
-        )
-
 
 def _optional_table(data: Any) -> Table | None:
     return None if data is None else as_table(data)
@@ -393,10 +408,3 @@ def _optional_table(data: Any) -> Table | None:
 
 def _timestamps(log: Table, time: TimeColumn | None) -> np.ndarray:
     return time.timestamps(log.cells(log.spelling(time.name))) if time else np.zeros(len(log), np.int64)
-
-
-def _ids(values: Any, column: str, known: IdMap) -> pd.Series:
-    """The ids in one value, in any collection of them, or in this column of a table or file."""
-    if has_names(values) or names_files(values, known):
-        return as_table(values, with_empty_rows=True).series(column)
-    return to_series(values if isinstance(values, pd.Series) else as_list(values))

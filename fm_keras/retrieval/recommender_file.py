@@ -2,16 +2,15 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 
-from fm_keras.compat import recommenders as format_2
+from fm_keras.compat.recommenders import upgraded_file
 from fm_keras.core.entries import Entries
 from fm_keras.features.encoders.base import Encoder
-from fm_keras.features.encoders.coding import Vocabulary
 from fm_keras.features.events.timestamps import TimeColumn
 from fm_keras.features.parsing.dates import Calendar
 from fm_keras.features.table_encoder import TableEncoder
@@ -21,7 +20,6 @@ from fm_keras.retrieval.entities import Entities
 from fm_keras.retrieval.ids import IdMap
 from fm_keras.retrieval.interactions import Interactions
 from fm_keras.retrieval.towers import Layout
-from fm_keras.retrieval.training import Learnt
 from fm_keras.retrieval.two_tower import TwoTowerModel
 from fm_keras.solvers.softmax.examples import TwoTowerHyperparameters
 
@@ -30,60 +28,43 @@ EVENT_ARRAYS = ("users", "items", "times", "amounts")
 
 
 def write(file: BinaryIO, settings: Mapping[str, Any], model: TwoTowerModel) -> None:
-    layout, learnt = model.layout, model.learnt
+    """Write a recommender's arguments and its model."""
+    layout = model.layout
     about = {
         "format_version": FORMAT_VERSION,
         "settings": settings,
         "is_ordered": layout.is_ordered,
         "time": model.time and asdict(model.time),
-        "queries": asdict(learnt.queries),
-        "epochs": learnt.epochs,
-        "held_out": learnt.held_out,
-        "n_weights": len(learnt.weights),
+        "queries": asdict(model.hyperparameters),
+        "epochs": model.epochs,
+        "held_out": model.held_out,
+        "n_weights": len(model.weights),
     }
     arrays: dict[str, Any] = {
         keras_file.RECOMMENDER: _as_bytes(json.dumps(about, default=lambda value: value.tolist())),
         **_entity_arrays("items", layout.items),
         **_entity_arrays("users", layout.users),
         **{f"events/{name}": array for name, array in zip(EVENT_ARRAYS, vars(model.events).values(), strict=True)},
-        **{f"weights/{number}": array for number, array in enumerate(learnt.weights)},
+        **{f"weights/{number}": array for number, array in enumerate(model.weights)},
     }
     np.savez(file, **arrays)
 
 
 def read(file: Path | BinaryIO) -> tuple[dict[str, Any], TwoTowerModel]:
-    """The recommender's arguments, and its model."""
+    """The arguments and the model of a saved recommender."""
     saved = keras_file.read_arrays(file)
     about = json.loads(saved[keras_file.RECOMMENDER].tobytes())
     check_version(about)
+    if about["format_version"] < 3:
+        about, saved = upgraded_file(about, saved)
     layout = Layout(_entities("items", saved), _entities("users", saved), about["is_ordered"])
     events = Interactions(*(saved[f"events/{name}"] for name in EVENT_ARRAYS))
     weights = [saved[f"weights/{number}"] for number in range(about["n_weights"])]
     _check(layout, events, weights)
-    learnt = Learnt(weights, TwoTowerHyperparameters(**about["queries"]), about["epochs"], about["held_out"])
-    if about["format_version"] < 3:
-        return about["settings"], _of_format_2(layout, events, learnt, about["settings"]["time"])
-    time = about["time"]
+    time, hyperparameters = about["time"], TwoTowerHyperparameters(**about["queries"])
     time = time and TimeColumn(**time | {"calendar": time["calendar"] and Calendar(**time["calendar"])})
-    return about["settings"], TwoTowerModel(layout, events, learnt, time)
-
-
-def from_old_pickle(old: Any, time: str | None) -> TwoTowerModel:
-    """The model of a recommender that 0.2.0 pickled, from the attributes that it had then."""
-    items, users = (
-        Entities(IdMap(one.ids, Vocabulary(one.tokens.tolist())), one.sides, one.encoder)
-        for one in (old.layout.items, old.layout.users)
-    )
-    events = Interactions(*(getattr(old.events, name) for name in EVENT_ARRAYS))
-    learnt = Learnt(**vars(old.learnt) | {"queries": TwoTowerHyperparameters(**vars(old.learnt.queries))})
-    return _of_format_2(Layout(items, users, old.layout.is_ordered), events, learnt, time)
-
-
-def _of_format_2(layout: Layout, events: Interactions, learnt: Learnt, time: str | None) -> TwoTowerModel:
-    if time is None or not layout.is_ordered:
-        return TwoTowerModel(layout, events, learnt, None)
-    column, timestamps = format_2.read_times(time, events.timestamps)
-    return TwoTowerModel(layout, replace(events, timestamps=timestamps), learnt, column)
+    model = TwoTowerModel(layout, events, time, weights, hyperparameters, about["epochs"], about["held_out"])
+    return about["settings"], model
 
 
 def _check(layout: Layout, events: Interactions, weights: list[np.ndarray]) -> None:
@@ -92,10 +73,8 @@ def _check(layout: Layout, events: Interactions, weights: list[np.ndarray]) -> N
     shapes = [(rows, weights[0].shape[1]), (rows,)] * (len(weights) // 2)
     fits = [array.shape for array in weights] == shapes and all(array.dtype == np.float32 for array in weights)
     for numbers, entities in ((events.items, layout.items), (events.users, layout.users)):
-        fits &= len(numbers) == len(events) and 0 <= numbers.min() <= numbers.max() < len(entities) == len(
-            entities.sides
-        )
-        fits &= entities.sides.id_bound <= entities.n_features
+        fits &= len(numbers) == len(events) and 0 <= numbers.min() <= numbers.max() < len(entities)
+        fits &= len(entities.sides) == len(entities) and entities.sides.id_bound <= entities.n_features
     if not fits:
         raise ValueError("its parts do not fit together")
 

@@ -1,150 +1,140 @@
-"""Trains a recommender: held-out events choose its settings and its stopping point, and then it learns those too."""
+"""Trains a two-tower model. A validation set chooses its hyperparameters and epochs, and is then learnt too."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from fm_keras.core.cores import in_parallel
-from fm_keras.core.entries import offsets
 from fm_keras.core.errors import InputError
 from fm_keras.core.progress import logger
-from fm_keras.retrieval.interactions import Interactions, as_weights
-from fm_keras.retrieval.ranking import best_items, pair_matrix, ranks_in, recall_and_ndcg
-from fm_keras.retrieval.softmax_engine import SoftmaxEngine, new_weights
-from fm_keras.retrieval.towers import Layout, Towers, side_matrix
+from fm_keras.features.events.timestamps import TimeColumn, has_order
+from fm_keras.model.config import check_memory
+from fm_keras.retrieval.entities import Entities
+from fm_keras.retrieval.evaluation import recall_and_ndcg
+from fm_keras.retrieval.interactions import Interactions
+from fm_keras.retrieval.ranking import Matrix, ScoreMatrix, best_items
+from fm_keras.retrieval.softmax_engine import SoftmaxEngine, most_epochs, new_weights
+from fm_keras.retrieval.towers import Layout
+from fm_keras.retrieval.two_tower import TwoTowerModel
 from fm_keras.solvers.softmax.examples import NextItemExamples, TwoTowerHyperparameters, UnorderedExamples
 from fm_keras.training.callbacks import EarlyStopping, Progress
 from fm_keras.training.loop import Callback, Run
 from fm_keras.training.metrics import Logs
 
-IN_ORDER = (
-    TwoTowerHyperparameters(length=20, decay=0.8, dropout=0.2),
-    TwoTowerHyperparameters(length=50, decay=0.95, dropout=0.2),
-)
-WITHOUT_ORDER = (
-    TwoTowerHyperparameters(
-        length=100, dropout=0.1, targets=8, evenness=0.4
-    ),  # suits a few thousand items that many users know
-    TwoTowerHyperparameters(length=50, dropout=0.1, targets=8, temperature=0.07),  # and this a long tail
-)
-POPULARITY_BONUSES, BONUS_PRICE = (0.0, 0.015, 0.03, 0.045), 0.01  # a cosine alone is too fond of rare items
-FEW_REPEATS = 0.05  # of the events; with more, what a user has had is a real candidate
-RECALL_CASES, RECALL_EPOCH_LIMITS = 5_000_000, (4, 20)  # the most that a run learns from
-RECALL_PATIENCE = 2
-RACES_IN_RUN = 8  # the candidates are compared after this share of the epochs
-HELD_OUT_SHARE_OF_EVENTS, FEWEST_HELD_OUT_EVENTS = 0.05, 100
-HELD_OUT_USER_LIMITS, HELD_OUT_SCORES, JUDGED_RANKS = (300, 5000), 100_000_000, 20
-PASSES_OVER_NEW_EVENTS, OLD_EVENTS_PER_NEW = 3, 9
+FEWEST_VALIDATION_EVENTS = 100  # fewer would choose by chance
 
 
-@dataclass(frozen=True)
-class Learnt:
-    """
-    Attributes:
-        weights: A table and its accumulators for each member.
-        held_out: NDCG on the held-out events, of the `model` and of `popularity`, if there were enough.
-    """
-
-    weights: list[np.ndarray]
-    queries: TwoTowerHyperparameters
-    epochs: int
-    held_out: dict[str, float] | None = None
-
-
-def learn(layout: Layout, events: Interactions, factors: int, epochs: int | None, seed: int) -> Learnt:
-    """`events` are tidy."""
-    candidates = _candidates(layout, events)
-    is_used = layout.used_features(events.items, events.users)
-    weights = new_weights(factors, is_used, [seed])
-    if np.diff(events.starts(len(layout.users))).max() < 2 and not candidates[0].has_users:
+def train(
+    items: Entities,
+    users: Entities,
+    events: Interactions,
+    time: TimeColumn | None,
+    factors: int,
+    epochs: int | None,
+    seed: int,
+) -> TwoTowerModel:
+    """A newly trained model. Times that do not tell most of a user's events apart are dropped."""
+    tidy = events.tidied()[0]
+    layout = Layout(items, users, has_order(tidy.users, tidy.timestamps))
+    check_memory(int(layout.first_features[-1]), factors)
+    if time and not layout.is_ordered:
+        tidy, time = replace(events, timestamps=np.zeros(len(events))).tidied()[0], None
+    grid = _grid(layout, tidy)
+    if np.bincount(tidy.users).max() < 2 and not grid[0].has_users:
         raise InputError("No user has two events, so nothing says which items go together. Give `users` features.")
 
-    limit = most_epochs(len(events), layout.is_ordered)
-    is_held = _held_out(layout, events, np.random.default_rng(seed))
-    if is_held.sum() < FEWEST_HELD_OUT_EVENTS:
-        engine = _engine(layout, events, weights, candidates[0], seed)
-        engine.fit(epochs or limit, [Progress()])
-        return Learnt(engine.weights(), candidates[0], epochs or limit)
+    weights = new_weights(factors, layout.used_features(tidy.items, tidy.users), [seed])
+    model = TwoTowerModel(layout, tidy, time, weights, grid[0], epochs or most_epochs(len(tidy), layout.is_ordered))
+    is_held = _validation_mask(layout, tidy, np.random.default_rng(seed))
+    if is_held.sum() < FEWEST_VALIDATION_EVENTS:
+        return _fitted(model, model.epochs, seed, [Progress()])
 
-    logger.info("Choosing the settings on held-out events...")
-    train, held = events.take(~is_held), events.take(is_held)
-
-    def validation_ndcg(queries: TwoTowerHyperparameters) -> float:
-        engine = _engine(layout, train, [array.copy() for array in weights[:2]], queries, seed)
-        engine.fit(max(limit // RACES_IN_RUN, 1))
-        return _Validator(layout, train, held, queries).best_bonus(engine.weights())[1]
-
-    queries = candidates[int(np.argmax(in_parallel(validation_ndcg, candidates)))]
-
-    engine, validator = _engine(layout, train, weights, queries, seed), _Validator(layout, train, held, queries)
-    stopper = EarlyStopping(lambda logs: 1 - logs["val_ndcg"], RECALL_PATIENCE)
-    engine.fit(epochs or limit, [validator, *([] if epochs else [stopper]), Progress()])
-    bonus, ndcg = validator.best_bonus(engine.weights())
-    weights = learn_more(layout, events, engine.weights(), queries, is_held, seed)
-    held_out = {"model": ndcg, "popularity": validator.ndcg_of_popularity()}
-    return Learnt(weights, replace(queries, bonus=bonus), epochs or stopper.best_epoch, held_out)
+    logger.info("Choosing the hyperparameters on a validation set...")
+    trial_epochs = max(most_epochs(len(tidy), layout.is_ordered) // 8, 1)  # The better ones lead from early on.
+    model, held = replace(model, events=tidy.take(~is_held)), tidy.take(is_held)
+    model = replace(model, hyperparameters=_grid_search(model, grid, held, trial_epochs, seed))
+    validator, stopper = _Validator(model, held), EarlyStopping(lambda logs: 1 - logs["val_ndcg"], patience=2)
+    model = _fitted(model, model.epochs, seed, [validator, *([] if epochs else [stopper]), Progress()])
+    bonus, held_out = validator.best_bonus(model.weights)
+    chosen = replace(model.hyperparameters, bonus=bonus)
+    model = replace(model, events=tidy, hyperparameters=chosen, epochs=epochs or stopper.best_epoch, held_out=held_out)
+    return _fine_tuned(model, np.flatnonzero(is_held), seed)
 
 
-def learn_more(
-    layout: Layout,
-    events: Interactions,
-    weights: list[np.ndarray],
-    queries: TwoTowerHyperparameters,
-    is_new: np.ndarray,
-    seed: int,
-) -> list[np.ndarray]:
-    """Learn the new events a few times, each time among other old ones, so that those are not forgotten."""
-    rng, new = np.random.default_rng([seed, len(events)]), np.flatnonzero(is_new)
-    old = rng.integers(len(events), size=min(OLD_EVENTS_PER_NEW * len(new), len(events)))
-    mix = np.append(np.tile(new, PASSES_OVER_NEW_EVENTS), old)
-    engine = _engine(layout, events, weights, queries, int(rng.integers(2**31)), mix)
-    if engine.n_examples:
-        engine.fit(1)
-    return engine.weights()
+def train_more(
+    model: TwoTowerModel, layout: Layout, moved_sides: Sequence[np.ndarray], new: Interactions, seed: int
+) -> TwoTowerModel:
+    """The model grown to `layout`, and fine-tuned on the `new` events.
+
+    `moved_sides` has the new id of every old side feature, for the items and then for the users.
+    """
+    events, places = (model.events + new).tidied()
+    moved = [*map(np.arange, np.diff(model.layout.first_features)[:3]), *moved_sides]
+    new_ids = np.concatenate([first + ids for first, ids in zip(layout.first_features, moved, strict=False)])
+    was_used, is_used = model.weights[0].any(axis=1), layout.used_features(events.items, events.users)
+    weights = new_weights(sum(table.shape[1] for table in model.weights[::2]), is_used, [seed, len(events)])
+    for grown, old in zip(weights, model.weights, strict=True):
+        grown[new_ids[was_used]] = old[was_used]
+    grown_model = replace(model, layout=layout, events=events, weights=weights)
+    return _fine_tuned(grown_model, np.unique(places[len(model.events) :]), seed) if len(new) else grown_model
 
 
-def popularity(events: Interactions, n_items: int) -> np.ndarray:
-    return np.bincount(events.items, as_weights(events.amounts), n_items)
-
-
-def _candidates(layout: Layout, events: Interactions) -> list[TwoTowerHyperparameters]:
-    """The usual settings first."""
-    has_users = bool(len(layout.users.sides.ids))
-    if not layout.is_ordered:
-        return [replace(queries, has_users=has_users) for queries in WITHOUT_ORDER]
-    pairs = len(np.unique(events.users.astype(np.int64) * len(layout.items) + events.items))
-    spares_seen = pairs > (1 - FEW_REPEATS) * len(events)
-    return [replace(queries, has_users=has_users, spares_seen=spares_seen) for queries in IN_ORDER]
-
-
-def _engine(
-    layout: Layout,
-    events: Interactions,
-    weights: list[np.ndarray],
-    queries: TwoTowerHyperparameters,
-    seed: int,
-    some: np.ndarray | None = None,
-) -> SoftmaxEngine:
+def _fitted(
+    model: TwoTowerModel, epochs: int, seed: int, callbacks: Sequence[Callback] = (), events: np.ndarray | None = None
+) -> TwoTowerModel:
+    """The model after some epochs over these of its events, or over all. Its former weights are overwritten."""
+    layout = model.layout
     kind = NextItemExamples if layout.is_ordered else UnorderedExamples
-    examples = kind(events.as_log(len(layout.users), layout.is_ordered), layout.tokens, queries, some)
-    return SoftmaxEngine(layout.lists(), weights, examples, seed)
+    log = model.events.as_log(len(layout.users), layout.is_ordered)
+    engine = SoftmaxEngine(layout.lists(), model.weights, kind(log, layout.tokens, model.hyperparameters, events), seed)
+    if engine.n_examples:
+        engine.fit(epochs, callbacks)
+    return replace(model, weights=engine.weights())
 
 
-def most_epochs(n_events: int, is_ordered: bool) -> int:
-    affordable = RECALL_CASES / (n_events if is_ordered else n_events / 2)
-    return int(np.clip(affordable, *RECALL_EPOCH_LIMITS))
+def _fine_tuned(model: TwoTowerModel, new: np.ndarray, seed: int) -> TwoTowerModel:
+    """The model after three passes over its `new` events, with nine old ones replayed for each, against forgetting."""
+    count = len(model.events)
+    rng = np.random.default_rng([seed, count])
+    mix = np.append(np.tile(new, 3), rng.integers(count, size=min(9 * len(new), count)))
+    return _fitted(model, 1, int(rng.integers(2**31)), events=mix)
 
 
-def _held_out(layout: Layout, events: Interactions, rng: np.random.Generator) -> np.ndarray:
-    """A mask. Some users give up their last event, or without order a tenth of their events."""
+def _grid(layout: Layout, events: Interactions) -> list[TwoTowerHyperparameters]:
+    """The hyperparameters to try, the usual ones first."""
+    usual = TwoTowerHyperparameters(length=50, has_users=bool(len(layout.users.sides.ids)))
+    if not layout.is_ordered:
+        # The first suit a few thousand items that many users know, and the second a long tail.
+        usual = replace(usual, dropout=0.1, targets=8)
+        return [replace(usual, length=100, evenness=0.4), replace(usual, temperature=0.07)]
+    # Where over 5% of the events are repeats, what a user has had is a real candidate.
+    pairs = len(np.unique(events.users.astype(np.int64) * len(layout.items) + events.items))
+    usual = replace(usual, dropout=0.2, spares_seen=pairs > 0.95 * len(events))
+    return [replace(usual, length=20, decay=0.8), replace(usual, decay=0.95)]
+
+
+def _grid_search(
+    model: TwoTowerModel, grid: list[TwoTowerHyperparameters], held: Interactions, epochs: int, seed: int
+) -> TwoTowerHyperparameters:
+    """The hyperparameters with the best validation NDCG, after a short run of one member of the ensemble."""
+
+    def validation_ndcg(hyperparameters: TwoTowerHyperparameters) -> float:
+        trial = replace(model, hyperparameters=hyperparameters, weights=[array.copy() for array in model.weights[:2]])
+        return _Validator(trial, held).best_bonus(_fitted(trial, epochs, seed).weights)[1]["model"]
+
+    return grid[int(np.argmax(in_parallel(validation_ndcg, grid)))]
+
+
+def _validation_mask(layout: Layout, events: Interactions, rng: np.random.Generator) -> np.ndarray:
+    """Which events to hold out. Some users give up their last event, or without order a tenth of their events."""
     starts = events.starts(len(layout.users))
     counts = np.diff(starts)
-    users = rng.permutation(np.flatnonzero(counts >= 3))
-    users = users[: int(np.clip(HELD_OUT_SCORES / len(layout.items), *HELD_OUT_USER_LIMITS))]
+    most_users = int(np.clip(100_000_000 / len(layout.items), 300, 5000))  # Each is scored for every item.
+    users = rng.permutation(np.flatnonzero(counts >= 3))[:most_users]
     given = np.zeros(len(counts), int)
     given[users] = 1 if layout.is_ordered else np.ceil(counts[users] / 10)
-    given[users[np.cumsum(given[users]) > HELD_OUT_SHARE_OF_EVENTS * len(events)]] = 0
+    given[users[np.cumsum(given[users]) > 0.05 * len(events)]] = 0  # so that training keeps nearly all events
 
     order = np.arange(len(events)) if layout.is_ordered else np.argsort(events.users + rng.random(len(events)))
     is_held = np.zeros(len(events), bool)
@@ -153,41 +143,27 @@ def _held_out(layout: Layout, events: Interactions, rng: np.random.Generator) ->
 
 
 class _Validator(Callback):
-    """Ranks the whole catalogue for the users of the held-out events."""
+    """Measures NDCG@20 on the `held` events, over the whole catalogue, for a model that was not trained on them."""
 
-    def __init__(
-        self, layout: Layout, train: Interactions, held: Interactions, queries: TwoTowerHyperparameters
-    ) -> None:
-        self._layout, self._queries, self._popularity = layout, queries, popularity(train, len(layout.items))
-        users, self._held_queries = np.unique(held.users, return_inverse=True)
-        own = train.take(np.isin(train.users, users))
-        own_queries = np.searchsorted(users, own.users)
-        self._held_items, self._items = held.items, own.items
-        self._starts, self._sides = offsets(np.bincount(own_queries)), side_matrix(layout.users)[users]
-        self._seen = (
-            pair_matrix(own_queries, own.items, (len(users), len(layout.items))) if queries.spares_seen else None
-        )
+    def __init__(self, model: TwoTowerModel, held: Interactions) -> None:
+        self._model, self._items = model, held.items
+        self._users, self._queries = np.unique(held.users, return_inverse=True)
 
     def on_epoch_end(self, run: Run, logs: Logs) -> None:
-        logs["val_ndcg"] = self._ndcg_with(run.engine.weights(), [0.0])[0]
+        logs["val_ndcg"] = self._ndcg(*replace(self._model, weights=run.engine.weights()).scores(self._users))
 
-    def best_bonus(self, weights: list[np.ndarray]) -> tuple[float, float]:
-        """With its NDCG. A bonus narrows the lists, so it must earn a price."""
-        scores = self._ndcg_with(weights, POPULARITY_BONUSES)
-        best = int(np.argmax(np.array(scores) * (1 - BONUS_PRICE) ** np.arange(len(scores))))
-        return POPULARITY_BONUSES[best], scores[best]
-
-    def ndcg_of_popularity(self) -> float:
-        return self._ndcg(np.ones((len(self._starts) - 1, 1), np.float32), self._popularity[:, None].astype(np.float32))
-
-    def _ndcg_with(self, weights: list[np.ndarray], bonuses: Sequence[float]) -> list[float]:
-        towers, scores = Towers.of(self._layout, weights[::2], self._popularity, self._queries), []
+    def best_bonus(self, weights: list[np.ndarray]) -> tuple[float, dict[str, float]]:
+        """The best bonus for popularity, and the NDCG of the `model` with it and of `popularity` alone."""
+        model = replace(self._model, weights=weights)
+        scores, seen = model.scores(self._users)
+        bonuses, ndcgs = (0.0, 0.015, 0.03, 0.045), []  # A cosine alone is too fond of rare items.
         for bonus in bonuses:
-            towers = replace(towers, queries=replace(self._queries, bonus=bonus))
-            scores.append(self._ndcg(towers.query_vectors(self._starts, self._items, self._sides), towers.items))
-        return scores
+            scores.queries[:, -1] = bonus
+            ndcgs.append(self._ndcg(scores, seen))
+        best = int(np.argmax(ndcgs * 0.99 ** np.arange(len(ndcgs))))  # A bonus narrows the lists, so a step costs 1%.
+        baseline = self._ndcg(model.popularity_scores(len(self._users)), seen)
+        return bonuses[best], {"model": ndcgs[best], "popularity": baseline}
 
-    def _ndcg(self, queries: np.ndarray, items: np.ndarray) -> float:
-        ranking = best_items(queries, items, JUDGED_RANKS, self._seen)
-        ranks = ranks_in(ranking, self._held_queries, self._held_items)
-        return recall_and_ndcg(self._held_queries, ranks, JUDGED_RANKS)[1]
+    def _ndcg(self, scores: ScoreMatrix, seen: Matrix, k: int = 20) -> float:
+        ranking = best_items(scores, k, seen if self._model.hyperparameters.spares_seen else None)
+        return recall_and_ndcg(ranking, self._queries, self._items, k)[1]

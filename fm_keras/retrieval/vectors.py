@@ -17,15 +17,17 @@ from fm_keras.core.cores import using_threads
 from fm_keras.core.entries import Entries
 from fm_keras.core.errors import InputError
 from fm_keras.features.table_encoder import TableEncoder
+from fm_keras.linear.crosses import ROWS_PER_BATCH
+from fm_keras.linear.part import cell_weights
 from fm_keras.model.base import Model
 from fm_keras.model.pairwise import Array
-from fm_keras.retrieval.crosses import SpanningCrosses, SplitCrosses, warn_of_crosses
+from fm_keras.retrieval.crosses import SpanningCrosses, warn_of_crosses
 
-ENTRIES_PER_BATCH = 1 << 14
+ENTRIES_PER_BATCH = 1 << 14  # An FFM holds a vector for each field for each of them.
 
 
 class Sides:
-    """A model's fields, split into the item's and the rest."""
+    """A model's fields, split into the item's side and the query's, and what each side adds to a score."""
 
     def __init__(self, model: Model, item_fields: Sequence[int], pooling: str) -> None:
         form, name = model.pairwise(), model.spec.name
@@ -44,35 +46,42 @@ class Sides:
             raise InputError(
                 f"The items must have some of the model's columns, but not all: {', '.join(model.encoder.column_names)}"
             )
-        self._crosses = None if model.state.cells is None else SplitCrosses(model, self.item_fields)
-
-    def spanning_crosses(self, item_codes: np.ndarray | None = None) -> SpanningCrosses | None:
-        """What the scores need besides the dot product, if anything: for items with these codes, or for none yet."""
-        if self._crosses is None or not len(self._crosses.spanning) or self.pooling != "exact":
-            return None
-        no_items = np.zeros((len(self._crosses.item_levels), 0), np.int32)
-        return SpanningCrosses(self._crosses, no_items if item_codes is None else item_codes)
-
-    def warn_of_spanning_crosses(self, consequence: str) -> None:
-        if self._crosses is not None and self.pooling == "exact":
-            warn_of_crosses([self._model.config.crosses[one] for one in self._crosses.spanning], consequence)
-
-    def scores_alone(self, entries: Entries, is_item: bool) -> np.ndarray:
-        """The bias, and every term whose columns are all on this side."""
-        with using_threads(self._model.threads):
-            scores = self._model.scorer_without_crosses()(entries)
-        return scores if self._crosses is None else scores + self._crosses.own_scores(entries, is_item)
+        crosses = model.config.cross_keys.fields if model.state.cells is not None and pooling == "exact" else []
+        self._has_item = np.array([not fields.isdisjoint(self.item_fields) for fields in crosses], bool)
+        self._has_query = np.array([not fields.isdisjoint(self.query_fields) for fields in crosses], bool)
+        self._spanning = np.flatnonzero(self._has_item & self._has_query)
+        self._query_unit = form.unit if pooling == "exact" else 1
 
     def queries(self, entries: Entries) -> np.ndarray:
-        unit = self._form.unit if self.pooling == "exact" else 1
-        vectors = self._vectors(entries, is_item=False) * unit
+        """The query vector of each row of the queries' entries."""
+        vectors = self._vectors(entries, is_item=False) * self._query_unit
         return np.column_stack([vectors, np.ones(len(entries))]).astype(np.float32)
 
-    def items(self, entries: Entries) -> np.ndarray:
-        alone = np.zeros(len(entries))
-        if self.pooling == "exact":
-            alone = self.scores_alone(entries, is_item=True) - self._form.bias
-        return np.column_stack([self._vectors(entries, is_item=True), alone]).astype(np.float32)
+    def items(self, entries: Entries) -> tuple[np.ndarray, np.ndarray]:
+        """The item vector of each row of the items' entries, and its part of the keys of the spanning crosses."""
+        scores, keys = self.scores_alone(entries, is_item=True)
+        last = scores - self._form.bias if self.pooling == "exact" else np.zeros(len(entries))
+        return np.column_stack([self._vectors(entries, is_item=True), last]).astype(np.float32), keys
+
+    def scores_alone(self, entries: Entries, is_item: bool) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's score from the bias and the terms of its own side, and its part of the spanning crosses' keys."""
+        with using_threads(self._model.threads):
+            scores = self._model.scorer_without_crosses()(entries)
+        if not len(self._has_item):
+            return scores, np.zeros((len(entries), 0), np.int64)
+        is_own, own_scores, key_parts = ~self._has_query if is_item else ~self._has_item, [], []
+        for batch in entries.batches(ROWS_PER_BATCH):
+            keys = self._model.config.cross_keys.keys(batch)
+            own_scores.append(self._cross_weights(keys[is_own]).sum(axis=0))
+            key_parts.append(np.ascontiguousarray(keys[self._spanning].T))
+        return scores + np.concatenate(own_scores), np.concatenate(key_parts)
+
+    def spanning_crosses(self, item_keys: np.ndarray) -> SpanningCrosses | None:
+        """What the scores of items with these keys need besides the dot product, or None if they need nothing."""
+        return SpanningCrosses(self._cross_weights, item_keys) if len(self._spanning) else None
+
+    def warn_of_spanning_crosses(self, consequence: str) -> None:
+        warn_of_crosses([self._model.config.crosses[cross] for cross in self._spanning], consequence)
 
     def export(self, path: Any) -> None:
         """Export the model with one more signature, `query`, which gives what `queries` does."""
@@ -86,9 +95,13 @@ class Sides:
             if self._form.vectors is None:
                 return ones
             vectors = self._side(model.network.field_vectors(batch), batch["values"], is_item=False, ops=ops)
-            return ops.concatenate([vectors * (self._form.unit if self.pooling == "exact" else 1), ones], axis=1)
+            return ops.concatenate([vectors * self._query_unit, ones], axis=1)
 
         in_keras.export(model, path, in_keras.Query(self.query_fields, query))
+
+    def _cross_weights(self, keys: np.ndarray) -> np.ndarray:
+        assert self._model.state.cells is not None
+        return cell_weights(self._model.state.cells, keys) * np.float32(self._model.scaling.unit)
 
     def _vectors(self, entries: Entries, is_item: bool) -> np.ndarray:
         if self._form.vectors is None:
@@ -98,7 +111,7 @@ class Sides:
         return np.concatenate([self._side(self._form.field_vectors(one), one["values"], is_item) for one in batches])
 
     def _side(self, field_vectors: Array, values: Array, is_item: bool, ops: Any = np) -> Array:
-        """With `keras.ops` as `ops`, this runs in an exported graph."""
+        """The vector u or z of each row. With `keras.ops` as `ops`, this runs in an exported graph."""
         if self._form.is_fm:
             total = ops.sum(field_vectors, axis=1)
             count = ops.sum(ops.abs(ops.sign(values)), axis=1, keepdims=True)
@@ -124,7 +137,7 @@ def table_encoder(model: Model) -> TableEncoder:
 
 
 def _with_their_combinations(encoder: TableEncoder, item_fields: Sequence[int]) -> list[int]:
-    """A combination belongs to the side that has its columns."""
+    """The item's fields, with those that combine its columns into one id."""
     names, fields = encoder.field_names, set(item_fields)
     for name, columns in encoder.combinations_.items():
         of_items = [column for column in columns if names.index(column) in fields]

@@ -22,14 +22,14 @@ from fm_keras.serving.table_graph import TableGraph, split_lists
 
 HISTORY = "history"
 NO_ITEM, NO_SCORE = "", -2.0  # where the catalogue runs out; a real score is at least -1
-MOST_AWKWARD_IDS = 100
-# These are classes of `recall`, which imports this package.
+MOST_AWKWARD_IDS = 100  # in the export's check; each is one more request
+# These are classes of `retrieval`, which imports this package.
 Towers = Any
 IdMap = Any
 
 
 class RecommenderGraph:
-    """`Towers.query_vectors` and the ranking again, in TensorFlow ops."""
+    """A recommender's query tower and its top-k search, in TensorFlow ops. It mirrors `Towers.query_vectors`."""
 
     def __init__(self, towers: Towers, items: IdMap, encoder: TableEncoder | None, k: int, keep_seen: bool) -> None:
         ids, vocabulary = items.as_text(), items.vocabulary
@@ -81,7 +81,7 @@ class RecommenderGraph:
         return tf.RaggedTensor.from_value_rowids(pairs % count, pairs // count, history.nrows(), validate=False)
 
     def _item_numbers(self, ids: tf.RaggedTensor) -> tf.RaggedTensor:
-        """`IdMap.numbers`, without the empty ids."""
+        """The number of each id, or -1 for an unknown one, as `IdMap.numbers` has it. Empty ids are left out."""
         keys, otherwise = text_graph.tokens(ids.flat_values), None
         if self._vocabulary.ignores != "nothing":
             keys = self._plain_forms(keys)
@@ -91,7 +91,7 @@ class RecommenderGraph:
         return tf.ragged.boolean_mask(numbers, ids.with_flat_values(keys != ""))
 
     def _queries(self, history: tf.RaggedTensor, raw: dict[str, Tensor]) -> Tensor:
-        rows, items, settings = history.value_rowids(), history.flat_values, self._towers.queries
+        rows, items, settings = history.value_rowids(), history.flat_values, self._towers.hyperparameters
 
         def by_row(values: Tensor) -> Tensor:
             return tf.math.unsorted_segment_sum(values, rows, history.nrows())
@@ -117,7 +117,7 @@ class RecommenderGraph:
 
 
 def export(path: PathLike, towers: Towers, items: IdMap, encoder: TableEncoder | None, k: int, keep_seen: bool) -> None:
-    """Write the SavedModel, if its lists are Python's."""
+    """Write the SavedModel, after checking that its lists equal Python's on some made-up histories."""
     graph, ids = RecommenderGraph(towers, items, encoder, k, keep_seen), items.as_text()
     names, archive = input_names(graph.inputs), keras.export.ExportArchive()
     add_signature(archive, "serving_default", graph, names, graph)

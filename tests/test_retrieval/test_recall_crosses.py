@@ -10,7 +10,8 @@ from scipy.special import expit
 from serving_tools import serve
 
 import fm_keras as fk
-from fm_keras.retrieval import crosses, ranking, search
+from fm_keras.retrieval import index as approximate
+from fm_keras.retrieval import ranking, vectors
 
 must_not_warn = pytest.mark.filterwarnings("error:The vectors leave out")
 
@@ -128,9 +129,9 @@ def test_a_default_model_is_exact_with_the_crosses_that_it_finds_and_after_an_up
 @pytest.mark.parametrize("index", ["exact", "hnsw"])
 @must_not_warn
 def test_exclusions_hold_in_batches_of_any_size(index, model, monkeypatch):
-    monkeypatch.setattr(ranking, "SCORES_PER_BATCH", 100)
-    monkeypatch.setattr(search, "CANDIDATES_PER_BATCH", 100)
-    monkeypatch.setattr(crosses, "ROWS_PER_BATCH", 7)
+    monkeypatch.setattr(ranking, "SCORES_PER_TILE", 100)
+    monkeypatch.setattr(approximate, "PAIRS_PER_BATCH", 100)
+    monkeypatch.setattr(vectors, "ROWS_PER_BATCH", 7)
     retriever = fk.Retriever(model, ITEMS, "item", index)
     assert retriever.recommend(USERS[:0]).empty
     best_first = ITEMS["item"].to_numpy()[np.argsort(-all_predictions(model))]
@@ -168,12 +169,12 @@ def test_an_approximate_index_scores_its_finds_again_and_says_if_it_misses_many(
     many = pd.DataFrame({"item": rng.choice(KNOWN_ITEMS["item"], 2400), "price": rng.uniform(1, 99, 2400)})
     many = many.assign(kind=rng.choice(KNOWN_ITEMS["kind"], 2400), number=range(2400))
     expected = all_predictions(model, items=many)
-    monkeypatch.setattr(search, "FEWEST_FINDS", 2300)
+    monkeypatch.setattr(approximate, "FEWEST_FINDS", 2300)
     found = fk.Retriever(model, many, "number", index).recommend(USERS)
     np.testing.assert_allclose(found["score"], expected[found["query"], found["item"]], atol=1e-6)
     assert np.isclose(found["score"], -np.sort(-expected)[:, :10].ravel(), atol=1e-6).mean() > 0.8
 
-    monkeypatch.setattr(search, "FEWEST_FINDS", 1)
+    monkeypatch.setattr(approximate, "FEWEST_FINDS", 1)
     retriever = fk.Retriever(model, many, "number", index)
     with pytest.warns(fk.DataWarning, match=r"found only \d+% .* index='exact'.* crosses=False"):
         found = retriever.recommend(USERS)

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from fm_keras.core.errors import InputError
@@ -25,7 +25,7 @@ def all_specs() -> Mapping[str, ModelSpec]:
 
 
 def find_spec(name: str) -> ModelSpec:
-    """The spec of that name. One that is not registered yet is looked for among the models that need TensorFlow."""
+    """The model spec of that name. One that is not registered yet is looked for among those that need TensorFlow."""
     if specs.known_spec(name) is None:
         all_specs()
     return specs.find_spec(name)
@@ -60,7 +60,7 @@ def backend_for(spec: ModelSpec, needs_keras: bool = False, with_workers: bool =
     )
 
 
-def open_model(path: PathLike, for_training: bool = False) -> Any:
+def open_model(path: PathLike, for_training: bool = False) -> Model | Joined:
     """A saved model: on plain arrays if it can be, and else in Keras."""
     with keras_file.loading(path):
         config = keras_file.read_config(path)
@@ -71,6 +71,7 @@ def open_model(path: PathLike, for_training: bool = False) -> Any:
 
 
 def load_in_keras(path: PathLike, compile: bool) -> Any:
+    """A saved model in Keras, which imports TensorFlow."""
     with keras_file.loading(path):  # so that a wrong file is refused before TensorFlow is imported
         keras_file.read_config(path)
     from fm_keras.in_keras import load
@@ -78,7 +79,7 @@ def load_in_keras(path: PathLike, compile: bool) -> Any:
     return load(path, compile)
 
 
-def joined(models: list[Any], class_names: Any) -> Any:
+def joined(models: Sequence[Any], class_names: Sequence[str]) -> Model | Joined:
     """The models of several classes as one, or without class names those of several labels. One stays as it is."""
     if all(model is models[0] for model in models):
         return models[0]
@@ -89,13 +90,8 @@ def joined(models: list[Any], class_names: Any) -> Any:
     return OneVsRest(models, class_names) if class_names else ByLabel(models)
 
 
-def members(model: Any) -> list[Any]:
-    """What `joined` was given: the one model, or that of each class or label."""
-    return list(getattr(model, "members", [model]))
-
-
-def as_keras(model: Any) -> Any:
-    """A Keras model as it is, or one with a copy of the arrays."""
+def as_keras(model: Model | Joined) -> Any:
+    """The model in Keras: itself if it is there already, and otherwise one with a copy of its arrays."""
     if isinstance(model, JoinedArrays):
         return joined([as_keras(member) for member in model.members], model.class_names)
     if isinstance(model, ArrayModel):
@@ -105,7 +101,7 @@ def as_keras(model: Any) -> Any:
     return model
 
 
-def as_arrays(model: Any) -> Any:
+def as_arrays(model: Any) -> Model:
     """A single model on plain arrays if it can be, and otherwise as it is."""
     saved = None if isinstance(model, ArrayModel) else model.to_saved()
     return ArrayModel.from_saved(saved) if saved else model

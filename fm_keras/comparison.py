@@ -1,4 +1,4 @@
-"""Several models on one split."""
+"""Compares several models with logistic regression on one split of the rows."""
 
 import copy
 import time
@@ -21,7 +21,7 @@ from fm_keras.features.table_encoder import TableEncoder, name_list
 from fm_keras.tuning.options import Options
 from fm_keras.tuning.validation import is_clear_gain
 
-MOST_TEST_ROWS = 500_000
+MOST_TEST_ROWS = 500_000  # they are held in memory, and more would hardly sharpen a comparison
 
 
 def compare(
@@ -35,22 +35,25 @@ def compare(
     positive: Any = None,
     **options: Any,
 ) -> pd.DataFrame:
-    """Train LR and the given models with their defaults, and measure them on the same held-out rows, best first.
+    """Train LR and the given models with their defaults, and measure them on the same test set.
 
-    If the rows have a time, those are the newest. `calibration` is the mean prediction over the mean
-    label, so 1 is right. `beats_lr` needs a gain of two standard errors. The conclusion is logged, and
-    kept in `attrs["verdict"]`; the positive class is in `attrs["positive"]`.
+    If the rows have a time, the test set is the newest of them.
 
     Args:
         X: Any kind of raw table, sparse rows, or a path, a glob or a folder.
         y: Labels, or the name of their column.
         models: Model names.
         task: `binary`, `classes` for more than two, or `regression`. By default the labels tell.
-        test_size: The share of rows to measure on, up to 500,000.
+        test_size: The share of the rows to measure on, up to 500,000 rows.
         encoder: An unfitted `FeatureEncoder`, to declare roles.
-        verbose: Show the conclusion on stderr.
+        verbose: Whether to show the conclusion on stderr.
         positive: Which of two labels is the event. By default the labels tell.
-        options: Such as `time`, `seed`, `threads`, `factors` or `epochs`.
+        **options: Arguments for every training, such as `time`, `seed`, `threads`, `factors` or `epochs`.
+
+    Returns:
+        A frame with a row for each model, the best first. Its `calibration` is the mean prediction over the mean label,
+        so 1 is right, and `beats_lr` needs a gain of two standard errors. The conclusion is in `attrs["verdict"]`, and
+        the positive class in `attrs["positive"]`.
     """
     check_number("test_size", test_size, 1e-6, 0.9)
     specs = {spec.name: spec for spec in map(backend.find_spec, ["lr", *name_list(models)])}
@@ -61,9 +64,9 @@ def compare(
     problem = trainer.profile(labelled, copy.copy(encoder) if encoder else automatic_encoder(shared), task, positive)
     whole = trainer.job(problem)
     test_share = min(test_size, MOST_TEST_ROWS / whole.data.summary.rows)
-    data, held_out = whole.data.split(test_share, np.random.default_rng([shared.seed, 1]), whole.newest)
+    data, test_data = whole.data.split(test_share, np.random.default_rng([shared.seed, 1]), whole.newest)
     newest = "last" if whole.newest and isinstance(data, InMemory) else whole.newest  # as its split has turned it
-    test = held_out.whole()
+    test = test_data.whole()
 
     rows, all_scores = {}, {}
     for name, spec in specs.items():

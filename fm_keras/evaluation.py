@@ -26,7 +26,6 @@ from fm_keras.targets.label_cells import LabelCells
 from fm_keras.targets.target import Target
 
 WHOLE, MISSING = "all", "<missing>"
-CLEARLY_WORSE = 2.0  # standard errors; a model that is just as good is called worse once in forty times
 
 
 def evaluate(
@@ -68,7 +67,7 @@ def evaluate(
     if has_names(X) and not isinstance(X, pd.DataFrame) and not as_files(X):  # a stream can be read only once
         X = next(chunks_of(X))
     rows, model = _rows_for(model, X), _model_in(model)
-    tasks, names = _tasks(model), model.target.names
+    tasks, names = model.tasks, model.target.names
     if not isinstance(group, str | None):
         raise InputError("group must be the name of a column of X.")
     if group and baseline is None and not any(map(_has_auc, tasks)):
@@ -86,7 +85,7 @@ def evaluate(
     slices = {f"{name}={value}": rows for name in name_list(by) for value, rows in keys[name].slices()}
     tables = [_table(*both, groups, slices) for both in zip(scored, old, strict=True)]
     table = pd.concat(tables, keys=names, names=["label"]) if names else tables[0]
-    table.attrs["positive"] = {one.label: one.positive for one in model.target.each} if names else model.target.positive
+    table.attrs["positive"] = model.target.by_name([one.positive for one in model.target.each])
     return table
 
 
@@ -100,6 +99,7 @@ class _Scored:
     weights: np.ndarray
 
     def figures(self, rows: np.ndarray | slice, groups: np.ndarray | None) -> dict[str, float]:
+        """The metrics of these rows, with those of a constant."""
         some = self.targets[rows], self.scores[rows], self.weights[rows]
         figures = self.task.report(*some) | self.task.beside_constant(*some)
         if groups is not None and _has_auc(self.task):
@@ -140,14 +140,14 @@ def _comparison(
         result[f"{name}_difference"] = figures[name] - old_figures[name]
         result[f"{name}_standard_error"] = metrics.standard_error(influences - old_influences[name], groups)
     loss = next(iter(old_influences))
-    noise = CLEARLY_WORSE * result[f"{loss}_standard_error"] + 1e-6 * old_figures[loss]  # and float32's rounding
+    noise = metrics.CLEAR * result[f"{loss}_standard_error"] + 1e-6 * old_figures[loss]  # and float32's rounding
     return result | {"clearly_worse": not result[f"{loss}_difference"] <= noise}
 
 
 def _score(
     model: Model | Joined, X: Any, columns: Target, y: Any, weights: Any, keys: Sequence["_Keys"]
 ) -> list[_Scored]:
-    """The model's scores for each label. Labels and weights are in `columns`, unless others are given."""
+    """The model's scores beside the targets, for each label. Those are in `columns`, unless others are given."""
     score, parts = model.quick_start_scorer(), []
     for chunk, entries in _chunks_with_entries(model, X):
         targets, row_weights = model.target.read_cells(_label_cells(model, columns, chunk, y, weights))
@@ -157,14 +157,14 @@ def _score(
     targets, scores, row_weights = map(np.concatenate, zip(*parts, strict=True))
     if not row_weights.any():
         raise InputError(f"Every row of {chunk.source} has weight zero, or no label.")
-    if len(model.class_names) > 2:
+    if model.tasks == [CLASSES]:
         return [_Scored(CLASSES, targets, scores, row_weights)]
-    each = zip(_tasks(model), by_label(targets), by_label(scores), strict=True)
+    each = zip(model.tasks, by_label(targets), by_label(scores), strict=True)
     return [_Scored(task, its_targets, its_scores, row_weights) for task, its_targets, its_scores in each]
 
 
 def _rows_for(model: Any, X: Any) -> Any:
-    """An estimator names the columns of an array as in its `fit`."""
+    """The rows with their columns named as in an estimator's `fit`. For any other model they stay as they are."""
     return model.model_input(X) if hasattr(model, "model_input") else X
 
 
@@ -177,35 +177,25 @@ def _has_auc(task: Task) -> bool:
     return task.predicts_classes and task is not CLASSES
 
 
-def _tasks(model: Model | Joined) -> list[Task]:
-    if len(model.class_names) > 2:
-        return [CLASSES]
-    return [task for member in backend.members(model) for task in member.settings.tasks]
-
-
 def _check_same_labels(new: Target, old: Target) -> None:
     def in_words(target: Target) -> str:
-        return (
-            ", ".join(f"{one.label} ({one.task})" for one in target.each)
-            if target.names
-            else target.task
-            if len(target.class_names) < 3
-            else f"the classes {', '.join(target.class_names)}"
-        )
+        if target.is_multi_label:
+            return ", ".join(f"{one.label} ({one.task})" for one in target.each)
+        return f"the classes {', '.join(target.class_names)}" if len(target.class_names) > 2 else target.task
 
     if in_words(new) != in_words(old):
         raise InputError(f"The baseline predicts something else: {in_words(old)}, and not {in_words(new)}.")
 
 
 def _chunks_with_entries(model: Model | Joined, X: Any) -> Iterator[tuple[Chunk, Entries]]:
-    """What is in memory goes to the encoder as it is, since a chunk would not show that it is already encoded."""
+    """Each chunk with its entries. Rows in memory are encoded whole, since a chunk would hide that they are encoded."""
     if as_files(X):
         return with_entries(chunks_of(X), model.encoder)
     return zip(chunks_of(X), entries_of(X, model.encoder), strict=True)
 
 
 def _label_cells(model: Model | Joined, columns: Target, chunk: Chunk, y: Any, weights: Any) -> LabelCells:
-    """The arrays or columns that are given, and otherwise these columns."""
+    """A chunk's labels and weights: the arrays or columns that are given, and otherwise `columns`."""
     if not (columns.weight and isinstance(chunk, Table) and chunk.find(columns.weight)):
         columns = replace(columns, weight=None)
     named, y = named_labels(y, chunk)
@@ -231,7 +221,7 @@ class _Keys:
         self._parts.append(np.array(numbers, np.int32)[cells.index])
 
     def numbers(self) -> np.ndarray:
-        """For each row. A missing value is -1."""
+        """The number of each row's value. A missing value has -1."""
         return np.concatenate(self._parts)
 
     def slices(self) -> list[tuple[str, np.ndarray]]:

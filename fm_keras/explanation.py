@@ -14,19 +14,23 @@ from fm_keras.diagnostics.batches import entries_of
 from fm_keras.model.pairwise import Batch, Pairwise
 
 PAIR_SIGN = " × "
-PAIRS_PER_BATCH = 1 << 17
+PAIRS_PER_BATCH = 1 << 17  # which bounds the memory for a vector of every pair in every row
 
 
 def explain(model: Any, rows: Any, pairs: bool = False) -> pd.DataFrame:
-    """Split each row's score into parts that sum to it: to the logit for clicks, and to the prediction otherwise.
+    """Split each row's score into parts that sum to it. The score is the logit for clicks, and else the prediction.
 
-    The frame has the column `bias` and one for each of the model's columns. A column's part is
-    its own effect plus half of every pair that it is in, which is its Shapley value. With
-    `pairs`, it is its own effect alone, and each pair has a column named `a × b`.
+    A column's part is its own effect plus half of every pair that it is in, which is its Shapley value. A feature cross
+    is shared evenly among its columns too.
 
-    A cross is shared evenly among its columns too. With `pairs`, it joins its pair, or has a column of its own.
+    Args:
+        model: A fitted estimator or a builder's model, which is LR, Poly2, FM, FFM, BilinearFFM, FwFM or FmFM.
+        rows: Any table or file that `predict` takes.
+        pairs: Whether each pair of columns gets a part of its own, named `a × b`. A column's part is then its own
+            effect alone, and a cross joins its pair or has a part of its own.
 
-    `rows` is any table or file that `predict` takes. It works for LR, Poly2, FM, FFM, BilinearFFM, FwFM and FmFM.
+    Returns:
+        A frame with the column `bias`, one for each of the model's columns, and with `pairs` one for each pair.
     """
     explainer = Explainer(model, pairs)
     parts = [part for entries in entries_of(rows, explainer.encoder) for part in explainer.batches(entries)]
@@ -34,7 +38,7 @@ def explain(model: Any, rows: Any, pairs: bool = False) -> pd.DataFrame:
 
 
 class Explainer:
-    """`explain` for rows that are encoded, a few at a time. `labels` names the parts."""
+    """Splits the scores of encoded rows into parts, as `explain` does. `labels` names the parts."""
 
     def __init__(self, model: Any, pairs: bool) -> None:
         model = backend.single_model(model)
@@ -49,26 +53,24 @@ class Explainer:
         parts = [(field,) for field in range(len(names))]
         if pairs:
             parts = list(dict.fromkeys([*parts, *combinations(range(len(names)), 2), *cross_fields]))
-        self.labels = [
-            "(bias)" if "bias" in names else "bias",
-            *(PAIR_SIGN.join(names[i] for i in one) for one in parts),
-        ]
+        bias_name = "(bias)" if "bias" in names else "bias"
+        self.labels = [bias_name, *(PAIR_SIGN.join(names[field] for field in part) for part in parts)]
         self._cross_terms, self._shares = model.cross_terms, np.zeros((len(cross_fields), len(parts)))
         for shares, fields in zip(self._shares, cross_fields, strict=True):
             shares[parts.index(fields) if pairs else list(fields)] = 1 if pairs else 1 / len(fields)
 
     def batches(self, entries: Entries) -> Iterator[np.ndarray]:
+        """Yield the parts of a few rows at a time, as arrays of shape `(rows, labels)`."""
         form = self._form
         first, second = np.triu_indices(form.n_fields, 1)
         for batch in entries.batches(max(PAIRS_PER_BATCH // max(entries.longest, form.n_fields) ** 2, 1)):
             effects, bias = _effects(form, batch.padded()) * form.unit, np.full((len(batch), 1), form.bias)
             parts = self._cross_terms(batch).T @ self._shares
-            own = (
-                [np.diagonal(effects, axis1=1, axis2=2), 2 * effects[:, first, second]]
-                if self._pairs
-                else [effects.sum(axis=2)]
-            )
-            parts[:, : sum(one.shape[1] for one in own)] += np.hstack(own)
+            if self._pairs:
+                own = np.hstack([np.diagonal(effects, axis1=1, axis2=2), 2 * effects[:, first, second]])
+            else:
+                own = effects.sum(axis=2)
+            parts[:, : own.shape[1]] += own
             yield np.hstack([bias, parts])
 
 

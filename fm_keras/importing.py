@@ -19,20 +19,23 @@ LIBFM_LINKS = {"sgd": None, "sgda": None, "als": "probit", "mcmc": "probit"}  # 
 
 
 def import_model(path: PathLike, task: str | None = None, normalize: bool = True, method: str | None = None) -> Any:
-    """Open another tool's model, to serve it or to go on training it. It takes that tool's text files.
+    """Open another tool's model, to serve it or to go on training it.
 
     Args:
         path: A binary model of libffm or xLearn, or what libFM's `-save_model` wrote.
         task: `binary` or `regression`. Needed for libFM, whose file does not say.
         normalize: False for an xLearn model trained with `--no-norm`, which its file does not say.
-        method: libFM's `-method`, such as `sgd` or `als`. Needed for its classifiers, whose file does
-            not say. One from `als` predicts and exports, but cannot be trained further.
+        method: libFM's `-method`, such as `sgd` or `als`. Needed for its classifiers, whose file does not say. One from
+            `als` predicts and exports, but cannot be trained further.
+
+    Returns:
+        A Keras model that takes that tool's text files, and gives its scores.
     """
     return backend.as_keras(import_arrays(path, task, normalize, method))
 
 
 def import_arrays(path: PathLike, task: str | None, normalize: bool, method: str | None) -> ArrayModel:
-    """The same, without TensorFlow."""
+    """Another tool's model on plain arrays, which needs no TensorFlow. The arguments are those of `import_model`."""
     peer = read_peer_model(local_path(path))
     task = _task(peer, task, path)
     link = _link(peer, task, method, path)

@@ -10,7 +10,12 @@ from fm_keras.model import keras_file
 def load(path: PathLike, compile: bool = True) -> Any:
     """Open a model or a `Recommender` that `save` or `fm-keras train` wrote. Nothing in the file is run as code.
 
-    With `compile=False`, a model's saved optimizer, loss and metrics are left out.
+    Args:
+        path: The saved file.
+        compile: Whether to restore a model's optimizer, loss and metrics.
+
+    Returns:
+        The Keras model, or the `Recommender`.
     """
     if keras_file.holds_recommender(path):
         from fm_keras.retrieval.recommender import Recommender

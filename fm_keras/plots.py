@@ -18,7 +18,17 @@ RAISES, LOWERS, NEUTRAL = "#c8553d", "#2a6f97", "#8d99ae"
 
 
 def prediction(model: Any, row: Any, top: int = 12, ax: Any = None) -> Any:
-    """The largest contributions, of columns and of pairs, to the score of the table's first row."""
+    """Plot the largest contributions, of columns and of pairs, to one row's score.
+
+    Args:
+        model: Any model that `fk.explain` takes.
+        row: A table, whose first row is explained.
+        top: How many contributions to show. The rest are added up.
+        ax: The Matplotlib axes to draw on. By default those of a new figure.
+
+    Returns:
+        The axes.
+    """
     parts = explain(model, _first_row(row), pairs=True).iloc[0]
     effects = parts.iloc[1:].sort_values(key=np.abs, ascending=False)
     shown = effects[:top]
@@ -35,7 +45,16 @@ def prediction(model: Any, row: Any, top: int = 12, ax: Any = None) -> Any:
 
 
 def pair_strength(model: Any, rows: Any, ax: Any = None) -> Any:
-    """How much each pair of columns moves the score: the spread of its contribution over these rows."""
+    """Plot how much each pair of columns moves the score, as the standard deviation of its contribution.
+
+    Args:
+        model: Any model that `fk.explain` takes.
+        rows: The rows to measure on.
+        ax: The Matplotlib axes to draw on. By default those of a new figure.
+
+    Returns:
+        The axes.
+    """
     stddevs = explain(model, rows, pairs=True).std(ddof=0)
     names = single_model(model).encoder.field_names
     grid = np.zeros((len(names), len(names)))
@@ -48,12 +67,20 @@ def pair_strength(model: Any, rows: Any, ax: Any = None) -> Any:
 
 
 def learning_curve(history: Any, ax: Any = None) -> Any:
-    """Loss by epoch, from what `model.fit` returned or from a fitted estimator."""
+    """Plot the training and the validation loss by epoch.
+
+    Args:
+        history: What `model.fit` returned, or a fitted estimator.
+        ax: The Matplotlib axes to draw on. By default those of a new figure.
+
+    Returns:
+        The axes.
+    """
     table = history.history_ if hasattr(history, "history_") else pd.DataFrame(history.history)
     ax = _axes(ax)
     for names, label, color in (
         ({"loss", "train_loss"}, "training", NEUTRAL),
-        ({"val_loss", "valid_loss"}, "held out", RAISES),
+        ({"val_loss", "valid_loss"}, "validation", RAISES),
     ):
         for name in names & set(table):
             losses = pd.Series(table[name].to_numpy(float), range(1, len(table) + 1)).dropna()
@@ -65,10 +92,18 @@ def learning_curve(history: Any, ax: Any = None) -> Any:
 
 
 def calibration(y: Any, probabilities: Any, bins: int = 10, ax: Any = None, positive: Any = None) -> Any:
-    """The observed rate against the predicted one, in bins of equal size. The diagonal is right.
+    """Plot a reliability diagram: the observed rate against the predicted one. The diagonal is right.
 
-    `probabilities` are those of `predict_proba`, or the positive class's alone. For the latter, name
-    that class as `positive` unless the labels are such as 0 and 1, or no and yes.
+    Args:
+        y: The true labels.
+        probabilities: The result of `predict_proba`, or the positive class's probabilities alone.
+        bins: The number of points, each of which stands for equally many rows.
+        ax: The Matplotlib axes to draw on. By default those of a new figure.
+        positive: The positive class. Its probabilities alone need this, unless the labels are such as 0 and 1, or no
+            and yes.
+
+    Returns:
+        The axes.
     """
     labels, counts = LabelCells(array_cells("y", y)), LabelCounts()
     counts.add(labels.labels, labels.row_weights())
@@ -91,7 +126,15 @@ def calibration(y: Any, probabilities: Any, bins: int = 10, ax: Any = None, posi
 
 
 def comparison(table: pd.DataFrame, ax: Any = None) -> Any:
-    """The result of `compare`: each model's loss, against LR's."""
+    """Plot each model's loss against LR's.
+
+    Args:
+        table: The result of `fk.compare`.
+        ax: The Matplotlib axes to draw on. By default those of a new figure.
+
+    Returns:
+        The axes.
+    """
     losses = table.iloc[:, 0]
     ax = _axes(ax)
     ax.axvline(losses["lr"], color=NEUTRAL, linestyle="--")
@@ -123,5 +166,5 @@ def _axes(ax: Any) -> Any:
 
 
 def _as_text(names: Iterable[Any]) -> list[str]:
-    """Matplotlib would read what stands between two dollar signs as a formula."""
+    """The names with their dollar signs escaped, since Matplotlib would read a formula between two."""
     return [str(name).replace("$", r"\$") for name in names]

@@ -27,17 +27,18 @@ MODULE_OF = {
 
 
 def register_with_keras_when_imported() -> None:
+    """Register this package's classes now if Keras is imported already, and otherwise as soon as it is."""
     wrapt.register_post_import_hook(_register_stand_ins, "keras")
 
 
 def _register_stand_ins(keras: ModuleType) -> None:
-    """The real classes cannot be imported here: Keras may be loading on behalf of one of their own modules."""
+    """Register a stand-in for each class. The real ones may be what is importing Keras, so they must wait."""
     for name, module in MODULE_OF.items():
         keras.saving.get_custom_objects().setdefault(f"fm_keras>{name}", _stand_in(name, module))
 
 
 def _stand_in(name: str, module: str) -> type:
-    """The real class takes its place once that is imported."""
+    """A class that imports the real one when Keras loads it from a config. The real one then takes its place."""
 
     class StandIn:
         @staticmethod

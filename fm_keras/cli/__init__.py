@@ -51,7 +51,7 @@ def _before_any_command(version: Version = False) -> None:
 
 
 def main() -> None:
-    """Results go to stdout and progress to stderr. A user's mistake is one message and exit status 2."""
+    """Run a command. Results go to stdout and progress to stderr, and a user's mistake is one message and status 2."""
     # Python's search for garbage among the libraries' million objects would add a second to a short command.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
@@ -70,7 +70,7 @@ def main() -> None:
 
 @contextmanager
 def _warnings_as_lines() -> Iterator[None]:
-    """Print each notice once, without Python's file and line. Files that are read twice would repeat theirs."""
+    """Print each `DataWarning` once, without Python's file and line. Files that are read twice would repeat theirs."""
     show_other, shown = warnings.showwarning, set()
 
     def show(message: Warning | str, category: type[Warning], *rest: Any, **options: Any) -> None:

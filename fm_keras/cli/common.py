@@ -6,12 +6,16 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import Annotated, Any, TextIO
+from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
 from typer import Argument, Option
 
 from fm_keras.core.errors import InputError
 from fm_keras.io.atomic import atomic, local_path
+
+if TYPE_CHECKING:
+    from fm_keras.model.base import Model
+    from fm_keras.model.joined import Joined
 
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A .keras file.")]
 DataFiles = Annotated[
@@ -34,7 +38,6 @@ Threads = Annotated[
         help="By default all cores, and the same result. Two or more also share the solver's steps.",
     ),
 ]
-Seed = Annotated[int, Option(min=0, metavar="N", help="Fixes every random choice.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Keep = Annotated[str, Option(metavar="A,B", help="Columns to copy to the start of each row, such as ids.")]
 KeepSeen = Annotated[bool, Option("--keep-seen", help="For a recommender: also list what a user has had.")]
@@ -45,18 +48,19 @@ OutFile = Annotated[Path | None, Option(metavar="FILE", help="Write here instead
 
 
 def split(names: str) -> list[str]:
+    """The names in a list that commas separate."""
     return [name.strip() for name in names.split(",") if name.strip()]
 
 
 def labels(option: str | None, files: Any) -> str | list[str] | None:
-    """`--label A,B` names two columns, unless there is one of that very name."""
+    """The column or columns that `--label` names. `A,B` is two, unless there is one of that very name."""
     if option is None or "," not in option or (not files.is_sparse and files.first().find(option)):
         return option
     return split(option)
 
 
 def refuse_options(what: str, **options: Any) -> None:
-    """An option is honoured or refused, never ignored."""
+    """Raise for the first of these options that is set, since it cannot be used with `what`. None is ever ignored."""
     for name, value in options.items():
         if value:
             raise InputError(f"--{name.replace('_', '-')} cannot be used with {what}.")
@@ -66,13 +70,13 @@ def say(message: str) -> None:
     print(message, file=sys.stderr)
 
 
-def say_positive_class(model: Any) -> None:
+def say_positive_class(model: "Model | Joined") -> None:
     for one in model.target.each:
         if one.positive is not None:
             say(f"Positive class{f' of {one.label}' if model.target.is_multi_label else ''}: {one.positive}")
 
 
-def open_model(path: Path) -> Any:
+def open_model(path: Path) -> "Model | Joined":
     """A saved model to score with, on plain arrays if it can be."""
     from fm_keras import backend
 
@@ -86,7 +90,7 @@ def limit_threads(threads: int | None) -> AbstractContextManager[None]:
 
 
 def check_output(out: Path | None, *inputs: Path) -> None:
-    """Refuse a URL, and a file that the command reads."""
+    """Refuse an output that is a URL, or a file that the command reads."""
     if out and local_path(out).is_file() and any(local_path(out).samefile(path) for path in inputs if path.exists()):
         raise InputError(f"{out} is an input too, and would be overwritten. Choose another output.")
 
@@ -105,7 +109,7 @@ def output(path: Path | None) -> Iterator[TextIO]:
 
 
 def print_result(result: Mapping[str, Any], as_json: bool) -> None:
-    """JSON, where what is undefined is null; or a line for each plain value."""
+    """Print JSON, in which what is undefined is null, or else a line for each plain value."""
     if as_json:
         print(json.dumps(_without_nan(result)))
         return
@@ -114,6 +118,16 @@ def print_result(result: Mapping[str, Any], as_json: bool) -> None:
             print(f"{name}: " + ", ".join(f"{key} {_short(inner)}" for key, inner in value.items()))
         elif value is not None and not isinstance(value, list):
             print(f"{name}: {_short(value)}")
+
+
+def print_table(table: Any) -> None:
+    """Print a frame without its index, with four decimals, and with a blank for what is undefined."""
+    print(table.to_string(index=False, float_format="{:.4f}".format, na_rep=""))
+
+
+def records(table: Any) -> list[dict[str, Any]]:
+    """A frame's rows as plain data, with None for what is undefined."""
+    return json.loads(table.to_json(orient="records", double_precision=15))
 
 
 def _without_nan(value: Any) -> Any:

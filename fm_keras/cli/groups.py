@@ -19,7 +19,7 @@ ROLES = "category, integer, number, log, quantile, tags, date or vector"
 
 @dataclass(frozen=True, kw_only=True)
 class Reading:
-    """For files that have a header, or need none."""
+    """The options for reading files that have a header, or need none."""
 
     format: Annotated[
         str | None, Option(help="Such as csv, parquet, jsonl, libsvm or libffm. By default the ending tells.")
@@ -38,6 +38,7 @@ class Reading:
     sheet: Annotated[str | None, Option(metavar="NAME", help="The sheet of a workbook.")] = None
 
     def open(self, patterns: list[str], threads: int | None = None) -> Any:
+        """The `Files` that these patterns match, read with these options."""
         from fm_keras.io.files import Files
 
         return Files(
@@ -58,7 +59,7 @@ class Reading:
 
 @dataclass(frozen=True, kw_only=True)
 class NamedReading(Reading):
-    """For a command whose files all have the same columns."""
+    """The options for reading files, with `--names`, for a command whose files all have the same columns."""
 
     names: Annotated[str, Option(metavar="A,B", help="The columns of files without a header, or 'criteo'.")] = ""
 
@@ -70,6 +71,8 @@ class NamedReading(Reading):
 
 @dataclass(frozen=True, kw_only=True)
 class Columns:
+    """The options that declare the columns' roles."""
+
     dense: Annotated[
         str, Option(metavar="A,B", help="Columns of numbers. Unnamed columns get a role from their values.")
     ] = ""
@@ -135,5 +138,5 @@ def _by_column(option: str, pairs: list[str], example: str) -> dict[str, str]:
 
 
 def _with_tabs(separator: str) -> str:
-    """A tab is hard to type in a shell."""
+    """The separator with each backslash and t turned into a tab, which is hard to type in a shell."""
     return separator.replace("\\t", "\t")

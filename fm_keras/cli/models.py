@@ -1,4 +1,4 @@
-"""`predict`, `export` and `import`."""
+"""The commands `predict`, `export` and `import`."""
 
 from pathlib import Path
 from typing import Annotated

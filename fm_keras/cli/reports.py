@@ -1,7 +1,5 @@
-"""`evaluate`, `inspect` and `explain`."""
+"""The commands `evaluate`, `inspect` and `explain`."""
 
-import json
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -49,25 +47,26 @@ def evaluate(
     if not loaded.target.is_multi_label:
         c.print_result(_figures(table, loaded.target.positive, bool(by)), as_json)
         if by and not as_json:
-            _print_table(table[1:].reset_index())
+            print()
+            c.print_table(table[1:].reset_index())
     elif as_json:
         each = {one.label: _figures(table.loc[one.label], one.positive, bool(by)) for one in loaded.target.each}
         c.print_result({"labels": each}, as_json)
     else:
-        print(table.reset_index().to_string(index=False, float_format="{:.4f}".format, na_rep=""))
+        c.print_table(table.reset_index())
     if baseline and table[table.index.get_level_values("slice") == evaluation.WHOLE]["clearly_worse"].any():
         c.say(f"{model} is clearly worse than {baseline}.")
         raise Exit(1)
 
 
 def _figures(table: Any, positive: str | None, with_slices: bool) -> dict[str, Any]:
-    """Those of one label."""
+    """One label's metrics as plain data, from its rows of what `fk.evaluate` returned."""
     from fm_keras.targets.labels import yes_or_no
 
     (result,) = table[:1].to_dict("records")
     if positive is not None and not yes_or_no(positive):  # 1 and yes go without saying
         result["positive"] = positive
-    return (result | {"slices": _records(table[1:].reset_index())}) if with_slices else result
+    return (result | {"slices": c.records(table[1:].reset_index())}) if with_slices else result
 
 
 def inspect(model: c.ModelFile, as_json: c.Json = False) -> None:
@@ -75,58 +74,9 @@ def inspect(model: c.ModelFile, as_json: c.Json = False) -> None:
     if recommender := recall.open_recommender(model):
         recall.print_summary(recommender, as_json)
         return
-    loaded = c.open_model(model)
-    import numpy as np
-    import pandas as pd
+    from fm_keras.cli.inspection import print_model
 
-    from fm_keras import backend
-    from fm_keras.model.importances import crosses_of
-
-    members = backend.members(loaded)
-    first, encoder = members[0], loaded.encoder
-    target, penalty = loaded.target, asdict(first.settings.penalty)
-    result = {
-        "model": first.spec.name,
-        "task": target.task,
-        "label": target.label,
-        "positive": loaded.class_names[1] if len(loaded.class_names) == 2 else None,
-        "classes": list(loaded.class_names),
-        "rows": first.state.rows,
-        "features": encoder.n_features,
-        "weights": sum(member.count_params() for member in members),
-        "settings": {
-            name: one
-            for name, one in first.state.chosen.items()
-            if as_json or not (one is None or name in ("crosses", "blend"))
-        }
-        or first.arguments | penalty,
-    }
-    if target.is_multi_label:
-        by_label = {one.label: {"task": one.task, "positive": one.positive} for one in target.each}
-        result |= {"task": None, "label": ",".join(target.names), "labels": by_label}
-    if target.is_multi_label and len(members) > 1:
-        result["settings"] = {member.target.label: member.state.chosen for member in members}
-    if len(loaded.class_names) > 2:
-        result["settings"] = (
-            {name: member.state.chosen for name, member in zip(loaded.class_names, members, strict=True)}
-            if as_json
-            else None
-        )
-    columns = pd.DataFrame({"column": encoder.field_names})
-    if hasattr(encoder, "describe"):
-        columns = encoder.describe().reset_index()
-    if all(member.state.importances is not None for member in members):
-        columns["importance"] = np.mean([member.state.importances for member in members], axis=0)
-        columns = columns.sort_values("importance", ascending=False, kind="stable")
-    else:
-        c.say("This model has no importances. `train` and the estimators record them.")
-    crosses = crosses_of(members, loaded.target.names or loaded.class_names)
-    c.print_result(result | {"columns": _records(columns), "crosses": _records(crosses)}, as_json)
-    if not as_json:
-        _print_table(columns)
-    if len(crosses) and not as_json:
-        crosses["columns"] = crosses.pop("levels").str.join(" × ")
-        _print_table(crosses.rename(columns={"columns": "cross"}))
+    print_model(c.open_model(model), as_json)
 
 
 def explain(
@@ -148,13 +98,3 @@ def explain(
     c.say_positive_class(loaded)
     with c.limit_threads(threads), c.output(out) as file:
         file.writelines(scores.explanation_parts(loaded, data, c.split(keep), pairs))
-
-
-def _records(table: Any) -> list[dict[str, Any]]:
-    """With null for what is undefined."""
-    return json.loads(table.to_json(orient="records", double_precision=15))
-
-
-def _print_table(table: Any) -> None:
-    print()
-    print(table.to_string(index=False, float_format="{:.4f}".format, na_rep=""))

@@ -13,11 +13,15 @@ from fm_keras.diagnostics.batches import with_entries
 from fm_keras.explanation import Explainer
 from fm_keras.io.files import Chunk, Files
 from fm_keras.io.table import Table
+from fm_keras.model.base import Model
+from fm_keras.model.joined import Joined
 from fm_keras.targets.target import Target
 
 
-def csv_parts(model: Any, files: Files, keep: Sequence[str], score_name: str, with_std: bool = False) -> Iterator[str]:
-    """The file's text, a chunk at a time. Nothing comes before the first chunk has its scores."""
+def csv_parts(
+    model: Model | Joined, files: Files, keep: Sequence[str], score_name: str, with_std: bool = False
+) -> Iterator[str]:
+    """Yield the CSV text of the predictions, a chunk at a time. Nothing comes before the first chunk has its scores."""
     score = model.quick_start_scorer()
     for number, (chunk, entries) in enumerate(with_entries(files.chunks(with_empty_rows=True), model.encoder)):
         names, cells = _kept(chunk, keep)
@@ -29,15 +33,14 @@ def csv_parts(model: Any, files: Files, keep: Sequence[str], score_name: str, wi
         yield header + csv_lines([*cells, *(column.astype(str).tolist() for column in columns)])
 
 
-def explanation_parts(model: Any, files: Files, keep: Sequence[str], pairs: bool) -> Iterator[str]:
-    """Likewise with the parts of each score. A kept column is headed `id:NAME` if a part has its name too."""
+def explanation_parts(model: Model | Joined, files: Files, keep: Sequence[str], pairs: bool) -> Iterator[str]:
+    """Yield the CSV text of each score's parts. A kept column is headed `id:NAME` if a part has its name too."""
     explainer = Explainer(model, pairs)
     for number, (chunk, entries) in enumerate(with_entries(files.chunks(with_empty_rows=True), model.encoder)):
         names, cells = _kept(chunk, keep)
         if not number:
-            yield csv_header(
-                [*(f"id:{name}" if name in explainer.labels else name for name in names), *explainer.labels]
-            )
+            kept = [f"id:{name}" if name in explainer.labels else name for name in names]
+            yield csv_header([*kept, *explainer.labels])
         done = 0
         for parts in explainer.batches(entries):
             rows = slice(done, done + len(parts))

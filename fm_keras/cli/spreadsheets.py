@@ -9,14 +9,14 @@ NEEDS_QUOTES = re.compile(r'[,"\r\n]')  # the csv module of Python 3.11 would le
 
 
 def csv_cell(text: str) -> str:
-    """An apostrophe keeps a spreadsheet from running an id such as `=1+1` as a formula."""
+    """The text as a CSV cell. An apostrophe keeps a spreadsheet from running an id such as `=1+1` as a formula."""
     if FORMULA.match(text) and not PLAIN_NUMBER.fullmatch(text):
         text = f"'{text}"
     return '"' + text.replace('"', '""') + '"' if NEEDS_QUOTES.search(text) else text
 
 
 def csv_lines(columns: Iterable[Iterable[str]]) -> str:
-    """From columns whose cells are numbers, or have been through `csv_cell`."""
+    """The lines of CSV for columns whose cells are numbers, or have been through `csv_cell`."""
     return "".join(",".join(row) + "\n" for row in zip(*columns, strict=True))
 
 

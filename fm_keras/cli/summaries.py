@@ -46,7 +46,7 @@ def _of_label(report: Report, target: Target, as_json: bool) -> dict[str, Any]:
 
 
 def _as_options(settings: dict[str, Any]) -> str:
-    """As they can be given to `train` again."""
+    """The settings as command-line options, which `train` takes to give the same model again."""
     words = []
     for name, value in settings.items():
         if value is not None:

@@ -1,4 +1,4 @@
-"""`convert`."""
+"""The command `convert`."""
 
 from dataclasses import replace
 from pathlib import Path

@@ -1,1 +1,1 @@
-"""What everything shares: entries, tasks, errors and notices."""
+"""What everything shares: entries, tasks, errors, warnings and threads."""

@@ -13,7 +13,7 @@ _blocks = 0
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """The limit holds for the whole process. So the first block to open sets it, and the last to close lifts it."""
+    """Within this block BLAS has one thread. That holds for the process, so only the last block to close lifts it."""
     global _blocks
     with _lock:
         if not _blocks:

@@ -35,7 +35,7 @@ def thread_pool(threads: int) -> ThreadPoolExecutor:
 
 
 def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    """`work(item)` for every item."""
+    """A list of `work(item)` for every item, computed on as many threads as may be used."""
     items = list(items)
     threads = min(cores(), len(items))
     if threads <= 1:
@@ -45,7 +45,7 @@ def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> list[R
 
 
 def in_parallel_lazily(work: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
-    """The same for a long stream: it runs only a few items ahead of the caller."""
+    """Yield `work(item)` for every item of a long stream, running only a few items ahead of the caller."""
     if threads == 1:
         yield from map(work, items)
         return

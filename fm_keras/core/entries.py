@@ -67,6 +67,7 @@ class Entries:
         return np.repeat(np.arange(len(self)), self.lengths)
 
     def all_values(self) -> np.ndarray:
+        """The value of each entry, also where all are 1."""
         return np.ones(len(self.ids), np.float32) if self.values is None else self.values
 
     def values_and_step(self) -> tuple[np.ndarray, int]:
@@ -100,20 +101,22 @@ class Entries:
             yield self.between(start, start + rows)
 
     def where(self, keep: np.ndarray) -> Entries:
-        """The same rows, with only the entries that the mask keeps."""
+        """The rows with only the entries that the mask keeps."""
         values = None if self.values is None else self.values[keep]
         return Entries(offsets(keep)[self.indptr], self.fields[keep], self.ids[keep], values)
 
     def with_ids(self, ids: np.ndarray) -> Entries:
+        """The rows with each entry's feature id replaced."""
         return Entries(self.indptr, self.fields, ids, self.values)
 
     def in_groups(self, groups: Sequence[int] | None) -> Entries:
-        """The same entries, with field f renamed to `groups[f]`."""
+        """The rows with field f renamed to `groups[f]`."""
         if groups is None or list(groups) == list(range(len(groups))):
             return self
         return Entries(self.indptr, np.array(groups, np.int16)[self.fields], self.ids, self.values)
 
     def to_matrix(self, n_features: int) -> scipy.sparse.csr_array:
+        """The rows as a SciPy matrix with a column for each feature."""
         import scipy.sparse
 
         indptr = self.indptr.astype(np.int32 if len(self.ids) < 2**31 else np.int64)
@@ -156,7 +159,7 @@ class Entries:
 
     @staticmethod
     def join(parts: Sequence[Entries]) -> Entries:
-        """Side by side: row `r` holds the entries of row `r` of every part."""
+        """The parts side by side: row `r` holds the entries of row `r` of every part."""
         if all(part.width for part in parts):  # the usual case, and several times faster
 
             def beside(arrays: Iterable[np.ndarray]) -> np.ndarray:
@@ -207,7 +210,7 @@ class Examples:
         return Examples(entries, self.targets, self.weights, self.offsets)
 
     def relabelled(self, relabel: Relabel) -> Examples:
-        """With other targets and weights, and without the rows whose new target is NaN."""
+        """The rows with other targets and weights, and without those whose new target is NaN."""
         rows = Examples(self.entries, *relabel(self.targets, self.weights))
         is_known = ~np.isnan(by_label(rows.targets)).all(axis=0)
         return rows if is_known.all() else rows.take(np.flatnonzero(is_known))
@@ -218,6 +221,7 @@ class Examples:
 
     @staticmethod
     def stack(parts: Sequence[Examples]) -> Examples:
+        """The rows of all parts, one part below the other."""
         if len(parts) == 1:
             return parts[0]
         return Examples(

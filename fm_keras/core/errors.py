@@ -16,7 +16,7 @@ class DivergenceError(ArithmeticError):
 
 
 def require(module: str, extra: str) -> ModuleType:
-    """Import an optional dependency, or name the extra that installs it."""
+    """An optional dependency's module. If it is missing, the error names the extra that installs it."""
     try:
         return importlib.import_module(module)
     except ImportError as error:

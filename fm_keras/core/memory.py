@@ -16,7 +16,7 @@ LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}  # by contro
 
 
 def machine_memory() -> int:
-    """Bytes of memory, or the lower limit of a container or a scheduler's job."""
+    """The machine's bytes of memory, or the lower limit of a container or a scheduler's job."""
     import psutil
 
     limits = [path.read_text().strip() for path in _limit_files() if path.exists()]
@@ -33,7 +33,7 @@ def _limit_files() -> Iterator[Path]:
 
 
 def release_freed_memory() -> None:
-    """Reading files and filling tables leave hundreds of MB in the allocators' free lists."""
+    """Give the allocators' free lists back to the system. Reading files leaves hundreds of MB in them."""
     pa.default_memory_pool().release_unused()
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
@@ -48,6 +48,7 @@ def aligned_zeros(*shape: int, dtype: DTypeLike = np.float32) -> np.ndarray:
 
 
 def aligned_copy(array: np.ndarray) -> np.ndarray:
+    """A copy of the array that starts on a cache line."""
     copy = aligned_zeros(*array.shape, dtype=array.dtype)
     copy[...] = array
     return copy

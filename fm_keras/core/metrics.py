@@ -2,9 +2,11 @@
 
 import numpy as np
 
+CLEAR = 2.0  # the standard errors of a clear difference; chance reaches that, in one direction, once in forty tries
+
 
 def auc(targets: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> float:
-    """The chance that a positive outscores a negative, ties counting half. NaN with only one class."""
+    """The ROC AUC: the chance that a positive outscores a negative, ties counting half. NaN with only one class."""
     _, ranks = np.unique(scores, return_inverse=True)
     positives = np.bincount(ranks, weights * targets)
     negatives = np.bincount(ranks, weights * (1 - targets))

@@ -14,17 +14,20 @@ LARGEST_EXPONENT = 80.0  # float32 ends a little beyond
 class Task(ABC):
     """A *score* is the value of a model's equation. The task's *link* turns it into a prediction."""
 
-    name: ClassVar[str]  # as users give it
-    link: ClassVar[str]
+    name: ClassVar[str]  # as `task=` takes it
+    link: ClassVar[str]  # by which a saved model names its task, so no two tasks share one
+    loss_option: ClassVar[str | None] = None  # as `loss=` takes it, if a regression can choose this loss
     loss_name: ClassVar[str]  # in Keras
     loss_in_words: ClassVar[str]
     metric_name: ClassVar[str]
     predicts_classes: ClassVar[bool]
+    lowest_label: ClassVar[float] = -math.inf
     nats_per_loss: ClassVar[float] = 1.0  # from `row_losses` to the negative log-likelihood
     longest_step: ClassVar[float] = 1.0  # of a score, within which its curvature changes little
 
     @abstractmethod
-    def predictions(self, scores: np.ndarray) -> np.ndarray: ...
+    def predictions(self, scores: np.ndarray) -> np.ndarray:
+        """The probabilities or values that the link makes of these scores."""
 
     @abstractmethod
     def row_losses(self, targets: np.ndarray, scores: np.ndarray) -> np.ndarray:
@@ -48,13 +51,18 @@ class Task(ABC):
 
     @abstractmethod
     def beside_constant(self, targets: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> dict[str, float]:
-        """How the scores compare with always predicting the mean target."""
+        """The figures that compare the scores with always predicting the mean target."""
 
     @abstractmethod
     def curvature(self, mean_target: float) -> float:
         """How fast the solver's slope grows with the score, for a typical row."""
 
+    def overdispersion(self, mean: float, variance: float) -> float:
+        """How many times more the targets vary than the loss assumes. Each row is that much less evidence."""
+        return 1.0
+
     def mean_loss(self, targets: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> float:
+        """The weighted mean of the rows' losses."""
         return float((self.row_losses(targets, scores) * weights).sum() / weights.sum(dtype=np.float64))
 
 
@@ -124,6 +132,7 @@ class Regression(Task):
 
     name = "regression"
     link = "linear"
+    loss_option = "squared_error"
     loss_name = "mse"
     loss_in_words = "RMSE"
     metric_name = "rmse"
@@ -165,8 +174,10 @@ class Poisson(Regression):
     """Counts, rates and amounts from 0. The score is the logarithm of the prediction, and the loss the deviance."""
 
     link = "exp"
+    loss_option = "poisson"
     loss_name = "poisson"
     loss_in_words = "Poisson deviance"
+    lowest_label = 0.0
     longest_step = 1.0
 
     def predictions(self, scores: np.ndarray) -> np.ndarray:
@@ -186,6 +197,9 @@ class Poisson(Regression):
     def curvature(self, mean_target: float) -> float:
         return mean_target
 
+    def overdispersion(self, mean: float, variance: float) -> float:
+        return variance / mean if variance else 1.0
+
     def report(self, targets: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> dict[str, float]:
         by_error = REGRESSION.report(targets, self.predictions(scores), weights)
         return {"poisson_deviance": self.mean_loss(targets, scores, weights), **by_error}
@@ -201,7 +215,7 @@ class Poisson(Regression):
 
 
 class Classes(Binary):
-    """Three or more classes. A target is a class's position, and each class has a logit against the rest."""
+    """Three or more classes, one-vs-rest. A target is a class's position, and each class has a logit."""
 
     def predictions(self, scores: np.ndarray) -> np.ndarray:
         return np.exp(self._logarithms(scores))
@@ -224,14 +238,17 @@ class Classes(Binary):
         return {"constant_loss": entropy, "normalized_entropy": ratio}
 
     def _logarithms(self, scores: np.ndarray) -> np.ndarray:
-        """Of each class's probability over their sum. Any of those may round to 0, but its logarithm does not."""
+        """The logarithm of each class's probability over their sum, which stays finite where that rounds to 0."""
         own = -_softplus(-scores)
         own -= own.max(axis=1, keepdims=True)
         return own - np.log(np.exp(own).sum(axis=1, keepdims=True))
 
 
 BINARY, PROBIT, REGRESSION, POISSON, CLASSES = Binary(), Probit(), Regression(), Poisson(), Classes()
-TASKS: dict[str, Task] = {"binary": BINARY, "regression": REGRESSION}
+# Every task that a single model can have. A new loss is a subclass of `Task` that is listed here.
+TASK_OF_LINK: dict[str, Task] = {task.link: task for task in (BINARY, PROBIT, REGRESSION, POISSON)}
+TASK_OF_LOSS = {task.loss_option: task for task in TASK_OF_LINK.values() if task.loss_option}
+TASKS = {task.name: task for task in (BINARY, REGRESSION)}  # the usual one for each kind of label
 
 
 def _softplus(scores: np.ndarray) -> np.ndarray:

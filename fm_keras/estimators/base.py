@@ -1,10 +1,10 @@
 """What `FMClassifier` and `FMRegressor` share."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from copy import deepcopy
-from dataclasses import fields, replace
-from typing import Any, Self
+from dataclasses import KW_ONLY, dataclass, fields, replace
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -26,169 +26,106 @@ from fm_keras.features.encoders.base import Encoder
 from fm_keras.features.table_encoder import Names, TableEncoder, name_list
 from fm_keras.io.atomic import PathLike
 from fm_keras.io.inputs import Rows
-from fm_keras.model.importances import crosses_of
-from fm_keras.model.joined import chosen_by
+from fm_keras.model.base import Model
+from fm_keras.model.importances import crosses_of, mean_importances
+from fm_keras.model.joined import Joined, chosen_by, members_of
 from fm_keras.model.specs import ModelSpec
 from fm_keras.targets.label_cells import LabelCells
 from fm_keras.targets.target import Target
-from fm_keras.tuning.options import Options
+from fm_keras.tuning.options import Options, TrainingArguments
+
+Estimator = TypeVar("Estimator", bound=type)
 
 
-class FMEstimator(BaseEstimator):
-    """Raw data in, a tuned model out. Any setting that is None is chosen on held-out training rows.
+@dataclass(eq=False, repr=False)
+class FMEstimator(TrainingArguments, BaseEstimator):
+    """The base of both estimators. `with_shared_docstring` copies the sections below into theirs.
 
     Args:
         model: A model name, such as `fm`, `ffm` or `deepfm`.
-        factors: The length of the vectors.
-        epochs: Passes over the data.
-        l2: The penalty on each weight that a row touches, or a `Penalty`.
-        solver: For LR, FM and FFM: `adagrad`, `gibbs`, or `auto` for whichever suits the data and the other settings.
-        implicit: The user's and the item's column. It adds what each user rated, and who rated each item.
-        time: The column of each row's time, so that the newest rows judge the settings. By default a date column
-            in whose order the rows are. False holds out random rows.
+        factors: The length of the vectors, which is the embedding size.
+        epochs: The number of passes over the data. By default early stopping chooses it.
+        l2: The L2 penalty on each weight that a row touches, or a `Penalty`.
+        learning_rate: The learning rate at the start.
+        members: For FM and FFM, the size of the ensemble that shares the `factors`. The model is its mean.
+        linear_share: How much less than in full the vectors count beside the linear part. 1 leaves them out, and 0
+            keeps them, or a deep model, whatever the validation set says.
+        crosses: `auto` finds feature crosses, which are combinations of columns with weights of their own, and False
+            takes none. A list such as `[("user", "item")]` names them. By default every model but `lr` finds its own.
+        blend: How the parts of the score are put together. Give it only as `chosen_` has it.
+        loss: For the regressor, `squared_error`, or `poisson` for counts and amounts from 0.
+        solver: For LR, FM and FFM, `adagrad`, `gibbs`, or `auto` for whichever suits the data and the other arguments.
+        implicit: The user's and the item's column. As in SVD++, it adds what each user rated, and who rated each item.
+        time: The column of each row's time, so that the newest rows are the validation set. By default it is a date
+            column in whose order the rows are. False holds out random rows.
+        learning_rate_schedule: `constant`, `invscaling`, which divides the rate by `(epoch + 1) ** power_t`, or
+            `optimal`, which multiplies it by `t0 / (t0 + epoch)`. AdaGrad and Adam adapt the steps on top of it.
+        power_t: The exponent of the schedule `invscaling`.
+        t0: The epoch at which the schedule `optimal` has halved the rate.
+        validation_fraction: The share of the rows that is the validation set, where `fit` gets no `validation_data`.
+        monitor: The validation metric, which is `loss` or `auc`.
+        batch_size: The rows in each step of a model that trains in TensorFlow.
+        shuffle: Whether to shuffle the rows in each epoch.
+        use_bias: Whether to learn the bias.
+        use_linear: Whether to learn the linear weights.
+        init_stddev: The standard deviation of the vectors at the start.
+        negative_rate: For the classifier, the share of the negatives that down-sampling kept in the training data.
+        model_options: Further arguments of the builder, such as `hidden` or `field_groups`.
+        callbacks: Keras callbacks for the final training, after any search. They bring in TensorFlow.
+        threads: By default every core is used wherever the result does not depend on it. With a number, that many are,
+            and on large data they also share the solver's steps, so that runs differ slightly.
         dense: Columns to treat as numbers. A column that is not named gets a role from its values.
         sparse: Columns to treat as categories.
         multi: Columns to treat as lists of tags.
         history: For each column that lists earlier values of another, oldest first, that other column.
         ignore: Columns to leave out.
         encoder_options: Further arguments of `FeatureEncoder`, such as `roles` or `hash_buckets`.
-        model_options: Further arguments of the builder, such as `hidden` or `field_groups`.
-        learning_rate: The rate at the start.
-        members: For FM and FFM, how many models share the `factors`. The result is their mean.
-        linear_share: How much less than in full the vectors count beside the linear part: 1 leaves them out, and 0
-            keeps them, or a deep model, whatever held-out rows say.
-        crosses: `auto` finds combinations of columns that get weights of their own, and False takes none. A list
-            such as `[("user", "item")]` names them. By default every model but `lr` finds its own.
-        blend: What `chosen_` has under this name: how the parts of the score were put together.
-        loss: Regressor only: `squared_error`, or `poisson` for counts and amounts from 0.
-        learning_rate_schedule: `constant`, `invscaling` (divided by `(epoch + 1) ** power_t`) or
-            `optimal` (times `t0 / (t0 + epoch)`). AdaGrad and Adam adapt the steps on top of it.
-        power_t: See `learning_rate_schedule`.
-        t0: See `learning_rate_schedule`.
-        validation_fraction: The share of rows held out, where `fit` gets no `validation_data`.
-        monitor: What held-out rows judge by: `loss` or `auc`.
-        batch_size: For models that train in TensorFlow.
-        shuffle: Shuffle the rows in each epoch.
-        use_bias: Learn the bias.
-        use_linear: Learn the linear weights.
-        init_stddev: The spread of the vectors at the start.
-        positive: Classifier only: which of two values is the event, or a dict of those by label. By default the
+        positive: For the classifier, which of two values is the event, or a dict of those by label. By default the
             values tell.
-        class_weight: Classifier only: a weight for each class, or `balanced`.
-        negative_rate: Classifier only: the share of the negatives that the training data kept.
-        callbacks: Keras callbacks for the final training, after any search. They bring in TensorFlow.
-        threads: By default every core is used wherever the result does not depend on it. With a number, that
-            many are, and on large data they also share the solver's steps, so that runs differ slightly.
+        class_weight: For the classifier, a weight for each class, or `balanced`.
         random_state: A seed, for the same model in every run.
-        verbose: Show the columns' roles and the progress on stderr.
-
-    With several labels, `held_out_`, `new_rows_` and `history_` have an entry for each. So has `chosen_`, unless the
-    labels share one model.
+        verbose: Whether to show the columns' roles and the progress on stderr.
 
     Attributes:
-        labels_: The names of several labels, in the order of the predictions' columns. Otherwise None.
+        labels_: The names of several labels, in the order of the predictions' columns. With one label it is None.
         model_: The Keras model, to save or export. For LR, FM and FFM it is made when first asked for.
-        roles_: Each column's role and number of features.
-        chosen_: The settings that were used, whether given or chosen. As arguments, they give the same model again.
-        crosses_: The crosses, the most important first: their `columns`, the `evidence` in nats for which each was
-            taken, and its `importance`, the standard deviation of what it adds to a score.
-        feature_importances_: By column, how far the scores move when it is shuffled, as shares that sum to 1.
-        held_out_: The loss of the `model`, a `constant` and a `linear` model on held-out rows, if there were any.
-        new_rows_: After `partial_fit`, the loss on its rows `before` and `after`, any `valid_before` and
-            `valid_after`, and whether the update was `kept`.
-        history_: Seconds, training loss and held-out loss by epoch.
+        roles_: A frame of each column's role and number of features.
+        chosen_: The hyperparameters that were used, whether given or chosen. As arguments, they give the same model
+            again. Several labels have an entry each, unless they share one model.
+        crosses_: A frame of the feature crosses, the most important first. It has their `columns`, the `evidence` in
+            nats for which each was taken, and its `importance`, the standard deviation of what it adds to a score.
+        feature_importances_: Each column's permutation importance, which is how far the scores move when it is
+            shuffled, as shares that sum to 1.
+        held_out_: The validation loss of the `model`, a `constant` and a `linear` model, if there was a validation set.
+            Several labels have an entry each.
+        new_rows_: After `partial_fit`, the loss on its rows `before` and `after`, any `valid_before` and `valid_after`,
+            and whether the update was `kept`. Several labels have an entry each.
+        history_: A frame of the seconds, the training loss and the validation loss, by any label and by epoch.
     """
 
-    task: str
-    _fitted: Any  # the model, on plain arrays or in Keras
+    task: ClassVar[str]
 
-    def __init__(
-        self,
-        model: str = "fm",
-        *,
-        factors: int | None = None,
-        epochs: int | None = None,
-        l2: Any = None,
-        solver: str = "auto",
-        implicit: Sequence[str] | None = None,
-        time: str | bool | None = None,
-        dense: Names = None,
-        sparse: Names = None,
-        multi: Names = None,
-        history: Mapping[str, str] | None = None,
-        ignore: Names = None,
-        encoder_options: Mapping[str, Any] | None = None,
-        model_options: Mapping[str, Any] | None = None,
-        learning_rate: float | None = None,
-        members: int | None = None,
-        linear_share: float | None = None,
-        crosses: str | bool | Sequence[Sequence[str]] | None = None,
-        blend: Mapping[str, Any] | None = None,
-        loss: str | None = None,
-        learning_rate_schedule: str = "constant",
-        power_t: float = 0.5,
-        t0: float = 10.0,
-        validation_fraction: float | None = None,
-        monitor: str = "loss",
-        batch_size: int | None = None,
-        shuffle: bool = True,
-        use_bias: bool = True,
-        use_linear: bool = True,
-        init_stddev: float | None = None,
-        positive: Any = None,
-        class_weight: Any = None,
-        negative_rate: float = 1.0,
-        callbacks: Sequence[Any] | None = None,
-        threads: int | None = None,
-        random_state: Any = None,
-        verbose: bool = False,
-    ) -> None:
-        self.model = model
-        self.factors = factors
-        self.epochs = epochs
-        self.l2 = l2
-        self.solver = solver
-        self.implicit = implicit
-        self.time = time
-        self.dense = dense
-        self.sparse = sparse
-        self.multi = multi
-        self.history = history
-        self.ignore = ignore
-        self.encoder_options = encoder_options
-        self.model_options = model_options
-        self.learning_rate = learning_rate
-        self.members = members
-        self.linear_share = linear_share
-        self.crosses = crosses
-        self.blend = blend
-        self.loss = loss
-        self.learning_rate_schedule = learning_rate_schedule
-        self.power_t = power_t
-        self.t0 = t0
-        self.validation_fraction = validation_fraction
-        self.monitor = monitor
-        self.batch_size = batch_size
-        self.shuffle = shuffle
-        self.use_bias = use_bias
-        self.use_linear = use_linear
-        self.init_stddev = init_stddev
-        self.positive = positive
-        self.class_weight = class_weight
-        self.negative_rate = negative_rate
-        self.callbacks = callbacks
-        self.threads = threads
-        self.random_state = random_state
-        self.verbose = verbose
+    model: str = "fm"
+    _: KW_ONLY
+    dense: Names = None
+    sparse: Names = None
+    multi: Names = None
+    history: Mapping[str, str] | None = None
+    ignore: Names = None
+    encoder_options: Mapping[str, Any] | None = None
+    positive: Any = None
+    class_weight: Any = None
+    random_state: Any = None
+    verbose: bool = False
 
     @property
     def model_(self) -> Any:
         check_is_fitted(self)
-        self._fitted = backend.as_keras(self._fitted)  # from now on that one, since its owner may change it
+        self._fitted: Model | Joined = backend.as_keras(self._fitted)  # from now on, since its owner may change it
         return self._fitted
 
     @model_.setter
-    def model_(self, model: Any) -> None:
+    def model_(self, model: Model | Joined) -> None:
         self._fitted = model
 
     @property
@@ -199,10 +136,9 @@ class FMEstimator(BaseEstimator):
     @property
     def feature_importances_(self) -> pd.Series:
         check_is_fitted(self)
-        by_member = [member.state.importances for member in self._members()]
-        if any(importances is None for importances in by_member):
+        if (importances := mean_importances(self._members())) is None:
             raise AttributeError("feature_importances_ is set by fit, and this model was trained otherwise.")
-        shares = pd.Series(np.mean(by_member, axis=0), self._fitted.encoder.field_names, name="importance")
+        shares = pd.Series(importances, self._fitted.encoder.field_names, name="importance")
         if not isinstance(self._fitted.encoder, TableEncoder):
             return shares
         for name, columns in self._fitted.encoder.combinations_.items():
@@ -212,15 +148,26 @@ class FMEstimator(BaseEstimator):
     @property
     def crosses_(self) -> pd.DataFrame:
         check_is_fitted(self)
-        return crosses_of(self._members(), self._fitted.target.names or self._fitted.class_names)
+        return crosses_of(self._fitted)
 
     def model_input(self, X: Any) -> Rows:
-        """`X` with its columns named as in `fit`, for `fk.evaluate`."""
+        """Name the columns of some rows as they were named in `fit`. `fk.evaluate` calls this.
+
+        Args:
+            X: Rows of any kind that `fit` takes.
+
+        Returns:
+            The rows as the model's encoder reads them.
+        """
         check_is_fitted(self)
         return as_in_fit(self, X, self._fitted.encoder)
 
     def save(self, path: PathLike) -> None:
-        """Write one file for `load`, `fk.load` and the commands. For LR, FM and FFM this needs no TensorFlow."""
+        """Write one file for `load`, `fk.load` and the commands. For LR, FM and FFM this needs no TensorFlow.
+
+        Args:
+            path: Where to write it. The name must end in `.keras`.
+        """
         check_is_fitted(self)
         self._members()[0].state.estimator = records.record_of(self)
         self._fitted.save(path)
@@ -244,7 +191,7 @@ class FMEstimator(BaseEstimator):
                 f"{path} holds a model of the task {tasks}, which {cls.__name__} does not predict. "
                 "FMClassifier.load opens classes, FMRegressor.load numbers, and fk.load any model."
             )
-        first = backend.members(model)[0]
+        first = members_of(model)[0]
         estimator = cls(first.spec.name, negative_rate=first.settings.negative_rate, random_state=first.settings.seed)
         estimator._adopt(model)
         if record := first.state.estimator:
@@ -285,8 +232,8 @@ class FMEstimator(BaseEstimator):
             self.__dict__ = before
             raise
 
-    def _adopt(self, model: Any) -> None:
-        """Take a saved model, with the attributes that follow from it."""
+    def _adopt(self, model: Model | Joined) -> None:
+        """Take a saved model, and set the attributes that follow from it."""
         self._fitted, encoder = model, model.encoder
         self.chosen_ = self._chosen()
         self.roles_ = self.held_out_ = self.new_rows_ = None
@@ -294,14 +241,14 @@ class FMEstimator(BaseEstimator):
             self.roles_, self.feature_names_in_ = encoder.describe(), np.array(encoder.column_names, object)
             self.n_features_in_ = len(encoder.column_names)
 
-    def _members(self) -> list[Any]:
-        return backend.members(self._fitted)
+    def _members(self) -> list[Model]:
+        return members_of(self._fitted)
 
     def _trainer(self, spec: ModelSpec, force: bool = False) -> Trainer:
         seed = self.random_state
         if not isinstance(seed, int | np.integer):
             seed = check_random_state(seed).randint(2**31)
-        given = {one.name: getattr(self, one.name) for one in fields(Options) if one.name not in ("seed", "force")}
+        given = {one.name: getattr(self, one.name) for one in fields(TrainingArguments)}
         options = Options(seed=int(seed), force=force, **given)
         return Trainer(spec, options, backend.backend_for(spec, needs_keras=bool(self.callbacks)))
 
@@ -354,10 +301,11 @@ class FMEstimator(BaseEstimator):
         self.history_ = pd.concat(histories, names=["label"]) if target.is_multi_label else histories
 
     def _chosen(self) -> dict[str, Any]:
-        """A copy, so that a user who changes it does not change the model."""
+        """A copy of the chosen hyperparameters, so that a user who changes it does not change the model."""
         members, labels = self._members(), self._fitted.target.names
-        is_by_label = len(members) == len(labels)
-        return deepcopy({one.target.label: one.state.chosen for one in members} if is_by_label else chosen_by(members))
+        if len(members) == len(labels):
+            return deepcopy({label: member.state.chosen for label, member in zip(labels, members, strict=True)})
+        return deepcopy(chosen_by(members))
 
     def _predict(self, X: Any) -> np.ndarray:
         rows = self.model_input(X)
@@ -379,6 +327,13 @@ class FMEstimator(BaseEstimator):
         tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.sparse = True
         tags.target_tags.multi_output = True
         return tags
+
+
+def with_shared_docstring(estimator: Estimator) -> Estimator:
+    """A class decorator that adds the `Args` and `Attributes` of `FMEstimator` to an estimator's own docstring."""
+    shared = "".join((FMEstimator.__doc__ or "").partition("Args:")[1:])
+    estimator.__doc__ = (estimator.__doc__ or "").replace("Attributes:", shared.rstrip())
+    return estimator
 
 
 def _history(report: Report) -> pd.DataFrame:

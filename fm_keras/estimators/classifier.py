@@ -1,3 +1,5 @@
+"""`FMClassifier`, the scikit-learn estimator for clicks and other classes."""
+
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
@@ -8,26 +10,28 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from fm_keras.core.errors import InputError
 from fm_keras.data.labelled_rows import LabelledRows
-from fm_keras.estimators.base import FMEstimator
+from fm_keras.estimators.base import FMEstimator, with_shared_docstring
 from fm_keras.estimators.inputs import checked_labels, new_rows, raw_rows
 from fm_keras.io.files import Files
 from fm_keras.io.formats import format_of
+from fm_keras.model.base import Model
+from fm_keras.model.joined import Joined
 from fm_keras.targets.labels import LabelCounts, as_pandas_reads, positions_in
 from fm_keras.targets.target import Target
 
 
+@with_shared_docstring
 class FMClassifier(ClassifierMixin, FMEstimator):
-    """Predicts clicks and other classes from a raw table. `FMEstimator` lists the settings.
+    """Predicts clicks and other classes from a raw table. Hyperparameters left at None are tuned on a validation set.
 
-    Labels are any two or more values, or rates between 0 and 1. More than two classes get one
-    model each, against the rest. With several labels, such as a click and a purchase, each has two
-    values, and may be missing in some rows.
+    Labels are any two or more values, or rates between 0 and 1. More than two classes are learnt one-vs-rest. With
+    several labels, such as a click and a purchase, each has two values, and may be missing in some rows.
 
     Attributes:
-        classes_: The labels as written, sorted, in the order of the columns of `predict_proba`. With several
-            labels, a row for each.
-        positive_: Of two labels, the one that `model_` scores, when saved or exported too. Otherwise None.
-            With several labels, a list.
+        classes_: The labels as written, sorted, in the order of the columns of `predict_proba`. With several labels, it
+            has a row for each.
+        positive_: Of two classes, the one that `model_` scores, when saved or exported too. With more classes it is
+            None, and with several labels a list.
     """
 
     task = "binary"
@@ -37,9 +41,16 @@ class FMClassifier(ClassifierMixin, FMEstimator):
     ) -> Self:
         """Train a new model.
 
-        With `impressions`, `y` counts each row's clicks. `y`, `sample_weight` and `impressions` may be the
-        names of columns, and must be where `X` is a path, a glob or a folder. `validation_data` is `(X, y)`,
-        or a table or path that holds its labels. Several labels are a table, or a list of names.
+        Args:
+            X: A table, a matrix, sparse rows, or a path, a glob or a folder.
+            y: The labels, or the name of their column. Several labels are a table, or a list of names. Where `X` is a
+                path, the labels, weights and impressions must be given by name.
+            sample_weight: Each row's weight, or the name of their column.
+            impressions: How often each row was shown, or the name of that column. `y` then counts each row's clicks.
+            validation_data: The validation set, as `(X, y)`, or as a table or path that holds its labels.
+
+        Returns:
+            The estimator itself.
         """
         with self._all_or_nothing():
             return self._fit(X, y, sample_weight, impressions, validation_data, classes=None, is_partial=False)
@@ -55,10 +66,21 @@ class FMClassifier(ClassifierMixin, FMEstimator):
         *,
         force: bool = False,
     ) -> Self:
-        """Go on with new rows. New values get vectors of their own, and old ones keep theirs.
+        """Go on training with new rows. New values get vectors of their own, and old ones keep theirs.
 
-        An update that comes out worse, on `validation_data` or else on its own rows, is not kept. Labels that the
-        model makes all but impossible are refused, unless you give `force`.
+        An update that comes out worse, on `validation_data` or else on its own rows, is not kept.
+
+        Args:
+            X: New rows, with the columns that the model was trained on.
+            y: Their labels, as in `fit`. By default they are in the column that the model was trained on.
+            classes: On the first call, all classes, where its rows may not show them all.
+            sample_weight: Each row's weight, or the name of their column.
+            impressions: How often each row was shown, or the name of that column.
+            validation_data: The validation set, as `(X, y)`, or as a table or path that holds its labels.
+            force: Whether to learn from labels that the model makes all but impossible, which are otherwise refused.
+
+        Returns:
+            The estimator itself.
         """
         with self._all_or_nothing():
             if not self.__sklearn_is_fitted__():
@@ -74,11 +96,27 @@ class FMClassifier(ClassifierMixin, FMEstimator):
         return self.classes_[self._outputs().argmax()] if len(self.classes_) == 2 else None
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """A column for each class. With several labels, a column for each label, of its positive class."""
+        """Predict the probability of each class.
+
+        Args:
+            X: Rows with the columns that the model was trained on.
+
+        Returns:
+            An array with a column for each of `classes_`. With several labels, it has a column for each label, with the
+            probability of its positive class.
+        """
         output = self._predict(X)
         return output if self.labels_ else _for_each_class(output)[:, self._outputs()]
 
     def predict(self, X: Any) -> np.ndarray:
+        """Predict the most probable class.
+
+        Args:
+            X: Rows with the columns that the model was trained on.
+
+        Returns:
+            An array of each row's class, as the training data wrote it. With several labels, it has a column for each.
+        """
         probabilities = self.predict_proba(X)
         if not self.labels_:
             return self.classes_[probabilities.argmax(axis=1)]
@@ -86,7 +124,16 @@ class FMClassifier(ClassifierMixin, FMEstimator):
         return pd.DataFrame({position: classes[picks] for position, (classes, picks) in enumerate(each)}).to_numpy()
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """The share of rows in which every label is predicted. `X` and `y` are as in `fit`."""
+        """Measure the accuracy.
+
+        Args:
+            X: Rows with the columns that the model was trained on.
+            y: Their labels, as in `fit`.
+            sample_weight: Each row's weight, or the name of their column.
+
+        Returns:
+            The share of the rows in which every label is predicted correctly.
+        """
         right = total = 0.0
         for output, cells in self._scored_parts(X, y, sample_weight):
             weights = cells.row_weights()
@@ -106,7 +153,7 @@ class FMClassifier(ClassifierMixin, FMEstimator):
         tags.classifier_tags.multi_label = True
         return tags
 
-    def _adopt(self, model: Any) -> None:
+    def _adopt(self, model: Model | Joined) -> None:
         super()._adopt(model)
         each = [np.sort(as_pandas_reads(one.class_names)) for one in model.target.each]
         self.classes_ = _by_label(each)
@@ -141,12 +188,12 @@ class FMClassifier(ClassifierMixin, FMEstimator):
         return _order_in(self._fitted.class_names, self.classes_)
 
     def _negative_and_positive(self) -> list[np.ndarray]:
-        """The classes of each of several labels, in that order."""
+        """For each of several labels, its negative and then its positive class."""
         each = zip(self._fitted.target.each, self.classes_, strict=True)
         return [classes[_order_in(one.class_names, classes)] for one, classes in each]
 
     def _class_weights(self, rows: LabelledRows, target: Target) -> dict[int, float] | None:
-        """The weights by each class's position in the model."""
+        """The weights that `class_weight` asks for, by each class's position in the model."""
         if self.loss is not None:
             raise InputError("loss is for FMRegressor. Classes are learnt by the log loss.")
         given = self.class_weight
@@ -200,5 +247,5 @@ def _keeps_types(files: Files, target: Target) -> bool:
 
 
 def _for_each_class(output: np.ndarray) -> np.ndarray:
-    """A model of two classes gives only the second's probability."""
+    """A column for each class, from a model's output. One of two classes has only the second's probability."""
     return np.hstack([1 - output, output]) if output.shape[1] == 1 else output

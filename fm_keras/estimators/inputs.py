@@ -45,7 +45,7 @@ def checked_labels(estimator: BaseEstimator, rows: Rows, y: Any) -> Any:
 
 
 def new_rows(estimator: BaseEstimator, rows: Rows, y: Any, weights: Any, impressions: Any = None) -> LabelledRows:
-    """The rows for a new model. This sets the estimator's `n_features_in_` and `feature_names_in_`."""
+    """The labelled rows for a new model. This sets the estimator's `n_features_in_` and `feature_names_in_`."""
     width = _width(rows)
     if width == 0 and not isinstance(rows, Files):
         raise InputError(f"Found 0 feature(s) (shape={(len(rows), 0)}) while a minimum of 1 is required.")
@@ -76,7 +76,7 @@ def as_in_fit(estimator: BaseEstimator, X: Any, encoder: Encoder) -> Rows:
 
 
 def column_names(estimator: BaseEstimator) -> list[str]:
-    """Those that `fit` saw. An array's are its positions."""
+    """The names of the columns that `fit` saw. Those of an array are their positions."""
     if hasattr(estimator, "feature_names_in_"):
         return list(estimator.feature_names_in_)
     return [str(position) for position in range(estimator.n_features_in_)]

@@ -1,4 +1,4 @@
-"""The first half of GBDT+LR."""
+"""`GBDTLeaves`, which turns the leaves of boosted trees into categories for a linear model."""
 
 from typing import Any, Self
 
@@ -41,7 +41,15 @@ class GBDTLeaves(TableTransformer):
         return tags
 
     def fit(self, X: Any, y: Any) -> Self:
-        """Grow the trees on any kind of raw table."""
+        """Grow the trees.
+
+        Args:
+            X: Any kind of raw table.
+            y: The labels that the trees learn to predict.
+
+        Returns:
+            The transformer itself.
+        """
         if y is None:
             raise InputError("GBDTLeaves requires y to be passed, but the target y is None.")
         table = as_table(X if has_names(X) or as_files(X) else as_frame(X))
@@ -58,7 +66,14 @@ class GBDTLeaves(TableTransformer):
         return self
 
     def transform(self, X: Any) -> pd.DataFrame:
-        """A frame with one column of leaf names for each tree, after any columns that are kept."""
+        """Find the leaf that each row reaches in each tree.
+
+        Args:
+            X: Rows with the columns that `fit` saw.
+
+        Returns:
+            A frame with one column of leaf names for each tree, after any columns that are kept.
+        """
         check_is_fitted(self)
         table = as_table(self._with_names(X), with_empty_rows=True)
         leaves = self.trees_.apply(_matrix(self.encoder_, table)).reshape(len(table), -1).astype(int)
@@ -68,17 +83,25 @@ class GBDTLeaves(TableTransformer):
         return result.set_axis(X.index) if isinstance(X, pd.DataFrame) else result
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """Name the columns that `transform` returns.
+
+        Args:
+            input_features: The names of the input's columns. By default those that `fit` saw.
+
+        Returns:
+            An array of the names of any kept columns, and then `tree 0`, `tree 1` and so on.
+        """
         check_is_fitted(self)
         kept = self._names_out(self._input_names() if self.keep_columns else [], input_features)
         return np.array(kept + [f"tree {number}" for number in range(self.n_trees_)], dtype=object)
 
     def _own_columns(self, table: Table) -> pd.DataFrame:
-        """In the order and spelling that `fit` saw, since `set_output` names them by position."""
+        """The table's columns in the order and spelling that `fit` saw, since `set_output` names them by position."""
         names = self._input_names()
         frame = table.to_frame().reindex(columns=[table.find(name) or name for name in names])
         return frame.set_axis(names, axis="columns")
 
 
 def _matrix(encoder: FeatureEncoder, table: Table) -> Any:
-    """The encoder's features, which for a number include one that keeps its order."""
+    """The rows as a sparse matrix of the encoder's features, which for a number include one that keeps its order."""
     return encoder.entries(table).to_matrix(encoder.n_features)

@@ -10,6 +10,8 @@ import numpy as np
 import pandas as pd
 
 from fm_keras import backend
+from fm_keras.model.base import Model
+from fm_keras.model.joined import Joined
 from fm_keras.solvers.objective import Penalty
 
 REPORTS = ("n_features_in_", "feature_names_in_", "classes_", "chosen_", "held_out_", "new_rows_", "history_")
@@ -17,7 +19,7 @@ NOT_DATA = ("callbacks", "threads", "verbose")  # these belong to a run or to a 
 
 
 def record_of(estimator: Any) -> dict[str, Any]:
-    """What `load` needs beside the model. Arguments that are objects, such as a `RandomState`, are left out."""
+    """The estimator's arguments and reports, for `load`. Objects such as a `RandomState` become None."""
     arguments = {name: _as_data(value) for name, value in estimator.get_params().items() if name not in NOT_DATA}
     reports = {name: _as_data(vars(estimator)[name]) for name in REPORTS if name in vars(estimator)}
     record = {"arguments": arguments, "reports": reports}
@@ -25,21 +27,23 @@ def record_of(estimator: Any) -> dict[str, Any]:
 
 
 def arguments_in(record: Mapping[str, Any]) -> dict[str, Any]:
+    """The constructor's arguments in what `record_of` gave."""
     return {name: _from_data(value) for name, value in record["arguments"].items()}
 
 
 def reports_in(record: Mapping[str, Any]) -> dict[str, Any]:
+    """The fitted attributes, such as `history_`, in what `record_of` gave."""
     return {name: _from_data(value) for name, value in record["reports"].items() if name in REPORTS}
 
 
 def saved_bytes(estimator: Any) -> bytes:
-    """The file that the estimator's `save` writes."""
+    """The bytes of the file that the estimator's `save` writes."""
     with tempfile.TemporaryDirectory() as folder:
         estimator.save(path := Path(folder, "model.keras"))
         return path.read_bytes()
 
 
-def model_in_bytes(model_file: bytes) -> Any:
+def model_in_bytes(model_file: bytes) -> Model | Joined:
     """The model in what `saved_bytes` gave, ready to train on."""
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "model.keras")).write_bytes(model_file)
@@ -47,7 +51,7 @@ def model_in_bytes(model_file: bytes) -> Any:
 
 
 def _as_data(value: Any) -> Any:
-    """JSON has no arrays with a type, no frames, and no keys but text. Those are wrapped in a dict that names them."""
+    """A value as JSON can hold it. Arrays, frames and dicts are wrapped in a dict that names their kind."""
     if isinstance(value, Penalty):
         value = value.as_data()
     if isinstance(value, Mapping):
@@ -66,6 +70,7 @@ def _as_data(value: Any) -> Any:
 
 
 def _from_data(data: Any) -> Any:
+    """The value that `_as_data` was given."""
     match data:
         case {"items": items}:
             return {_from_data(key): _from_data(item) for key, item in items}

@@ -1,3 +1,5 @@
+"""`FMRegressor`, the scikit-learn estimator for ratings, counts and other numbers."""
+
 from typing import Any, Self
 
 import numpy as np
@@ -8,12 +10,13 @@ from sklearn.utils.validation import check_is_fitted
 from fm_keras.core.entries import by_label
 from fm_keras.core.errors import InputError
 from fm_keras.diagnostics.batches import entries_of
-from fm_keras.estimators.base import FMEstimator
+from fm_keras.estimators.base import FMEstimator, with_shared_docstring
 from fm_keras.estimators.inputs import checked_labels, new_rows, raw_rows
 
 
+@with_shared_docstring
 class FMRegressor(RegressorMixin, FMEstimator):
-    """Predicts ratings and other numbers from a raw table. `FMEstimator` lists the settings.
+    """Predicts ratings and other numbers from a raw table. Hyperparameters left at None are tuned on a validation set.
 
     Predictions stay within a fixed scale, such as one to five stars, and above 0 if no label was negative. The saved
     model and the export keep to the same bounds.
@@ -27,9 +30,15 @@ class FMRegressor(RegressorMixin, FMEstimator):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, validation_data: Any = None) -> Self:
         """Train a new model.
 
-        `y` and `sample_weight` may be the names of columns, and must be where `X` is a path, a glob or a folder.
-        Several labels are a table, or a list of names.
-        `validation_data` is `(X, y)`, or a table or path that holds its labels.
+        Args:
+            X: A table, a matrix, sparse rows, or a path, a glob or a folder.
+            y: The numbers to predict, or the name of their column. Several labels are a table, or a list of names.
+                Where `X` is a path, the labels and weights must be given by name.
+            sample_weight: Each row's weight, or the name of their column.
+            validation_data: The validation set, as `(X, y)`, or as a table or path that holds its labels.
+
+        Returns:
+            The estimator itself.
         """
         with self._all_or_nothing():
             return self._fit(X, y, sample_weight, validation_data, is_partial=False)
@@ -37,10 +46,19 @@ class FMRegressor(RegressorMixin, FMEstimator):
     def partial_fit(
         self, X: Any, y: Any = None, sample_weight: Any = None, validation_data: Any = None, *, force: bool = False
     ) -> Self:
-        """Go on with new rows. New values get vectors of their own, and old ones keep theirs.
+        """Go on training with new rows. New values get vectors of their own, and old ones keep theirs.
 
-        An update that comes out worse, on `validation_data` or else on its own rows, is not kept. Labels that the
-        model makes all but impossible are refused, unless you give `force`.
+        An update that comes out worse, on `validation_data` or else on its own rows, is not kept.
+
+        Args:
+            X: New rows, with the columns that the model was trained on.
+            y: Their labels, as in `fit`. By default they are in the column that the model was trained on.
+            sample_weight: Each row's weight, or the name of their column.
+            validation_data: The validation set, as `(X, y)`, or as a table or path that holds its labels.
+            force: Whether to learn from labels that the model makes all but impossible, which are otherwise refused.
+
+        Returns:
+            The estimator itself.
         """
         with self._all_or_nothing():
             if not self.__sklearn_is_fitted__():
@@ -58,9 +76,16 @@ class FMRegressor(RegressorMixin, FMEstimator):
         return (ends[:, 0], ends[:, 1]) if self.labels_ else tuple(ends[0].tolist())
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
-        """With `return_std`, also each row's standard deviation: that of a new label around the prediction.
+        """Predict a number for each row.
 
-        It includes the labels' own noise, and needs a model that was sampled.
+        Args:
+            X: Rows with the columns that the model was trained on.
+            return_std: Whether to add the standard deviation of a new label around each prediction, which includes the
+                labels' own noise. It needs the posterior samples of the solver `gibbs`.
+
+        Returns:
+            An array of predictions, with a column for each of several labels. With `return_std`, a tuple of that and
+            the standard deviations.
         """
         if not return_std:
             return self._finished(self._predict(X))
@@ -72,7 +97,16 @@ class FMRegressor(RegressorMixin, FMEstimator):
         return predictions, stddevs
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """The share of the labels' variance that the predictions explain (R²). Of several labels, the mean."""
+        """Measure R², the share of the labels' variance that the predictions explain.
+
+        Args:
+            X: Rows with the columns that the model was trained on.
+            y: Their labels, as in `fit`.
+            sample_weight: Each row's weight, or the name of their column.
+
+        Returns:
+            R², or with several labels its mean over them.
+        """
         check_is_fitted(self)
         target = self._fitted.target
         parts = [

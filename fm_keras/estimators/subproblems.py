@@ -13,16 +13,13 @@ from fm_keras.tuning.train import train
 
 def train_each_model(job: Job) -> list[Result]:
     """Train the job's models, and return a result for each label, or for each of more than two classes."""
-    if len(job.target.class_names) > 2:
-        if job.options.negative_rate != 1:
-            raise InputError("negative_rate needs two classes.")
-        if not job.options.asks_for_plain_fit:
-            job = job.with_effective_weights()  # once, so that all classes hold out the same rows
+    if len(job.target.class_names) > 2 and not job.options.asks_for_plain_fit:
+        job = job.with_effective_weights()  # once, so that all classes hold out the same rows
     return [result for one in job_of_each_model(job) for result in train(one)]
 
 
 def job_of_each_model(job: Job) -> Iterator[Job]:
-    """The job itself if one model does it all, and otherwise that of each class or label."""
+    """The job of each class or label that has a model of its own, or else the job itself."""
     if len(job.target.class_names) > 2:
         yield from (_one_class(job, position) for position in range(len(job.target.class_names)))
     elif job.target.is_multi_label and job.spec.labels == "separate":

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 from fm_keras import backend
 from fm_keras.core.cores import using_threads
-from fm_keras.core.errors import InputError
 from fm_keras.core.progress import logger
 from fm_keras.data.cache import encode_rows
 from fm_keras.data.chronology import encode_in_time
@@ -22,6 +21,9 @@ from fm_keras.estimators.subproblems import job_of_each_model, train_each_model
 from fm_keras.features.encoders.base import Encoder
 from fm_keras.features.table_encoder import TableEncoder
 from fm_keras.io.inputs import chunks_of
+from fm_keras.model.base import Model
+from fm_keras.model.config import check_negative_rate
+from fm_keras.model.joined import Joined, members_of
 from fm_keras.model.specs import ModelSpec
 from fm_keras.targets.labels import LabelCounts
 from fm_keras.targets.target import Target, warn_of_unsure_negatives
@@ -44,7 +46,7 @@ class Problem(NamedTuple):
 class Trained(NamedTuple):
     """A model, which joins those of several classes or labels, and a report for each label."""
 
-    model: Any
+    model: Model | Joined
     reports: list[Report]
 
 
@@ -58,7 +60,7 @@ def automatic_encoder(options: Options, **arguments: Any) -> TableEncoder:
     return TableEncoder(**usual | arguments)
 
 
-def rows_for_update(model: Any, X: Any, *labels: Any, ignored: Collection[str] = ()) -> LabelledRows:
+def rows_for_update(model: Model | Joined, X: Any, *labels: Any, ignored: Collection[str] = ()) -> LabelledRows:
     """New rows for a trained model. `labels` are y, weights and impressions, by default in the model's own columns."""
     encoder, target = model.encoder, model.target
     rows = LabelledRows(X, *labels, usual=target, features=encoder.field_names)
@@ -88,13 +90,13 @@ class Trainer:
         classes: Sequence[Any] | None = None,
         holds_rates: bool = False,
     ) -> Problem:
-        """Fit the encoder and infer the target, in one pass over the rows.
+        """Fit the encoder and infer the target, in one pass over the rows, and return both.
 
         Args:
             task: `binary`, `classes` or `regression`. By default the labels tell.
             positive: The positive class. By default the labels tell.
             classes: All classes, where these rows may not show them all.
-            holds_rates: The labels are rates, or clicks among impressions.
+            holds_rates: Whether the labels are rates, or clicks among impressions.
         """
         with using_threads(self.options.threads):
             encoder, counts = rows.profile(table_encoder)
@@ -111,41 +113,44 @@ class Trainer:
         return Problem(rows, encoder, target, counts)
 
     def job(self, problem: Problem, valid: LabelledRows | None = None, class_weight: ClassWeight = None) -> Job:
-        """Encode the rows for a new model, in the order of time if they have one."""
+        """The job of a new model, with its rows encoded, and in the order of time if they have one."""
         rows, encoder, target = problem.rows, problem.encoder, self._suited(problem.target)
         with using_threads(self.options.threads):
             data, time, newest = encode_in_time(rows, encoder, target, self.options.time, class_weight, self._cache)
             return self._job(encoder, target, data, valid, class_weight, time=time, newest=newest)
 
     def fit(self, problem: Problem, valid: LabelledRows | None = None, class_weight: ClassWeight = None) -> Trained:
-        """Train a new model. `class_weight` knows a class by its position."""
+        """Train a new model, and return it with its reports. The keys of `class_weight` are the classes' positions."""
         job = self.job(problem, valid, class_weight)
         with using_threads(self.options.threads):
             results = train_each_model(job)
         model = backend.joined([result.model for result in results], job.target.class_names)
-        return Trained(model, reports_of(results, job.target))
+        return Trained(model, reports_of(model, results))
 
     def update(
-        self, model: Any, rows: LabelledRows, valid: LabelledRows | None = None, class_weight: ClassWeight = None
+        self,
+        model: Model | Joined,
+        rows: LabelledRows,
+        valid: LabelledRows | None = None,
+        class_weight: ClassWeight = None,
     ) -> Trained:
         """Train a copy of a model on new rows. If that comes out worse, the result is the old model."""
-        olds, target = [backend.as_arrays(one) for one in backend.members(model)], self._suited(model.target)
+        olds, target = [backend.as_arrays(one) for one in members_of(model)], self._suited(model.target)
         _log_labels(target.with_columns(rows.columns))
         with using_threads(self.options.threads):
             encoder, new_ids = model.encoder.extended(chunks_of(rows.source, keep=True))
             data = encode_rows(rows, encoder, target, class_weight, self._cache)
             jobs = list(job_of_each_model(self._job(encoder, target, data, valid, class_weight)))
-            results, updates = train_more(jobs, olds, new_ids, len(target.class_names) > 2)
+            results, updates = train_more(jobs, olds, new_ids, model.tasks)
         updated = backend.joined([result.model for result in results], target.class_names)
-        return Trained(updated, reports_of(results, target, updates))
+        return Trained(updated, reports_of(updated, results, updates))
 
     @property
     def _cache(self) -> Path | None:
         return self.folder and self.folder / f"worker-{self.backend.worker}"
 
     def _suited(self, target: Target) -> Target:
-        if target.is_multi_label and self.options.negative_rate != 1:
-            raise InputError("negative_rate needs a single label. With several, weigh the rows that were kept.")
+        check_negative_rate(self.options.negative_rate, target)  # each class's or label's own model would take it
         return self.spec.suited(target)
 
     def _job(
@@ -158,8 +163,8 @@ class Trainer:
         **in_time: Any,
     ) -> Job:
         check_training_rows(data, encoder, target)
-        held_out = encode_rows(valid, encoder, target, class_weight) if valid else None
-        return Job(self.spec, encoder, target, data, held_out, self.options, self.backend, self.folder, **in_time)
+        valid_data = encode_rows(valid, encoder, target, class_weight) if valid else None
+        return Job(self.spec, encoder, target, data, valid_data, self.options, self.backend, self.folder, **in_time)
 
 
 def _log_labels(target: Target) -> None:

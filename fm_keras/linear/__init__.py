@@ -1,1 +1,1 @@
-"""The linear part of a default model: a Bayesian sum of look-ups, with learnt priors and the crosses that it finds."""
+"""The linear part of a default model: a sum of look-ups, with priors by empirical Bayes and the crosses it finds."""

@@ -1,4 +1,4 @@
-"""Finds crosses of any order, a round at a time: a term that is in already, times one more column."""
+"""Greedy forward selection of feature crosses of any order. A candidate is a term times one more column."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from fm_keras.linear.fitting import LinearFit
 from fm_keras.linear.tables import Table
 from fm_keras.solvers.backfitting.evidence import PRIORS, cross_evidence, rows_by_cell
 
-ROUNDS, CROSSES_PER_ROUND = 5, 30
+ROUNDS, CROSSES_PER_ROUND = 5, 30  # each round can add one more column to a cross
 LEAST_EVIDENCE = 4.0  # nats; among some thousand candidates, chance alone seldom gives one more
 MOST_LOOKUPS = 2.5e8  # in a round's scan, which starts with the strongest terms; about a second
 MOST_CELLS = 5_000_000  # of all crosses together, which then take 70 MB in a model
@@ -28,14 +28,13 @@ class Parent(NamedTuple):
 
 
 def add_new_crosses(fit: LinearFit) -> int:
-    """Add the crosses with the most evidence, each judged by what the better ones leave. Returns how many."""
+    """Add the crosses with the most evidence, each given the better ones, and return how many were added."""
     round_ = _Round(fit)
     candidates = _candidates(fit, [_column(fit, level) for level in fit.design.partners()])
+    evidences = in_parallel(lambda one: round_.evidences(*one), candidates)
     found = [
         (by_prior.max(), parent, partner)
-        for (parent, others), each in zip(
-            candidates, in_parallel(lambda one: round_.evidences(*one), candidates), strict=True
-        )
+        for (parent, others), each in zip(candidates, evidences, strict=True)
         for partner, by_prior in zip(others, each, strict=True)
     ]
     for evidence, parent, partner in sorted(found, key=lambda one: -one[0])[:SECOND_LOOKS]:
@@ -64,7 +63,7 @@ def add_given_crosses(fit: LinearFit, crosses: Sequence[Sequence[str]]) -> None:
 
 
 class _Round:
-    """Judges and adds crosses by the rows' slopes, which it keeps up to date as each is added."""
+    """One round of adding crosses. It measures their evidence by the rows' gradients, which it keeps up to date."""
 
     def __init__(self, fit: LinearFit) -> None:
         self._fit, self._sweep, self.added = fit, fit.backfit.new_sweep(), 0
@@ -79,6 +78,7 @@ class _Round:
         return [cross_evidence(*own, partner.codes, partner.variances) for partner in partners]
 
     def add(self, parent: Parent, partner: Parent, least_evidence: float) -> None:
+        """Add the cross of these two, if it is new and has more than the least evidence."""
         (by_prior,), sweep, levels = self.evidences(parent, [partner]), self._sweep, (*parent.levels, *partner.levels)
         if by_prior.max() > least_evidence and levels not in self._fit.crosses:
             term = self._fit.add_cross(levels, float(by_prior.max())).term
@@ -88,7 +88,7 @@ class _Round:
             self._g, self.added = (sweep.g - sweep.h * sweep.moved) / self._dispersion, self.added + 1
 
     def finish(self) -> int:
-        """Fit all terms with the new ones. Returns how many those are."""
+        """Fit all terms with the new crosses, and return how many of those there are."""
         if self.added:
             self._fit.backfit.accept(self._sweep)
             self._fit.update()
@@ -115,16 +115,15 @@ def _candidates(fit: LinearFit, partners: list[Parent]) -> list[tuple[Parent, li
 
 
 def _column(fit: LinearFit, level: Level) -> Parent:
+    """One column at one resolution, as a parent or a partner of a cross."""
     design, group = fit.design, fit.design.group_of(level)
     codes, size = design.codes(level)
     own_edges = [one.edges for one in design.levels(group)]
     if group not in fit.columns or level.edges not in own_edges:  # as where its weights are shared with a history
         return Parent((level,), codes[: design.n_training], np.zeros(size), 0.0)
     term = fit.columns[group].term
-    place = own_edges.index(level.edges)
-    return _measured(
-        (level,), codes[: design.n_training], fit, term.weights[term.levels[place]], term.variances[term.levels[place]]
-    )
+    own = term.levels[own_edges.index(level.edges)]
+    return _measured((level,), codes[: design.n_training], fit, term.weights[own], term.variances[own])
 
 
 def _parent(fit: LinearFit, levels: tuple[Level, ...], table: Table) -> Parent:

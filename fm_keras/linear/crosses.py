@@ -17,7 +17,7 @@ from fm_keras.core.entries import Entries
 from fm_keras.features.encoders.base import Encoder
 from fm_keras.features.encoders.groups import ABSENT, GroupCoder
 
-ROWS_PER_BATCH = 1 << 14
+ROWS_PER_BATCH = 1 << 14  # which bounds the memory for a key of every row in every cross
 
 
 class Level(NamedTuple):
@@ -34,17 +34,18 @@ class Level(NamedTuple):
     edges: tuple[int, ...] | None = None
 
     def codes(self, group_codes: np.ndarray) -> np.ndarray:
+        """The codes at this resolution, from those of the feature group."""
         if self.edges is None:
             return group_codes
         return _coarse_codes(self.edges).take(group_codes + 1, mode="clip")
 
 
 class Cross(NamedTuple):
-    """A combination of levels.
+    """A feature cross, which is a combination of levels.
 
     Attributes:
-        evidence: The nats by which it made the training rows more probable, when it was found.
-        precision: Of the prior of a cell's weight. It is 0 for an outcome table, which more training leaves alone.
+        evidence: The log marginal likelihood that it added when it was found, in nats.
+        precision: The prior precision of a cell's weight. It is 0 for an outcome table, which updates leave alone.
     """
 
     levels: tuple[Level, ...]
@@ -53,7 +54,7 @@ class Cross(NamedTuple):
 
     @staticmethod
     def from_data(data: Sequence[Any]) -> Cross:
-        """From what JSON makes of one."""
+        """The cross in the nested lists that JSON makes of one."""
         levels, evidence, precision = data
         named = tuple(Level(name, group, None if edges is None else tuple(edges)) for name, group, edges in levels)
         return Cross(named, evidence, precision)
@@ -64,7 +65,7 @@ class Cells:
     """The cells of all crosses that training has seen, in the order of their keys. Any other cell adds 0.
 
     Attributes:
-        precisions: Of each weight, given its prior and all its rows.
+        precisions: The posterior precision of each weight.
     """
 
     keys: np.ndarray
@@ -73,17 +74,18 @@ class Cells:
 
     @staticmethod
     def sorted(keys: np.ndarray, weights: np.ndarray, precisions: np.ndarray) -> Cells:
+        """The cells with these keys, which may be in any order."""
         order = np.argsort(keys)
         return Cells(keys[order], weights[order].astype(np.float32), _roughly(precisions[order]))
 
     def merged(self, other: Cells) -> Cells:
-        """With the other's cells too, none of which are here yet."""
+        """These cells together with the other's, none of which are here yet."""
         places = np.searchsorted(self.keys, other.keys)
         pairs = zip(self.to_arrays().values(), other.to_arrays().values(), strict=True)
         return Cells(*(np.insert(own, places, added) for own, added in pairs))
 
     def changed_at(self, positions: np.ndarray, changes: np.ndarray, precisions: np.ndarray) -> Cells:
-        """With these changes to some weights, and their new precisions."""
+        """A copy with these changes added to some weights, and with their new precisions."""
         changed = Cells(self.keys, self.weights.copy(), self.precisions.copy())
         changed.weights[positions] += changes
         changed.precisions[positions] = _roughly(precisions)
@@ -101,7 +103,7 @@ class Cells:
 
     @cached_property
     def directory(self) -> np.ndarray:
-        """Keys are spread evenly, so their leading bits tell where to look. This has the start for each such prefix."""
+        """Where the keys of each prefix of leading bits start. Keys are spread evenly, so that tells where to look."""
         bits = max(len(self.keys).bit_length() - 1, 1)
         counts = np.bincount((self.keys >> (64 - bits)) + 2 ** (bits - 1), minlength=2**bits)
         return np.append(0, np.cumsum(counts)).astype(np.uint32)
@@ -111,6 +113,7 @@ class Cells:
 
     @staticmethod
     def from_arrays(saved: Mapping[str, Any]) -> Cells | None:
+        """The cells in a file's arrays, or None if it has none."""
         if "cell_keys" not in list(saved.keys()):
             return None
         keys, weights = np.array(saved["cell_keys"], np.int64), np.array(saved["cell_weights"], np.float32)
@@ -124,9 +127,9 @@ class CrossKeys:
     """Turns an encoder's entries into the keys of some crosses' cells.
 
     Attributes:
-        levels: Those that occur in any of the crosses.
-        groups: The feature groups of those.
-        multipliers: Of shape `(levels, crosses)`. A key is the sum of these times each level's code plus 1.
+        levels: The levels that occur in any of the crosses.
+        groups: The feature groups of those levels.
+        multipliers: An array of shape `(levels, crosses)`. A key is the sum of these times each level's code plus 1.
     """
 
     def __init__(self, crosses: Sequence[Cross], encoder: Encoder) -> None:
@@ -160,7 +163,7 @@ class CrossKeys:
         return self.keys_of(self.codes(entries))
 
     def keys_of(self, codes: np.ndarray) -> np.ndarray:
-        """The keys of rows with these `codes`."""
+        """Each row's key in each cross, from the rows' codes at each level."""
         codes, keys = codes + np.int64(1), np.zeros((self.multipliers.shape[1], codes.shape[1]), np.int64)
         for levels, multipliers in self.by_place:
             keys += codes[levels] * multipliers[:, None]
@@ -190,7 +193,7 @@ def _coarse_codes(edges: tuple[int, ...]) -> np.ndarray:
 
 
 def _roughly(precisions: np.ndarray) -> np.ndarray:
-    """Three digits are plenty for a precision."""
+    """The precisions as float16, whose three digits are plenty."""
     return precisions.clip(np.finfo(np.float16).tiny, np.finfo(np.float16).max).astype(np.float16)
 
 

@@ -21,9 +21,9 @@ class Design:
     """Training rows, followed by any later rows that are only scored.
 
     Attributes:
-        one_hot: The groups of which every row has one feature. They can be crossed.
-        tables: Those of them whose weights are theirs alone.
-        others: All other groups, such as tags and slopes.
+        one_hot: The feature groups of which every row has one feature. They can be crossed.
+        tables: The one-hot groups that share their weights with no other group.
+        others: The groups that are not in `tables`, such as tags and slopes.
     """
 
     def __init__(self, encoder: Encoder, training: Entries, later: Entries | None = None) -> None:
@@ -47,7 +47,7 @@ class Design:
         return self._groups[level.group]
 
     def level(self, group: FeatureGroup, resolution: int | None = None) -> Level:
-        """A group with all its codes, or a number in that many buckets of about equally many training rows."""
+        """The level with all of a group's codes, or that of a number in `resolution` quantile buckets."""
         if resolution is None:
             return Level(group.name, group.name)
         counts = self._counts[group.name][1:]

@@ -1,6 +1,7 @@
-"""Fits the linear part to rows in memory: its weights by backfitting, and its priors by MacKay's update."""
+"""Fits the linear part to rows in memory: its weights by backfitting, and its priors by empirical Bayes."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import scipy.sparse
@@ -25,14 +26,15 @@ class LinearFit:
     Args:
         rows: The design's training rows.
         bias: Where the bias starts.
-        with_counts: Give a weight to how common each value is.
+        with_counts: Whether to give a weight to how common each value is.
 
     Attributes:
-        crosses: The table of each, and `evidence` the evidence for each.
+        crosses: Each cross's table, by its levels.
+        evidence: The evidence for each cross, by its levels.
     """
 
     def __init__(self, design: Design, rows: Examples, objective: Objective, bias: float, with_counts: bool) -> None:
-        self.design, self._objective, self._first_bias, self._with_counts = design, objective, bias, with_counts
+        self.design, self._objective, self._first_bias, self.has_counts = design, objective, bias, with_counts
         self.columns = {group: Table.of_group(design, group, with_counts) for group in design.tables}
         self.crosses: dict[tuple[Level, ...], Table] = {}
         self.evidence: dict[tuple[Level, ...], float] = {}
@@ -49,7 +51,7 @@ class LinearFit:
         self.update(FIRST_UPDATES)
 
     def update(self, times: int = UPDATES_PER_ROUND) -> None:
-        """Two sweeps of the weights, from terms of few cells to those of many, and then new priors, that many times."""
+        """Make two sweeps of backfitting and then MacKay's update of the priors, that many times."""
         self.backfit.terms.sort(key=lambda term: len(term.weights))
         for _ in range(times):
             self.backfit.sweep()
@@ -57,8 +59,8 @@ class LinearFit:
             learn_priors(self.backfit)
 
     def add_cross(self, levels: tuple[Level, ...], evidence: float) -> Table:
-        """Add a cross with weights of 0. `update` fits it."""
-        self.crosses[levels], self.evidence[levels] = Table.of_cross(self.design, levels, self._with_counts), evidence
+        """Add a cross with weights of 0, and return its table. `update` fits it."""
+        self.crosses[levels], self.evidence[levels] = Table.of_cross(self.design, levels, self.has_counts), evidence
         self.backfit.add(self.crosses[levels].term)
         return self.crosses[levels]
 
@@ -67,12 +69,8 @@ class LinearFit:
         """The training rows' own scores, in which none has counted itself. Like all here, they lack the offset."""
         return self.backfit.scores - self._objective.offset
 
-    @property
-    def has_counts(self) -> bool:
-        return self._with_counts
-
     def trend_depths(self, time: str | None) -> list[int]:
-        """What `set_trend` can take for this column: nothing unless it has buckets."""
+        """The depths that `set_trend` can take for this column. There are none unless it has buckets."""
         table = self._time_table(time)
         return list(range(1, table.n_levels + 1)) if table else []
 
@@ -95,7 +93,7 @@ class LinearFit:
         return scores
 
     def result(self) -> LinearPart:
-        """All levels and counts folded into one weight for each feature, and for each cell of a cross."""
+        """The linear part, with all levels and counts folded into one weight for each feature and cell."""
         encoder = self.design.encoder
         weights, precisions = np.zeros((2, encoder.n_features), np.float32)
         priors = np.ones(encoder.n_fields, np.float32)  # a field's values come last, and new ones join those
@@ -135,4 +133,4 @@ def with_tables(part: LinearPart, design: Design, tables: Sequence[CrossTable]) 
         found.append((keys, weights[seen] - unseen, precisions[seen]))
         bias += unseen
     cells = Cells.sorted(*map(np.concatenate, zip(*found, strict=True)))
-    return part.changed(bias=bias, crosses=(*part.crosses, *(cross for cross, *_ in tables)), cells=cells)
+    return replace(part, bias=bias, crosses=(*part.crosses, *(cross for cross, *_ in tables)), cells=cells)

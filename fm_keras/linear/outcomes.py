@@ -1,6 +1,6 @@
-"""Outcome tables: what it says about a row that its cell had so many positives and so many negatives in training.
+"""Outcome tables, a kind of target encoding: a weight for a cell's having had so many positives and negatives.
 
-Only held-out rows can tell that, since a training row is among its own cell's outcomes.
+Only the validation set can teach those weights, since a training row is among its own cell's outcomes.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -23,7 +23,7 @@ from fm_keras.solvers.backfitting.terms import TableTerm
 EDGES = np.array([1, 2, 3, 4, 6, 8, 12, 16])  # of the buckets of a cell's positives, and of its negatives
 SIZE = (len(EDGES) + 1) ** 2
 ROUNDS, TABLES_PER_ROUND = 4, 10
-LEAST_EVIDENCE = 10.0  # nats
+LEAST_EVIDENCE = 10.0  # nats; more than a cross needs, since so many choices overfit a validation set easily
 RUNNERS_UP = 40  # after a round's first table, only these are looked at again
 MOST_LOOKUPS = 3e7  # for a round's new candidates
 UPDATES = 3  # of the priors and the blend, after each round
@@ -36,7 +36,7 @@ class OutcomeSearch:
 
     Args:
         training: The design's training rows.
-        crosses: The linear part's, which are candidates beside the columns and their pairs.
+        crosses: The linear part's crosses, which are candidates beside the columns and their pairs.
     """
 
     def __init__(self, design: Design, training: Examples, weight_scale: float, crosses: Iterable[Levels]) -> None:
@@ -50,11 +50,11 @@ class OutcomeSearch:
     def fit(
         self, rows: np.ndarray, later: Examples, blend: Callable[[np.ndarray], np.ndarray]
     ) -> tuple[dict[Levels, np.ndarray], np.ndarray]:
-        """Learn from some of the later rows. Returns each table's weights, and what they add to all later rows.
+        """Learn from some of the later rows, and return each table's weights and what they add to all later rows.
 
         Args:
             rows: Which of the later rows to learn from.
-            later: All of them, with their weights as evidence.
+            later: All later rows, with their weights as evidence.
             blend: From what the tables add to all later rows, to the best scores of the rest of the model beside that.
         """
         added = np.zeros(len(later))
@@ -117,7 +117,7 @@ def with_outcomes(
 
 
 def _add_best(backfit: Backfit, candidates: dict[Levels, np.ndarray]) -> dict[Levels, TableTerm]:
-    """Add one table after the other, each the one with the most evidence given those before."""
+    """Add one table after the other, each with the most evidence given those before, and return them."""
     winners: dict[Levels, TableTerm] = {}
     while candidates and len(winners) < TABLES_PER_ROUND:
         g, h = backfit.derivatives()

@@ -1,10 +1,9 @@
-"""A fitted linear part, which scores rows and learns from more of them."""
+"""A fitted linear part, and the compiled look-up of its crosses' cells."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -20,7 +19,7 @@ class LinearPart:
     """bias + the sum of each feature's weight times its value + each cross's cell, in a model's own unit.
 
     Attributes:
-        precisions: Of each feature's weight, given its prior and all its rows.
+        precisions: The posterior precision of each feature's weight.
         priors: For each field, the precision of a value that has not been seen yet.
     """
 
@@ -31,9 +30,6 @@ class LinearPart:
     priors: np.ndarray
     crosses: tuple[Cross, ...] = ()
     cells: Cells | None = None
-
-    def changed(self, **changes: Any) -> LinearPart:
-        return replace(self, **changes)
 
     def scaled(self, factor: float, shift: float) -> LinearPart:
         """The part whose scores are these times `factor`, plus `shift`."""

@@ -43,18 +43,20 @@ class Table:
 
     @staticmethod
     def of_group(design: Design, group: FeatureGroup, with_counts: bool) -> "Table":
+        """The table of a feature group, with a level for each of its resolutions."""
         codes, size = design.codes(design.level(group))
         counts = design.counts(codes, size) if with_counts and not group.is_ordered else None
         return Table(design, codes, [level.codes(np.arange(size)) for level in design.levels(group)], counts)
 
     @staticmethod
     def of_cross(design: Design, levels: Sequence[Level], with_counts: bool) -> "Table":
+        """The table of a cross of these levels."""
         codes, size = design.cells(levels)
         return Table(design, codes, [np.arange(size)], design.counts(codes, size) if with_counts else None)
 
     @property
     def unseen_weight(self) -> float:
-        """That of a cell that no training row has."""
+        """The weight of a cell that no training row has."""
         return float(self.term.weights[self.term.levels[-1]][0]) if len(self._later) > self.n_levels else 0.0
 
     def by_level(self) -> np.ndarray:

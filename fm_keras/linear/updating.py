@@ -4,6 +4,7 @@ So a new user's weight moves as far as a full retrain would move it, and an old 
 depends on how the rows are cut into batches.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -32,10 +33,10 @@ class NewRows(NamedTuple):
     scores: np.ndarray
 
 
-def bias_change(rows: NewRows, terms: tuple[Term, ...] = (), has_bias: bool = True) -> float:
-    """How far the bias moves: all the way to the mean of a day's rows, but hardly at all to that of a few.
+def _fit_changes(rows: NewRows, terms: tuple[Term, ...], has_bias: bool) -> float:
+    """Fit these terms, whose weights are changes, beside a change of the bias, and return that.
 
-    Any `terms`, whose weights are changes too, are fitted beside it.
+    The bias moves all the way to the mean of a day's rows, but hardly at all to that of a few.
     """
     information = float((rows.weights * rows.task.derivatives(rows.targets, rows.scores)[1]).sum())
     # This is about the steady state of a Kalman filter for a bias that walks at random.
@@ -53,12 +54,13 @@ def updated(part: LinearPart, rows: NewRows, has_bias: bool) -> LinearPart:
     """The linear part after these rows. A cell that is new to a cross gets a weight."""
     linear = MatrixTerm(rows.entries.to_matrix(len(part.weights)), part.precisions)
     crosses = _CrossChanges(part, rows.entries) if part.cells is not None else None
-    shift = bias_change(rows, (linear, *(crosses.terms if crosses else ())), has_bias)
-    return part.changed(
+    shift = _fit_changes(rows, (linear, *(crosses.terms if crosses else ())), has_bias)
+    return replace(
+        part,
         bias=part.bias + shift,
         weights=part.weights + linear.weights.astype(np.float32),
         precisions=(1 / linear.variances).astype(np.float32),
-        cells=crosses and crosses.result(),
+        cells=crosses.result() if crosses else None,
     )
 
 
@@ -72,19 +74,16 @@ class _CrossChanges:
         for cross, row_keys in zip(part.crosses, part.cross_keys.keys(entries), strict=True):
             if cross.precision:
                 codes, keys = pd.factorize(row_keys)
-                positions, term = (
-                    cell_positions(part.cells, keys),
-                    TableTerm(codes, [np.arange(len(keys))], [len(keys)]),
-                )
-                new_precision = cross.precision if has_room else 1e12
-                term.precisions[:] = np.where(
-                    positions >= 0, part.cells.precisions[positions], np.float64(new_precision)
-                )
+                positions = cell_positions(part.cells, keys)
+                term = TableTerm(codes, [np.arange(len(keys))], [len(keys)])
+                of_new_cell = np.float64(cross.precision if has_room else 1e12)
+                term.precisions[:] = np.where(positions >= 0, part.cells.precisions[positions], of_new_cell)
                 self.terms.append(term)
                 self._keys.append(keys)
                 self._positions.append(positions)
 
     def result(self) -> Cells:
+        """The crosses' cells with the fitted changes, and with the new cells that there is room for."""
         if not self.terms:
             return self._cells
         keys, positions = np.concatenate(self._keys), np.concatenate(self._positions)

@@ -36,10 +36,10 @@ WORK_OF_A_CROSS = 50  # a binary search, in those units
 
 
 class ArrayModel(Model):
-    """It writes the same `.keras` file as the Keras model, which can be made from it on demand.
+    """An LR, FM or FFM on plain arrays. It writes the same `.keras` file as the Keras model, which it can become.
 
     Attributes:
-        steps: The batches that it has learnt from.
+        steps: The number of batches that it has learnt from.
     """
 
     def __init__(self, config: ModelConfig, learning_rate: float, threads: int | None = None) -> None:
@@ -53,7 +53,7 @@ class ArrayModel(Model):
 
     @staticmethod
     def for_training(config: ModelConfig, learning_rate: float, threads: int | None = None) -> ArrayModel:
-        """The same, but refused at once if it could not be trained here."""
+        """A new model, unless it is too large to be trained on this machine."""
         if "factors" in config.arguments:
             check_number("factors", config.arguments["factors"], 1, MAX_FACTORS, whole=True)
         check_memory(*config.table_shape)
@@ -61,6 +61,7 @@ class ArrayModel(Model):
 
     @staticmethod
     def from_saved(saved: layout.Saved) -> ArrayModel:
+        """A model that takes over the arrays of a saved one."""
         model = ArrayModel.__new__(ArrayModel)
         vars(model).update(vars(saved), threads=None, _solver=None)
         return model
@@ -104,7 +105,7 @@ class ArrayModel(Model):
         return lambda entries: self.scaling.scores(solver.scores(entries.in_groups(self.config.groups)))
 
     def quick_start_scorer(self) -> Scorer:
-        """It starts in NumPy, and loads the kernel only once that pays."""
+        """A function from entries to scores, which starts in NumPy and loads the kernel only once that pays."""
         work, crosses = 0, self.config.crosses
 
         def score(entries: Entries) -> np.ndarray:
@@ -148,7 +149,7 @@ class ArrayModel(Model):
         return self.weights.vectors[ids] if self.weights.floats else None
 
     def get_weights(self) -> list[np.ndarray]:
-        """Views, in the order and the shapes of the Keras model's."""
+        """Views of the weights, in the order and the shapes of the Keras model's."""
         return list(layout.model_arrays(self.to_saved()).values())
 
     def count_params(self) -> int:

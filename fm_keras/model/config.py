@@ -1,4 +1,4 @@
-"""Everything about a model but its weights. It never changes, and it is what a file needs to build the model again."""
+"""The model config: all of a model but its weights. It never changes, and a file builds the model again from it."""
 
 from __future__ import annotations
 
@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from fm_keras.compat import old_models
 from fm_keras.core.errors import InputError, check_number
 from fm_keras.core.memory import machine_memory
-from fm_keras.core.tasks import POISSON, PROBIT, TASKS, Task
+from fm_keras.core.tasks import TASK_OF_LINK, TASKS, Task
 from fm_keras.data.summary import Summary
 from fm_keras.features.encoders.base import Encoder
 from fm_keras.features.sparse import MatrixEncoder
@@ -24,16 +25,9 @@ from fm_keras.targets.several_labels import target_from_data
 from fm_keras.targets.target import Target
 
 INIT_STDDEV = 0.02  # small enough that a row of 40 entries starts near the mean label
-FAR_FROM_ZERO = 1000  # spreads; beyond, float32 would start to round a regression's differences away
+FAR_FROM_ZERO = 1000  # standard deviations; beyond, float32 would start to round a regression's differences away
 COPIES_IN_TRAINING = 4  # of a table: itself, its average or Adam's moments, and the best one so far
 FORMAT_VERSION = 3
-OTHER_LINKS: dict[str | None, Task] = {PROBIT.link: PROBIT, POISSON.link: POISSON}
-# Builders' arguments that older files do not name, with the values that their models had.
-IMPLIED_ARGUMENTS: dict[str, dict[str, Any]] = {
-    "fibinet": {"gate": "relu"},
-    "nfm": {"pooled_batch_norm": False, "pooled_dropout": 0.0},
-    "afm": {"attention_dropout": 0.0, "dropout": 0.0},
-}
 
 
 @dataclass(frozen=True)
@@ -52,25 +46,23 @@ class Settings:
 
     def __post_init__(self) -> None:
         check_number("init_stddev", self.init_stddev, 1e-9)
-        check_number("negative_rate", self.negative_rate, 1e-9, 1)
         check_number("seed", self.seed, 0, whole=True)
-        if self.link == POISSON.link and (self.target.has_classes or self.target.is_multi_label):
-            raise InputError("The loss 'poisson' is for a regression, with a model for each label.")
-        if self.negative_rate != 1 and self.target.is_multi_label:
-            raise InputError("negative_rate needs a single label. With several, weigh the rows that were kept.")
-        if self.negative_rate != 1 and not self.task.predicts_classes:
-            raise InputError("negative_rate needs the task 'binary'.")
+        loss = self.link and TASK_OF_LINK[self.link].loss_option
+        if loss and (self.target.has_classes or self.target.is_multi_label):
+            raise InputError(f"The loss {loss!r} is for a regression, with a model for each label.")
+        check_negative_rate(self.negative_rate, self.target)
 
     @property
     def task(self) -> Task:
+        """The task of a model with one label."""
         if self.target.is_multi_label:
             raise InputError(f"This needs a model with one label, not {', '.join(self.target.names)}.")
         return self.tasks[0]
 
     @property
     def tasks(self) -> list[Task]:
-        """That of each label."""
-        return [OTHER_LINKS.get(self.link) or TASKS[one.task] for one in self.target.each]
+        """The task of each label."""
+        return [TASK_OF_LINK[self.link] if self.link else TASKS[one.task] for one in self.target.each]
 
     @property
     def offset(self) -> float:
@@ -78,8 +70,12 @@ class Settings:
         return -math.log(self.negative_rate)
 
     def check_labels(self, summary: Summary) -> None:
-        if self.link == POISSON.link and summary.target_range.lowest < 0:
-            raise InputError(f"The loss 'poisson' needs labels of 0 or more, unlike {summary.target_range.lowest:g}.")
+        """Refuse labels that the loss is not defined for."""
+        task = self.tasks[0]
+        if self.link and (lowest := summary.target_range.lowest) < task.lowest_label:
+            raise InputError(
+                f"The loss {task.loss_option!r} needs labels of {task.lowest_label:g} or more, unlike {lowest:g}."
+            )
 
     def objective(self, summary: Summary, scaling: Scaling) -> Objective:
         """What training on these rows minimises."""
@@ -94,7 +90,7 @@ class Settings:
         )
 
     def first_scaling(self, summary: Summary) -> Scaling:
-        """For a regression, the power of two nearest to the targets' spread, which for ratings is 1."""
+        """The unit of a new regression: the power of two nearest to the targets' standard deviation."""
         if summary.labels:
             each = [one.first_scaling(label) for one, label in zip(self._by_label(), summary.labels, strict=True)]
             return Scaling(tuple(one.unit for one in each), tuple(one.center for one in each))
@@ -123,9 +119,11 @@ class Settings:
 
 @dataclass(frozen=True, eq=False)
 class ModelConfig:
+    """All that is needed to build a model."""
+
     spec: ModelSpec
     encoder: Encoder
-    arguments: Mapping[str, Any]  # all of the recipe's own
+    arguments: Mapping[str, Any]  # all of the builder's own
     settings: Settings
     crosses: tuple[Cross, ...] = ()
 
@@ -137,7 +135,7 @@ class ModelConfig:
         settings: Settings,
         crosses: Sequence[Cross] = (),
     ) -> ModelConfig:
-        """With the recipe's defaults, and with the arguments as plain data, as a saved model has them."""
+        """A config with the model spec's defaults filled in, and its arguments as plain data, as a file has them."""
         return ModelConfig(spec, encoder, json.loads(_to_json(spec.with_defaults(arguments))), settings, tuple(crosses))
 
     @property
@@ -170,7 +168,7 @@ class ModelConfig:
         return replace(self, settings=replace(self.settings, **changes))
 
     def to_config(self) -> dict[str, Any]:
-        """The parts are JSON text, which Keras passes through: it would walk a vocabulary token by token."""
+        """The config for Keras. Its parts are JSON text, since Keras would walk a vocabulary token by token."""
         return {
             "format_version": FORMAT_VERSION,
             "model": self.spec.name,
@@ -182,11 +180,12 @@ class ModelConfig:
 
     @staticmethod
     def from_config(config: Mapping[str, Any]) -> ModelConfig:
+        """The model config in what `to_config` gave, in this or an earlier format."""
         check_version(config)
         saved = json.loads(config["settings"])
         target, penalty = target_from_data(saved["target"]), Penalty(**saved["penalty"])
         settings = Settings(**saved | {"target": target, "penalty": penalty})
-        arguments = IMPLIED_ARGUMENTS.get(config["model"], {}) | json.loads(config["arguments"])
+        arguments = old_models.IMPLIED_ARGUMENTS.get(config["model"], {}) | json.loads(config["arguments"])
         crosses = tuple(map(Cross.from_data, json.loads(config.get("crosses", "[]"))))
         return ModelConfig(
             find_spec(config["model"]), Encoder.from_json(config["encoder"]), arguments, settings, crosses
@@ -194,12 +193,22 @@ class ModelConfig:
 
 
 def check_version(config: Mapping[str, Any]) -> None:
+    """Refuse a config of a format that is newer than this package."""
     if config["format_version"] > FORMAT_VERSION:
         raise InputError(f"it has format {config['format_version']}, from a newer fm_keras. Upgrade to open it.")
 
 
+def check_negative_rate(negative_rate: float, target: Target) -> None:
+    """Refuse negative down-sampling for anything but one label of two classes."""
+    check_number("negative_rate", negative_rate, 1e-9, 1)
+    if negative_rate != 1 and target.is_multi_label:
+        raise InputError("negative_rate needs a single label. With several, weigh the rows that were kept.")
+    if negative_rate != 1 and len(target.class_names) != 2:
+        raise InputError("negative_rate needs the task 'binary', with two classes.")
+
+
 def as_penalty(l2: float | str | Mapping[str, Any] | Penalty) -> Penalty:
-    """A user's `l2`, checked. One number is the penalty on every weight. A dict or JSON has a `Penalty`'s arguments."""
+    """A user's `l2` as a checked `Penalty`. One number is for every weight, and a dict or JSON has its arguments."""
     if isinstance(l2, str | Mapping):
         try:
             l2 = Penalty(**(json.loads(l2) if isinstance(l2, str) else l2))

@@ -1,13 +1,14 @@
 """How much each column and each cross matters to a model, whatever its kind."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
 from fm_keras.core.entries import Entries
 from fm_keras.data.dataset import Dataset
-from fm_keras.model.base import Model
+from fm_keras.model.base import Model, Scorer
+from fm_keras.model.joined import Joined, members_of
 
 ENTRIES_TO_SCORE = 1_000_000  # for all columns together, so that this adds little to a training
 FEWEST_ROWS, MOST_ROWS = 8, 2000
@@ -20,10 +21,8 @@ def record_importances(model: Model, data: Dataset, seed: int) -> None:
     model.state.cross_importances = terms.std(axis=1, dtype=np.float64).tolist()
 
 
-def permutation_importances(
-    score: Callable[[Entries], np.ndarray], data: Dataset, n_fields: int, seed: int
-) -> np.ndarray:
-    """How far the scores move when a column takes its values from other rows, as shares that sum to 1."""
+def permutation_importances(score: Scorer, data: Dataset, n_fields: int, seed: int) -> np.ndarray:
+    """Each field's permutation importance: how far the scores move when it is shuffled, as shares that sum to 1."""
     row_length = max(data.summary.entries / data.summary.rows, 1)
     size = int(np.clip(ENTRIES_TO_SCORE / (n_fields * row_length), FEWEST_ROWS, MOST_ROWS))
     sample = data.sample(size, np.random.default_rng(seed))
@@ -38,13 +37,19 @@ def permutation_importances(
     return (moves / np.where(totals, totals, 1)).mean(axis=1)
 
 
-def crosses_of(members: Sequence[Model], owners: Sequence[str]) -> pd.DataFrame:
-    """The members' crosses, the most important first. `of` says whose each is, by the classes or labels in `owners`.
+def mean_importances(members: Sequence[Model]) -> np.ndarray | None:
+    """Each field's importance, averaged over the models. None unless all have recorded theirs."""
+    each = [member.state.importances for member in members if member.state.importances is not None]
+    return np.mean(each, axis=0) if len(each) == len(members) else None
+
+
+def crosses_of(model: Model | Joined) -> pd.DataFrame:
+    """A frame of the model's crosses, the most important first. With several models, `of` names the class or label.
 
     `levels` are the columns as `crosses=` takes them, with their resolutions. An outcome table has no `evidence`.
     """
-    rows = []
-    for member, owner in zip(members, owners or [""], strict=False):
+    members, rows = members_of(model), []
+    for member, owner in zip(members, model.target.names or model.class_names or [""], strict=False):
         names, importances = member.encoder.field_names, member.state.cross_importances
         field_of = {group.name: group.field for group in member.encoder.groups()} if member.config.crosses else {}
         for number, cross in enumerate(member.config.crosses):

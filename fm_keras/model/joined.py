@@ -8,18 +8,18 @@ import numpy as np
 
 from fm_keras.core.cores import using_threads
 from fm_keras.core.entries import Entries
-from fm_keras.core.tasks import CLASSES
+from fm_keras.core.tasks import CLASSES, Task
 from fm_keras.diagnostics.batches import entries_of
 from fm_keras.io.atomic import PathLike
 from fm_keras.model import layout
 from fm_keras.model.arrays import ArrayModel
-from fm_keras.model.base import Scorer
+from fm_keras.model.base import Model, Scorer
 from fm_keras.targets.several_labels import SeveralTargets
 from fm_keras.targets.target import Target
 
 
 class Joined:
-    """It predicts, and its members train. They share one encoder, and each gives a column of scores."""
+    """Models that predict together and train apart. They share one encoder, and each gives a column of scores."""
 
     members: list[Any]
     class_names: Sequence[str] = ()
@@ -32,25 +32,83 @@ class Joined:
     def target(self) -> Target:
         raise NotImplementedError
 
+    @property
+    def tasks(self) -> list[Task]:
+        """The task of each label. Several classes are one label."""
+        return [CLASSES] if self.class_names else [member.task for member in self.members]
+
     def predictions(self, scores: np.ndarray) -> np.ndarray:
+        """Turn scores into predictions.
+
+        Args:
+            scores: The model's scores for some rows.
+
+        Returns:
+            Probabilities or values, of shape `(rows, outputs)`.
+        """
+        raise NotImplementedError
+
+    def save(self, filepath: PathLike, overwrite: bool = True) -> None:
         raise NotImplementedError
 
     def bounded(self, scores: np.ndarray) -> np.ndarray:
+        """Keep a regression's scores within its bounds.
+
+        Args:
+            scores: The model's scores for some rows.
+
+        Returns:
+            The clipped scores. Those of classes are unchanged.
+        """
         return np.column_stack([member.bounded(column) for member, column in zip(self.members, scores.T, strict=True)])
 
     def scorer(self) -> Scorer:
+        """Make a function that scores encoded rows. It serves until the weights change.
+
+        Returns:
+            A function from entries to their scores, before any sigmoid.
+        """
         return _side_by_side([member.scorer() for member in self.members])
 
     def quick_start_scorer(self) -> Scorer:
+        """Make a function that scores encoded rows and is ready at once, for a process that scores only once.
+
+        Returns:
+            A function from entries to their scores, before any sigmoid.
+        """
         return _side_by_side([member.quick_start_scorer() for member in self.members])
 
     def score_entries(self, entries: Entries) -> np.ndarray:
+        """Score encoded rows.
+
+        Args:
+            entries: Encoded rows.
+
+        Returns:
+            Their scores before any sigmoid, with a column for each of several outputs.
+        """
         return np.column_stack([member.score_entries(entries) for member in self.members])
 
     def stddev(self, entries: Entries) -> np.ndarray:
+        """Estimate each prediction's uncertainty from the posterior samples of a regression.
+
+        Args:
+            entries: Encoded rows.
+
+        Returns:
+            For each row, the standard deviation of a new target around its prediction.
+        """
         return np.column_stack([member.stddev(entries) for member in self.members])
 
     def predict_chunks(self, x: Any) -> Iterator[np.ndarray]:
+        """Predict a chunk at a time, for files whose predictions should not be held in memory.
+
+        Args:
+            x: Any kind of table, sparse rows, or a path, a glob or a folder.
+
+        Returns:
+            An iterator of arrays of shape `(rows, outputs)`.
+        """
         score = self.scorer()
         for entries in self._entries_of(x):
             with using_threads(self.members[0].threads):
@@ -62,7 +120,7 @@ class Joined:
 
 
 class ForEachClass(Joined):
-    """Each member tells its class from the rest. Their probabilities are divided by their sum."""
+    """One-vs-rest: each member tells its class from the others, and their probabilities are divided by their sum."""
 
     @property
     def target(self) -> Target:
@@ -73,6 +131,8 @@ class ForEachClass(Joined):
 
 
 class ForEachLabel(Joined):
+    """Each member predicts a label of its own."""
+
     @property
     def target(self) -> Target:
         labels = tuple(member.target for member in self.members)
@@ -83,6 +143,8 @@ class ForEachLabel(Joined):
 
 
 class JoinedArrays(Joined):
+    """Joined models whose weights are plain arrays."""
+
     def __init__(self, members: Sequence[ArrayModel], class_names: Sequence[str] = ()) -> None:
         self.members, self.class_names = list(members), tuple(class_names)
 
@@ -91,17 +153,22 @@ class JoinedArrays(Joined):
 
 
 class ArrayOneVsRest(JoinedArrays, ForEachClass):
-    pass
+    """A one-vs-rest model on plain arrays."""
 
 
 class ArrayByLabel(JoinedArrays, ForEachLabel):
-    pass
+    """A model for each of several labels, on plain arrays."""
 
 
-def chosen_by(members: Sequence[Any]) -> dict[str, Any]:
-    """The options that give one model again, or the models of several classes."""
+def members_of(model: Model | Joined) -> list[Model]:
+    """The model of each class or label, or the one model that does it all."""
+    return list(model.members) if isinstance(model, Joined) else [model]
+
+
+def chosen_by(members: Sequence[Model]) -> dict[str, Any]:
+    """The options that give these models again. Classes that differ in theirs have them under `blend`."""
     each = [member.state.chosen for member in members]
-    return {"blend": {"classes": each}} if len(each) > 1 and all(each) else each[0]
+    return each[0] if all(one == each[0] for one in each) else {"blend": {"classes": each}}
 
 
 def _side_by_side(scorers: Sequence[Scorer]) -> Scorer:

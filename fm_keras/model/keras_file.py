@@ -33,6 +33,7 @@ DAMAGE = (
 
 
 def check_model_path(path: PathLike, overwrite: bool = True) -> None:
+    """Refuse a path that a model cannot be saved to."""
     file = local_path(path)
     if file.suffix != ".keras" or file.is_dir():
         raise InputError(f"A model's file name must end in .keras, unlike {path}. For a SavedModel, use export.")
@@ -75,6 +76,7 @@ def loading(path: PathLike, what: str = "model") -> Iterator[None]:
 
 
 def holds_recommender(path: PathLike) -> bool:
+    """Whether the file is a recommender's, and not a model's."""
     with loading(path), zipfile.ZipFile(local_path(path)) as archive:
         return f"{RECOMMENDER}.npy" in archive.namelist()
 
@@ -95,6 +97,7 @@ def read_arrays(file: Path | BinaryIO) -> dict[str, np.ndarray]:
 
 
 def read_config(path: PathLike) -> dict[str, Any]:
+    """The Keras config of a file that holds a model of this package."""
     if holds_recommender(path):
         raise InputError("it holds a recommender, which gives lists and scores no rows. Use `recommend`.")
     with zipfile.ZipFile(local_path(path)) as archive:
@@ -120,6 +123,7 @@ def stored_arrays(path: PathLike) -> Iterator[dict[str, h5py.Dataset]]:
 
 
 def read_into(array: np.ndarray, dataset: h5py.Dataset) -> None:
+    """Fill the array from a stored one of the same shape, a piece at a time."""
     if dataset.shape != array.shape:
         raise ValueError(f"{dataset.name} has the shape {dataset.shape} instead of {array.shape}")
     for piece in _pieces(array):
@@ -127,7 +131,7 @@ def read_into(array: np.ndarray, dataset: h5py.Dataset) -> None:
 
 
 def _pieces(array: np.ndarray) -> list[Any]:
-    """Slices of a few MB, so that a padded table is never held twice."""
+    """Slices of the array of a few MB each, so that a padded table is never held twice."""
     if not array.ndim:
         return [()]
     step = max(BYTES_PER_PIECE // max(array[:1].nbytes, 1), 1)

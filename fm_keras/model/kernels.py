@@ -10,7 +10,7 @@ FieldGroups = Mapping[str, Sequence[str]] | None
 
 
 class Kernel:
-    """LR, which has no vectors."""
+    """What the compiled solver needs to know of a model. This base class is LR, which has no vectors."""
 
     layer_in_file: str | None = None  # what Keras calls the layer of the vectors in a `.keras` file
     prior_per_field = 1.0
@@ -31,6 +31,8 @@ class Kernel:
 
 
 class FMKernel(Kernel):
+    """FM, with one vector for each feature."""
+
     layer_in_file = "cross_layer"
 
     def vector_shape(self, encoder: Encoder, arguments: Mapping[str, Any]) -> tuple[int, ...]:
@@ -41,6 +43,8 @@ class FMKernel(Kernel):
 
 
 class FFMKernel(Kernel):
+    """FFM, in which each feature has a vector for each group of fields."""
+
     layer_in_file = "field_aware_cross_layer"
     prior_per_field = 0.25  # each of its vectors meets only one field
     averaged_rate_factor = 2.0
@@ -53,7 +57,7 @@ class FFMKernel(Kernel):
         return (max(self.groups(encoder, arguments)) + 1, arguments["factors"])
 
     def usual_factors(self, encoder: Encoder, arguments: Mapping[str, Any]) -> int:
-        """With few fields, it can afford longer vectors than libffm's 4."""
+        """The length of each member's vectors, which with few fields can be more than libffm's 4."""
         n_groups, _ = self.vector_shape(encoder, arguments)
         return next((k for k in (64, 32, 16, 8) if k * n_groups <= 256), 4)
 

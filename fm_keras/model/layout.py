@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fm_keras.core.errors import DivergenceError
-from fm_keras.core.tasks import Task
+from fm_keras.core.tasks import TASK_OF_LINK, Task
 from fm_keras.io.atomic import PathLike
 from fm_keras.model import keras_file
 from fm_keras.model.config import FORMAT_VERSION, ModelConfig, check_version
@@ -37,12 +37,13 @@ class Saved:
 
 
 def save(model: Saved, path: PathLike, overwrite: bool = True) -> None:
+    """Write one model as a `.keras` file."""
     _check([model], path, overwrite)
     keras_file.write(path, _config(model), _all_arrays(model))
 
 
 def save_joined(members: Sequence[Saved], class_names: Sequence[str], path: PathLike, overwrite: bool = True) -> None:
-    """One model for each of several classes, or without class names for each of several labels."""
+    """Write a model for each of several classes as one file, or without class names one for each of several labels."""
     _check(members, path, overwrite)
     configs = [_config(member) for member in members]
     config = {"format_version": FORMAT_VERSION, "members": configs, "class_names": list(class_names)}
@@ -78,7 +79,7 @@ def load(path: PathLike, config: Mapping[str, Any]) -> list[Saved]:
 
 
 def compile_config(task: Task, learning_rate: float) -> dict[str, Any]:
-    """How a builder compiles its model."""
+    """The Keras compile config of a model as its builder compiles it."""
     metric, options = KERAS_METRICS[task.metric_name]
     return {
         "optimizer": _keras_object("RowAdagrad", {"learning_rate": learning_rate}),
@@ -96,7 +97,7 @@ def model_arrays(model: Saved) -> dict[str, np.ndarray]:
 
 
 def _tables(config: ModelConfig, weights: Weights) -> dict[str, np.ndarray]:
-    """Keras names a layer's place after its class."""
+    """The linear weights, the bias and any vectors by their paths, which Keras takes from the layers' classes."""
     assert config.spec.kernel is not None
     linear, cross = "dense" if config.input_is_matrix else "linear", config.spec.kernel.layer_in_file
     tables = {f"layers/{linear}/vars/0": weights.linear[:, None], f"layers/{linear}/vars/1": weights.bias}
@@ -106,7 +107,7 @@ def _tables(config: ModelConfig, weights: Weights) -> dict[str, np.ndarray]:
 
 
 def _accumulators(config: ModelConfig, weights: Weights) -> dict[str, np.ndarray]:
-    """The optimizer has its steps, its rate, and then an accumulator for each weight that it trains."""
+    """AdaGrad's accumulators by their paths: one for each trained weight, after the optimizer's steps and rate."""
     candidates = [
         (weights.linear_accumulator, config.settings.use_linear),
         (weights.bias_accumulator, config.settings.use_bias),
@@ -139,7 +140,7 @@ def _read(keras_config: Mapping[str, Any], stored: Mapping[str, Any]) -> Saved:
     for name, array in wanted.items():
         keras_file.read_into(array, stored[name])
     unit = 1.0 if config.task.predicts_classes else float(stored[UNIT][()])
-    center = float(stored[CENTER][()]) if CENTER in stored else 0.0  # format 1 has none
+    center = float(stored[CENTER][()]) if CENTER in stored else 0.0  # a classifier has none, nor has format 1
     return Saved(config, weights, Scaling(unit, center), state, rate, steps)
 
 
@@ -151,7 +152,8 @@ def is_as_built(config: Mapping[str, Any]) -> bool:
         return False
     options = {name: value for name, value in optimizer["config"].items() if name not in ("name", "ema_momentum")}
     has_plain_rate = isinstance(options.pop("learning_rate"), float)
-    usual = {"binary_crossentropy": "auc", "mse": "rmse", "poisson": "rmse"}.get(str(compiled.pop("loss", None)))
+    metric_of_loss = {task.loss_name: task.metric_name for task in TASK_OF_LINK.values()}
+    usual = metric_of_loss.get(str(compiled.pop("loss", None)))
     if usual is None or not isinstance(metrics, list) or len(metrics) != 1 or not isinstance(metrics[0], dict):
         return False
     has_usual_metric = KERAS_METRICS[usual][1].items() <= metrics[0]["config"].items()

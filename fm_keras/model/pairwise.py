@@ -52,14 +52,14 @@ class Pairwise:
         return np.einsum("be,be...->be...", batch["values"], self.vectors(batch["ids"]))
 
     def field_vectors(self, batch: Batch) -> np.ndarray:
-        """Their sums by field: `(rows, fields, ...)`."""
+        """The sums of x * v over each field's entries: `(rows, fields, ...)`."""
         vectors = self.entry_vectors(batch)
         is_in_field = batch["fields"][:, None, :] == np.arange(self.n_fields)[:, None]
         sums = is_in_field.astype(vectors.dtype) @ vectors.reshape(*vectors.shape[:2], np.prod(vectors.shape[2:]))
         return sums.reshape(len(vectors), self.n_fields, *vectors.shape[2:])
 
     def facing(self, field_vectors: Array, ops: Any = np) -> Array:
-        """A, as `(rows, fields, fields, k)`. With `keras.ops` as `ops`, this runs in an exported graph."""
+        """The vector that each field shows to each other, as `(rows, fields, fields, k)`. `ops` may be `keras.ops`."""
         if self.groups is not None:
             return ops.take(field_vectors, self.groups, axis=2)
         pairs = np.triu_indices(self.n_fields, 1)

@@ -1,4 +1,4 @@
-"""What is known of each kind of model before one is built. LR, FM and FFM are here; `fk.builder` adds the others."""
+"""Model specs: what is known of each kind of model before one is built. `fk.builder` adds to LR, FM and FFM."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -32,10 +32,10 @@ class ModelSpec:
         name: What the estimators and `--model` call it. Saved models name theirs.
         arguments: The builder's own arguments, with their defaults.
         kernel: Set if the compiled solver can train and score it.
-        learning_rate: Its rate for a number of fields, where the usual one does not suit it.
-        penalty: Its L2, likewise.
+        learning_rate: From a number of fields to its learning rate, where the usual one does not suit it.
+        penalty: Its L2 penalty, where the usual one does not suit it.
         takes_matrix: Given a width, the Keras model's input is the matrix itself rather than entries.
-        wants_history: Automatic training says so if the table has no history column.
+        wants_history: Automatic training warns if the table has no history column.
         labels: With several, it is `separate` models, or one whose vectors are `shared`, perhaps in a `funnel`.
     """
 
@@ -49,7 +49,7 @@ class ModelSpec:
     labels: Labels = "separate"
 
     def with_defaults(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        """All of its own arguments, so that a saved model does not depend on later defaults."""
+        """All of the builder's own arguments, so that a saved model does not depend on later defaults."""
         for name in given:
             if name not in self.arguments:
                 own = ", ".join(self.arguments) or "none"
@@ -61,6 +61,7 @@ class ModelSpec:
         return replace(target, in_order=self.labels == "funnel") if isinstance(target, SeveralTargets) else target
 
     def default_rate(self, encoder: Encoder) -> float:
+        """The builder's learning rate, which is lower for longer rows."""
         length = _row_length(encoder)
         if self.learning_rate is not None:
             return self.learning_rate(length)
@@ -72,7 +73,7 @@ class ModelSpec:
         return min(ROW_ADAGRAD_RATE / squared_length, MOST_ROW_ADAGRAD_RATE)
 
     def default_penalty(self, encoder: Encoder, task: str) -> Penalty:
-        """The more pairs a row has, the less each may weigh."""
+        """The builder's penalty. The more pairs a row has, the less each may weigh."""
         if self.penalty is not None:
             return self.penalty
         length = _row_length(encoder)
@@ -87,11 +88,12 @@ SPECS: dict[str, ModelSpec] = {spec.name: spec for spec in (LR, FM, FFM)}
 
 
 def adam_rate(row_length: int) -> float:
+    """The usual learning rate of Adam for rows of this many entries."""
     return min(ADAM_RATE / row_length, MOST_ADAM_RATE)
 
 
 def known_spec(name: str) -> ModelSpec | None:
-    """The recipe of that name, in any letter case and with or without hyphens, if it is registered."""
+    """The model spec of that name, in any letter case and with or without hyphens, or None if there is none."""
     if name in SPECS:
         return SPECS[name]
     return next((spec for spec in SPECS.values() if _plain(spec.name) == _plain(name)), None)
@@ -108,6 +110,6 @@ def _plain(name: str) -> str:
 
 
 def _row_length(encoder: Encoder) -> int:
-    """Entries in a row, roughly."""
+    """The rough number of entries in a row."""
     is_wide_matrix = isinstance(encoder, MatrixEncoder) and encoder.n_fields == 1
     return WIDE_MATRIX_ROW_LENGTH if is_wide_matrix else encoder.n_fields

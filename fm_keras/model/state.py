@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from fm_keras.compat import old_models
 from fm_keras.data.extremes import Extremes
 from fm_keras.data.summary import Summary
 from fm_keras.linear.crosses import Cells
@@ -22,22 +23,23 @@ OPTIONAL_ARRAYS = ("precisions", "priors")
 
 @dataclass
 class TrainingState:
-    """It is saved with the model.
+    """What a model keeps of all its training so far. It is saved with the model.
 
     Attributes:
         counts: How often each feature occurred in all its training data. The prior weighs against all that evidence.
-        rows: The rows of that data.
+        rows: The number of rows in that data.
         digests: Names of the latest sets of rows that were counted, so that none is counted twice.
-        epochs: How many it was trained for. A schedule of the learning rate goes on from here.
-        chosen: The settings of its automatic training, if it had one.
+        epochs: How many epochs it was trained for. A schedule of the learning rate goes on from here.
+        chosen: The hyperparameters of its automatic training, if it had one.
         is_tuned: Whether that training chose its penalty, unlike a plain fit.
-        importances: Each field's share in the scores, if its latest training was an automatic one.
-        posterior: How unsure it is, if its latest training was by sampling.
-        label_ranges: Those of each label, if its training was automatic. A regression stays within their limits.
+        importances: Each field's permutation importance, if its latest training was an automatic one.
+        posterior: Its posterior samples, if its latest training was by Gibbs sampling.
+        label_ranges: The range of each label, if its training was automatic. A regression stays within their limits.
         weighting: The row weights of its first automatic training.
-        precisions: For each label, that of each linear weight given its prior and all its rows, if that is known.
+        precisions: For each label, the posterior precision of each linear weight, if that is known.
         priors: For each label and field, the precision of the weight of a value that is new.
-        cells: The weights of its crosses, and `cross_importances` how far each cross moves the scores.
+        cells: The weights of its crosses.
+        cross_importances: How far each cross moves the scores.
         estimator: The arguments and reports of the estimator that trained it, as plain data.
     """
 
@@ -83,6 +85,7 @@ class TrainingState:
         return replace(self, counts=counts, precisions=precisions, posterior=None)
 
     def to_arrays(self) -> dict[str, np.ndarray]:
+        """The state as named arrays, for a file."""
         report = {name: getattr(self, name) for name in IN_REPORT}
         report_text = json.dumps(report, default=lambda numpy_value: numpy_value.tolist())
         return {
@@ -98,26 +101,23 @@ class TrainingState:
 
     @staticmethod
     def from_arrays(saved: Mapping[str, Any], n_features: int) -> TrainingState:
-        """Format 1 has the counts alone."""
-        counts = np.array(saved["counts"], np.int64)
+        """The state in a file's arrays. What an older file lacks keeps its default."""
+        saved = old_models.state_arrays(saved)
+        counts, report = np.array(saved["counts"], np.int64), json.loads(np.array(saved["report"]).tobytes())
         if counts.shape != (n_features,):
             raise ValueError(f"It has counts for {counts.size} features instead of {n_features}.")
-        if "epochs" not in list(saved.keys()):
-            return TrainingState(counts, rows=int(counts.max(initial=0)))
-        report = json.loads(np.array(saved["report"]).tobytes())
-        return TrainingState(
+        optional = {name: report[name] for name in IN_REPORT if name in report}
+        optional |= {name: np.array(saved[name]) for name in OPTIONAL_ARRAYS if name in list(saved.keys())}
+        state = TrainingState(
             counts,
             rows=int(np.array(saved["rows"])),
             digests=np.array(saved["digests"]).tobytes().decode().split(),
             epochs=int(np.array(saved["epochs"])),
-            chosen=report["chosen"],
-            is_tuned=report["is_tuned"],
-            importances=None if report["importances"] is None else np.array(report["importances"], float),
             posterior=PosteriorSamples.from_arrays(saved, n_features),
-            label_ranges=tuple(Extremes(*one) for one in report.get("label_ranges", ())),
-            weighting=Weighting(*report.get("weighting", ())),
-            **{name: np.array(saved[name]) for name in OPTIONAL_ARRAYS if name in list(saved.keys())},
             cells=Cells.from_arrays(saved),
-            cross_importances=report.get("cross_importances", []),
-            estimator=report.get("estimator"),
+            **optional,
         )
+        state.importances = None if state.importances is None else np.array(state.importances, float)
+        state.label_ranges = tuple(Extremes(*one) for one in state.label_ranges)
+        state.weighting = Weighting(*state.weighting)
+        return state

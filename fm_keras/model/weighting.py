@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fm_keras.core.tasks import POISSON, Task
+from fm_keras.core.tasks import Task
 from fm_keras.data.summary import Summary
 
 
@@ -25,7 +25,7 @@ class Weighting(NamedTuple):
 
     @staticmethod
     def of(rows: Summary, task: Task, scale: float | None) -> Weighting:
-        """For a training on these rows that multiplied their weights by `scale`, or else by their own."""
+        """The weighting of a training on these rows that multiplied their weights by `scale`, or else by their own."""
         scale = scale or rows.weight_scale
         return Weighting(scale, rows.weight_range.lowest, rows.weight_range.highest, evidence_scale(rows, task) / scale)
 
@@ -47,5 +47,4 @@ def evidence_scale(rows: Summary, task: Task) -> float:
     """
     if task.predicts_classes and not rows.labels and rows.variance < rows.mean * (1 - rows.mean) * (1 - 1e-9):
         return rows.weight_scale
-    overdispersion = rows.variance / rows.mean if task is POISSON and rows.variance and not rows.labels else 1.0
-    return rows.total_weight / rows.squared_weight / overdispersion
+    return rows.total_weight / rows.squared_weight / task.overdispersion(rows.mean, rows.variance)

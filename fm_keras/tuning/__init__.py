@@ -1,1 +1,1 @@
-"""Training with nothing to tune: what the estimators, the command line and `compare` run. No TensorFlow."""
+"""Automatic training, which tunes the hyperparameters on a validation set. `train.py` is its way in."""

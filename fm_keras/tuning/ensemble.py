@@ -1,4 +1,4 @@
-"""Several FMs or FFMs that train side by side, and join with a linear part into one model.
+"""An ensemble of FMs or FFMs, which train side by side and join with a linear part into one model.
 
 A weighted mean of FMs is one FM: their vectors side by side, each times the root of its share.
 """
@@ -23,7 +23,7 @@ NEVER_MOVES = 1e30  # an accumulator with which AdaGrad's steps are nothing
 
 @dataclass(frozen=True)
 class Ensemble:
-    """How members become the described model.
+    """How an ensemble's members become the one model of `config`.
 
     Attributes:
         vector_of: For each of the model's features, the members' feature whose vector it gets, or -1 for none.
@@ -40,6 +40,7 @@ class Ensemble:
     learning_rate: float
 
     def joined(self, members: Sequence[Weights]) -> Weights:
+        """The weights of the one model that scores as the members and the other parts do together."""
         shape = self.config.table_shape
         joined, has_none = Weights(shape, spare_rows(shape)), self.vector_of < 0
         if not (members and self.weight):
@@ -48,10 +49,9 @@ class Ensemble:
             own = np.append(self.vector_of, joined.n_features)  # and the bias
             joined.scalars[: len(own)] = np.mean([member.scalars[own] for member in members], axis=0)
         for member, factors in self.places(members) if self.weight else ():
+            scale = self.root_of_share(members)
             for piece in joined.pieces():
-                joined.vectors[piece, ..., factors] = member.vectors[self.vector_of[piece]] * self.root_of_share(
-                    members
-                )
+                joined.vectors[piece, ..., factors] = member.vectors[self.vector_of[piece]] * scale
         joined.table[: joined.n_features][has_none], joined.vector_accumulator[has_none] = 0, NEVER_MOVES
         if self.addition:  # an FM is an FFM that shows the same vector to every field
             added = self.addition.vectors
@@ -67,6 +67,7 @@ class Ensemble:
         return [(one, slice(number * one.factors, (number + 1) * one.factors)) for number, one in enumerate(members)]
 
     def root_of_share(self, members: Sequence[Weights]) -> np.float32:
+        """What each member's vectors are multiplied by in the joined model."""
         return np.float32(math.sqrt(self.weight / len(members)))
 
 

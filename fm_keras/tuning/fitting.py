@@ -16,8 +16,8 @@ from fm_keras.tuning.result import Result
 
 LATER_RATE_SHARE = 1 / 3  # later training is not averaged, so it takes shorter steps
 EPOCHS_WITHOUT_VALIDATION = 100  # so few rows take that many to get anywhere
-MOST_EPOCHS, PATIENCE = 40, 2
-SMALLEST_BATCH, LARGEST_BATCH = 16, 2048
+MOST_EPOCHS, PATIENCE = 40, 2  # of early stopping
+SMALLEST_BATCH, LARGEST_BATCH = 16, 2048  # smaller batches are slow, and larger ones leave too few steps
 
 
 def fit_model(
@@ -29,7 +29,13 @@ def fit_model(
     rate_share: float = 1.0,
     trains_linear: bool = True,
 ) -> Result:
-    """Train for exactly `epochs`, or else until `valid` stops improving, keeping the best weights."""
+    """Train for exactly `epochs`, or else with early stopping on the job's validation set, and return the result.
+
+    Args:
+        engine: What takes the steps, in place of the model's own engine.
+        rate_share: What the model's learning rate is multiplied by in this run.
+        trains_linear: Whether the optimizer may change the bias and the linear weights.
+    """
     options, callbacks, rate = job.options, list(callbacks), model.learning_rate
     announce(job, model)
     if options.learning_rate_schedule != "constant" or rate_share != 1:
@@ -58,12 +64,13 @@ def fit_model(
 
 
 def without_training(job: Job, model: Model) -> Result:
-    """The result of a model whose weights were set."""
+    """The result of a model whose weights were set, so that no epoch ran."""
     announce(job, model)
     return Result(model, Position(0), 0, model.learning_rate)
 
 
 def announce(job: Job, model: Model) -> None:
+    """Log the model's size, and the memory that its training needs."""
     weights = model.count_params()
     logger.info(
         f"{model.spec.name}: {job.data.summary.rows:,} rows, {job.encoder.n_features:,} features, "
@@ -73,6 +80,6 @@ def announce(job: Job, model: Model) -> None:
 
 
 def _batch_size(job: Job) -> int:
-    """A power of two. The compiled solver takes its steps row by row, whatever this is."""
+    """The power of two that gives an epoch enough steps. The compiled solver steps row by row, whatever it is."""
     size = 2 ** math.floor(math.log2(job.data.summary.rows / FEWEST_STEPS_IN_EPOCH))
     return int(np.clip(size, SMALLEST_BATCH, BATCH_SIZE if job.spec.kernel else LARGEST_BATCH))

@@ -1,4 +1,4 @@
-"""What rows that a model did not train on say about it."""
+"""A trained model's validation loss beside that of its baselines, as `held_out_` reports it."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from fm_keras.tuning.validation import is_clear_gain
 
 @dataclass(frozen=True)
 class HeldOut:
-    """Held-out rows, and scores for them: the `model`'s, a `constant`'s, and any `linear` model's without crosses."""
+    """The validation set, with the scores of the `model`, a `constant`, and any `linear` model without crosses."""
 
     task: Task
     rows: Examples
@@ -24,23 +24,25 @@ class HeldOut:
 
     @staticmethod
     def of(task: Task, rows: Examples, mean: float, **scores: np.ndarray) -> HeldOut:
-        """With a constant that has learnt this mean."""
+        """The rows with these scores, and with those of a constant that predicts `mean`."""
         return HeldOut(task, rows, scores | {"constant": np.full(len(rows), task.first_score(mean))})
 
     @staticmethod
     def of_classes(each: Sequence[HeldOut]) -> HeldOut:
-        """Of the whole model, from those of each class against the rest."""
+        """The scores of a one-vs-rest model, from those of each class's own model."""
         classes = np.argmax([one.rows.targets for one in each], axis=0)
         scores = {name: np.column_stack([one.scores[name] for one in each]) for name in each[0].scores}
         return HeldOut(CLASSES, Examples(each[0].rows.entries, classes, each[0].rows.weights), scores)
 
     def as_data(self) -> dict[str, float | None]:
+        """The validation loss of the model and of each baseline, or None for one that was not trained."""
         losses = {
             name: self.task.mean_loss(self.rows.targets, one, self.rows.weights) for name, one in self.scores.items()
         }
         return {name: losses.get(name) for name in ("model", "constant", "linear")}
 
     def in_words(self) -> str:
+        """A sentence with the losses, and another if the model does not clearly beat a baseline."""
         task, losses = self.task, self.as_data()
         names = {
             "constant": "a constant",
@@ -60,4 +62,5 @@ class HeldOut:
 
 
 def format_loss(task: Task, loss: Any) -> str:
+    """A loss as users are shown it, which for the squared error is its root."""
     return f"{math.sqrt(loss) if task.loss_in_words == 'RMSE' else loss:.5g}"

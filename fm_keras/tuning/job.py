@@ -11,7 +11,7 @@ import numpy as np
 
 from fm_keras.core.entries import Examples
 from fm_keras.core.errors import InputError
-from fm_keras.core.tasks import POISSON, Task
+from fm_keras.core.tasks import Task
 from fm_keras.data.copies import originals
 from fm_keras.data.dataset import Dataset, InMemory
 from fm_keras.data.relabelling import one_label, one_step
@@ -27,8 +27,8 @@ from fm_keras.solvers.objective import Objective, Penalty, Scaling
 from fm_keras.targets.target import Target
 from fm_keras.tuning.options import Options
 
-FEWEST_ROWS_TO_SPLIT = 30  # fewer rows cannot judge anything
-VALIDATION_SHARE = 0.2
+FEWEST_ROWS_TO_SPLIT = 30  # a validation set from fewer rows says nothing
+VALIDATION_SHARE = 0.2  # the final fit has these rows too, so holding out many costs little
 MOST_VALIDATION_ROWS = 100_000  # which measure a difference in log loss to about 0.0002
 
 
@@ -37,12 +37,12 @@ class Backend:
     """Where models are made and trained. This package imports none itself, so it runs with or without TensorFlow.
 
     Attributes:
-        new_model: From a description, a learning rate and a number of threads.
+        new_model: Makes a model from a model config, a learning rate and a number of threads.
         adopt: Brings a model that was trained before to this backend.
         has_linear_solver: Whether it can run the Gibbs sampler and the Bayesian linear part. Without them, a model is
             trained by one run of its optimizer. Several workers cannot.
         agree: Turns each worker's plain data into the chief's, and waits for all.
-        worker: The number of this one.
+        worker: The number of this worker.
     """
 
     new_model: Callable[[ModelConfig, float, int | None], Model]
@@ -57,9 +57,11 @@ class Job:
     """All that one automatic training is given.
 
     Attributes:
-        time: The column of each row's time, if there is one, and `newest` at which end of `data` the newest are.
-        weight_scale: What the weights are multiplied by, and `scaling` the targets' unit, once those are settled.
-            They then hold for any part of the rows.
+        valid: The validation set, if the user gave one or the rows have been split.
+        time: The column of each row's time, if there is one.
+        newest: The end of `data` at which the newest rows are.
+        weight_scale: What the row weights are multiplied by. Once settled, it holds for any part of the rows.
+        scaling: The targets' unit, which is settled together with `weight_scale`.
         originals: For each row, a number that it shares with its copies, if there are any.
     """
 
@@ -92,7 +94,7 @@ class Job:
 
     @property
     def has_linear_stage(self) -> bool:
-        """Whether the linear part is learnt first, with its own priors. Any wish about its training rules that out."""
+        """Whether the linear part is fitted first, by empirical Bayes. Any option for its training rules that out."""
         options, penalty = self.options, self.first_penalty(Penalty())
         has_given_prior = (options.has_plain_l2 or penalty.linear_l2 or penalty.linear_prior) and not options.blend
         has_given_steps = not self.has_vectors and options.sets_steps
@@ -115,7 +117,7 @@ class Job:
         return np.random.default_rng(self.options.seed)
 
     def with_effective_weights(self) -> Job:
-        """The job with its weights as evidence: as many rows as they are worth, and all copies of a row as one."""
+        """The job with weights that sum to the effective sample size, in which all copies of a row count as one."""
         if self.weight_scale is not None:
             return self
         job = replace(self, weight_scale=evidence_scale(self.data.summary, self.task))
@@ -125,7 +127,7 @@ class Job:
         return replace(job, scaling=job.first_objective()[0].scaling)
 
     def split(self) -> tuple[Dataset, Dataset]:
-        """Rows to train on, and rows to judge by: the user's, or the newest, or random ones with all their copies."""
+        """The training and the validation set: the user's, or the newest rows, or random ones with their copies."""
         if self.valid is not None:
             return self.data, self.valid
         share = self.options.validation_fraction or min(VALIDATION_SHARE, MOST_VALIDATION_ROWS / self.data.summary.rows)
@@ -148,7 +150,7 @@ class Job:
         return jobs
 
     def fixed_weights(self) -> dict[str, float]:
-        """The weights of the blend that held-out rows may not choose."""
+        """The weights of the blend that the validation set may not choose, by the names of their parts."""
         options, fixed = self.options, dict[str, float]()
         if not options.use_bias or self.target.is_multi_label or not self.has_linear_stage:
             fixed |= {"intercept": 0.0, "linear": 1.0}
@@ -162,18 +164,13 @@ class Job:
         return ({"factors": self.options.factors} if has_factors else {}) | dict(self.options.model_options or {})
 
     def first_penalty(self, usual: Penalty | None = None) -> Penalty:
-        """The user's, or else `usual`, or else the builder's."""
+        """The penalty to start from: the user's, or else `usual`, or else the builder's."""
         if self.options.l2 is not None:
             return as_penalty(self.options.l2)
         return usual or self.spec.default_penalty(self.encoder, self.target.task)
 
-    def model_config(
-        self,
-        penalty: Penalty,
-        crosses: Sequence[Cross] | None = None,
-        **arguments: Any,
-    ) -> ModelConfig:
-        """A model with these settings, except where the user has given others."""
+    def model_config(self, penalty: Penalty, crosses: Sequence[Cross] = (), **arguments: Any) -> ModelConfig:
+        """The config of a model with this penalty and these builder's arguments, unless the user gave others."""
         options = self.options
         settings = Settings(
             target=self.target,
@@ -183,9 +180,9 @@ class Job:
             init_stddev=options.init_stddev or INIT_STDDEV,
             negative_rate=options.negative_rate,
             seed=options.seed,
-            link=POISSON.link if options.loss == "poisson" else None,
+            link=options.link,
         )
-        return ModelConfig.of(self.spec, self.encoder, arguments | self.given_arguments(), settings, crosses or ())
+        return ModelConfig.of(self.spec, self.encoder, arguments | self.given_arguments(), settings, crosses)
 
     def first_objective(self) -> tuple[Objective, float]:
         """What a new model minimises on these rows, and the bias that it starts with."""
@@ -198,11 +195,12 @@ class Job:
         return self.backend.new_model(config, rate, self.options.threads)
 
     def begin(self, model: Model) -> Model:
-        """Let a new model count the rows and take the job's unit, so that its weights can be set."""
+        """Let a new model count the rows and take the job's unit, so that its weights can be set, and return it."""
         model.begin_training(self.scaled_data.summary)
         model.scaling = self.scaling or model.scaling
         return model
 
     @property
     def scaled_data(self) -> Dataset:
+        """The training rows, with their weights multiplied by `weight_scale` if that is settled."""
         return self.data if self.weight_scale is None else self.data.with_weight_scale(self.weight_scale)

@@ -26,25 +26,25 @@ class LinearStage:
     """The linear part of a job's rows. `search` or `refit` fits it.
 
     Attributes:
-        rows: Those that are fitted at once: all, or else a sample.
-        has_all_rows: Whether they are all.
+        rows: The rows that are fitted at once, which are all or else a sample.
+        has_all_rows: Whether `rows` are all of the job's.
     """
 
     part: LinearPart
 
-    def __init__(self, job: Job, held_out: Examples | None = None) -> None:
+    def __init__(self, job: Job, valid: Examples | None = None) -> None:
         self._job, (self.objective, self._bias) = job, job.first_objective()
         self.has_all_rows = job.data.summary.rows <= MOST_ROWS and isinstance(job.data, InMemory)
         self._blocks: Iterator[Examples] = iter([job.data.whole()] if self.has_all_rows else [])
         if not self.has_all_rows:
             self._blocks = (block.take(rows) for block, rows in job.data.batches(MOST_ROWS, job.rng()))
         self.rows = next(self._blocks)
-        self.design = Design(job.encoder, self.rows.entries, None if held_out is None else held_out.entries)
+        self.design = Design(job.encoder, self.rows.entries, None if valid is None else valid.entries)
 
     def search(self, validator: Validator, crosses: Sequence[Sequence[str]] | None) -> tuple[Blend, np.ndarray]:
-        """Fit it, with crosses of its own choosing unless they are given, and let the validator know its scores.
+        """Fit the linear part, with the given crosses or those that it finds, and give the validator its scores.
 
-        Returns how it was made, and the held-out rows' scores without any crosses.
+        Returns a blend that says how it was made, and the validation scores without any crosses.
         """
         offset, fit = self.objective.offset, self._new_fit(self.has_all_rows)
         if self._job.time and fit.has_counts:  # a value's later rows are its future, which may leak
@@ -72,13 +72,13 @@ class LinearStage:
         return Blend(counts=fit.has_counts, trend=depth), without_crosses.scores(validator.rows.entries) + offset
 
     def without_crosses(self) -> "LinearStage":
-        """The stage as it was before `search` added any."""
+        """A copy of the stage as it was before `search` added any crosses."""
         twin = copy.copy(self)
         twin.part, twin._training_scores = self._plain
         return twin
 
     def refit(self, crosses: Sequence[Sequence[str]], blend: Blend) -> None:
-        """Fit it as planned."""
+        """Fit the linear part with these crosses, and with the counts and the trend that the blend names."""
         fit = self._new_fit(blend.counts and self.has_all_rows)
         fit.set_trend(self._job.time, blend.trend)
         add_given_crosses(fit, crosses)
@@ -86,7 +86,7 @@ class LinearStage:
         (self.part,) = self._after_other_blocks(self.part)
 
     def blended(self, blend: Blend) -> LinearPart:
-        """The part as the model gets it: with its weight, the intercept and the outcome tables."""
+        """The linear part as the model gets it, with the blend's weight, intercept and outcome tables."""
         part = self.part.scaled(blend.linear, blend.intercept + (1 - blend.linear) * self._bias)
         tables = {tuple(map(self.design.named, one["of"])): np.array(one["weights"]) for one in blend.outcomes}
         return with_outcomes(part, self.design, self.rows, self.objective.weight_scale, tables)
@@ -96,7 +96,7 @@ class LinearStage:
         return self._training_scores if self.has_all_rows else self.part.scores(block.entries)
 
     def _choose_trend(self, fit: LinearFit, validator: Validator) -> int | None:
-        """Let the finer levels of the time's last bucket hold only if that is a gain, and for the nearest rows too."""
+        """Set and return how many levels of the time's last bucket hold. Finer ones must help the nearest rows too."""
         depth, best, (near, rows) = None, None, validator.nearest()
         for finer in fit.trend_depths(self._job.time):
             fit.set_trend(self._job.time, finer)

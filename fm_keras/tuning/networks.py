@@ -16,13 +16,13 @@ from fm_keras.tuning.result import Result
 from fm_keras.tuning.search import Step, Trial
 from fm_keras.tuning.validation import Validator
 
-PENALTY_STEP, MOST_TRIALS = 8.0, 4
+PENALTY_STEP, MOST_TRIALS = 8.0, 4  # so few trials need long steps to cover the range
 MOST_SEARCHED_PAIRS = 10**7  # rows times the square of the fields; on more, the usual penalty is good enough
-FEWEST_SEARCHED_ROWS, MOST_SEARCHED_ROWS = 1000, 50_000
+FEWEST_SEARCHED_ROWS, MOST_SEARCHED_ROWS = 1000, 50_000  # fewer cannot tell penalties apart, and more take long
 
 
 class Networks:
-    """A `Family`. The model holds the linear part, which stays fixed, so a network is all that it adds or nothing."""
+    """The `Family` of deep models. Each holds the linear part, which stays fixed, and is kept in full or not at all."""
 
     fixed_weights = {"linear": 1.0, "vectors": 1.0}
     steps: Sequence[Step]
@@ -57,7 +57,7 @@ class Networks:
         are_linear = [not blend.vectors for blend in plan.blends]
         if plan.is_linear and not (job.options.blend or job.options.linear_share):
             name = job.spec.name
-            warn(f"The network of {name} gained nothing on held-out rows, so the model is its linear part alone.")
+            warn(f"The network of {name} gained nothing on the validation set, so the model is its linear part alone.")
         if plan.is_linear and not job.options.callbacks:
             return without_training(job, _new_model(job, parts, plan.hyperparameters, are_linear))
         result = _fit(job, stages, parts, plan.hyperparameters)
@@ -69,7 +69,8 @@ class Networks:
 def _new_model(
     job: Job, parts: Sequence[LinearPart], hyperparameters: Hyperparameters, are_linear: Sequence[bool] = ()
 ) -> Model:
-    config = job.model_config(hyperparameters.penalty, crosses=parts[0].crosses if parts else None)
+    """An untrained model with these linear parts. The labels in `are_linear` get nothing from its network."""
+    config = job.model_config(hyperparameters.penalty, crosses=parts[0].crosses if parts else ())
     model = job.new_model(config, hyperparameters.learning_rate)
     if are_linear:
         model.silence_all_but_linear(are_linear)
@@ -81,7 +82,7 @@ def _new_model(
 def _fit(
     job: Job, stages: Sequence[LinearStage], parts: Sequence[LinearPart], hyperparameters: Hyperparameters
 ) -> Result:
-    """The model adds its own linear weights, so a row's offset is the rest of the score with which it was fitted."""
+    """Train a new model on top of the linear parts. What their features do not hold of a score is the row's offset."""
 
     def with_offsets(block: Examples) -> Examples:
         return replace(block, offsets=stages[0].training_scores(block) - parts[0].feature_scores(block.entries))

@@ -1,4 +1,4 @@
-"""What a user may fix. Whatever is None is chosen on held-out rows."""
+"""What a user may fix in a training. Whatever is None is chosen on the validation set."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -6,19 +6,23 @@ from dataclasses import dataclass
 from typing import Any
 
 from fm_keras.core.errors import InputError, check_number
+from fm_keras.core.tasks import REGRESSION, TASK_OF_LOSS
 from fm_keras.solvers.objective import Penalty
 from fm_keras.solvers.weights import MAX_FACTORS
 from fm_keras.training.metrics import Logs
 
-SOLVERS = ("auto", "adagrad", "gibbs")
-SCHEDULES = ("constant", "invscaling", "optimal")
-MOST_THREADS, MOST_MEMBERS = 1024, 32
-LOSSES = (None, "squared_error", "poisson")
+CHOICES = {  # what each option that is a word may be, beside its default
+    "solver": ("auto", "adagrad", "gibbs"),
+    "loss": tuple(TASK_OF_LOSS),
+    "learning_rate_schedule": ("constant", "invscaling", "optimal"),
+    "monitor": ("loss", "auc"),
+}
+MOST_THREADS, MOST_MEMBERS = 1024, 32  # more can only be a mistake
 
 
-@dataclass(frozen=True)
-class Options:
-    """The estimators document each of these."""
+@dataclass(kw_only=True, eq=False, repr=False)
+class TrainingArguments:
+    """The arguments that the estimators share with `Options`, unchecked. `FMEstimator` documents each."""
 
     factors: int | None = None
     epochs: int | None = None
@@ -45,9 +49,19 @@ class Options:
     negative_rate: float = 1.0
     model_options: Mapping[str, Any] | None = None
     callbacks: Sequence[Any] | None = None
-    force: bool = False
-    seed: int = 0
     threads: int | None = None
+
+
+@dataclass(kw_only=True)
+class Options(TrainingArguments):
+    """The checked arguments of one training.
+
+    Attributes:
+        force: In an update, also learn labels that look impossible.
+    """
+
+    seed: int = 0
+    force: bool = False
 
     def __post_init__(self) -> None:
         largest = {"factors": MAX_FACTORS, "epochs": math.inf, "batch_size": math.inf, "threads": MOST_THREADS}
@@ -62,18 +76,13 @@ class Options:
                 check_number(name, getattr(self, name), 1e-9)
         if self.linear_share is not None:
             check_number("linear_share", self.linear_share, 0, 1)
-        if self.solver not in SOLVERS:
-            raise InputError(f"solver must be one of {SOLVERS}, not {self.solver!r}.")
-        if self.loss not in LOSSES:
-            raise InputError(f"loss must be one of {LOSSES[1:]}, not {self.loss!r}.")
-        self._check_crosses()
         check_number("negative_rate", self.negative_rate, 1e-9, 1)
         check_number("seed", self.seed, 0, whole=True)
         check_number("t0", self.t0, 1e-9)
-        if self.learning_rate_schedule not in SCHEDULES:
-            raise InputError(f"learning_rate_schedule must be one of {SCHEDULES}, not {self.learning_rate_schedule!r}.")
-        if self.monitor not in ("loss", "auc"):
-            raise InputError(f"monitor must be 'loss' or 'auc', not {self.monitor!r}.")
+        for name, choices in CHOICES.items():
+            if getattr(self, name) not in (*choices, getattr(TrainingArguments, name)):
+                raise InputError(f"{name} must be one of {choices}, not {getattr(self, name)!r}.")
+        self._check_crosses()
 
     def _check_crosses(self) -> None:
         def is_cross(names: Any) -> bool:
@@ -87,39 +96,39 @@ class Options:
             )
 
     @property
+    def link(self) -> str | None:
+        """The link of the chosen loss, as a model's `Settings` hold it: None for the usual one."""
+        task = TASK_OF_LOSS[self.loss] if self.loss else REGRESSION
+        return None if task is REGRESSION else task.link
+
+    @property
     def sets_steps(self) -> bool:
         """Whether the user has said anything about the optimizer's steps, or wants to watch them."""
         return bool(self.epochs or self.learning_rate or self.callbacks or self.learning_rate_schedule != "constant")
 
     @property
     def has_plain_l2(self) -> bool:
+        """Whether `l2` is one number, for all weights alike."""
         return self.l2 is not None and not isinstance(self.l2, Penalty | Mapping | str)
 
     @property
     def settings_of_adagrad(self) -> list[str]:
-        """Those that are given, and that mean nothing to the sampler."""
-        is_given = {
-            "l2": self.l2 is not None,
-            "learning_rate": self.learning_rate,
-            "learning_rate_schedule": self.learning_rate_schedule != "constant",
-            "init_stddev": self.init_stddev,
+        """The names of the given options that mean nothing to the Gibbs sampler."""
+        names = "l2 learning_rate learning_rate_schedule init_stddev monitor batch_size shuffle use_bias use_linear"
+        is_given = {name: getattr(self, name) != getattr(TrainingArguments, name) for name in names.split()}
+        is_given |= {
             "members": (self.members or 1) > 1,
             "linear_share": self.linear_share not in (None, 0, 1),
             "crosses": self.crosses,
             "blend": self.blend,
-            "loss": self.loss == "poisson",
-            "monitor": self.monitor != "loss",
-            "batch_size": self.batch_size,
-            "shuffle": not self.shuffle,
-            "use_bias": not self.use_bias,
-            "use_linear": not self.use_linear,
+            "loss": self.link,
             "callbacks": self.callbacks,
         }
         return [name for name, given in is_given.items() if given]
 
     @property
     def asks_for_plain_fit(self) -> bool:
-        """One number for `l2`, and the epochs: what libffm takes. Nothing is then averaged or blended."""
+        """Whether one number for `l2` and the epochs are given, as libffm takes them. Nothing is then tuned."""
         is_mixed = (self.members or 1) > 1 or self.linear_share or self.blend or self.crosses
         return self.has_plain_l2 and self.epochs is not None and not is_mixed
 
@@ -132,7 +141,7 @@ class Options:
         return 1.0
 
     def validation_loss(self, logs: Logs) -> float:
-        """How the held-out rows judge an epoch: a positive number that is lower for a better model."""
+        """The validation loss in an epoch's logs, or 1 less the AUC if that is monitored."""
         if self.monitor == "loss":
             return logs["val_loss"]
         return 0.5 if math.isnan(logs.get("val_auc", math.nan)) else 1 - logs["val_auc"]

@@ -19,18 +19,24 @@ from fm_keras.tuning.networks import Networks
 from fm_keras.tuning.plan import Blend, Plan, blends_from_data, rounded
 from fm_keras.tuning.result import Result
 from fm_keras.tuning.search import Family, Trial, line_search
-from fm_keras.tuning.validation import Validator
+from fm_keras.tuning.validation import Parts, Validator
 from fm_keras.tuning.vectors import Vectors
+
+# The `blend` of a model whose optimizer trained the linear weights with all others. Without it, the `l2` and the
+# `epochs` in that model's `chosen_` would ask for a plain fit, which is another model.
+JOINT_BLEND = {"joint": True}
 
 
 def train_by_pipeline(job: Job) -> list[Result]:
-    """Choose what the options leave open, and train on all rows. There is a result for each label."""
+    """Choose what the options leave open, train on all rows, and return a result for each label."""
+    if job.options.blend == JOINT_BLEND:
+        job = replace(job, options=replace(job.options, blend=None))
     family: Family = Vectors(job) if job.spec.kernel else Networks(job)
     plan = _given_plan(job, family)
     held_outs: list[HeldOut | None] = [None] * len(job.target.each)
     history: Sequence[Logs] = []
     if job.can_validate and _is_open(job, plan):
-        logger.info("Choosing the settings on held-out rows...")
+        logger.info("Choosing the hyperparameters on the validation set...")
         plan, held_outs, history = _Search(job, family).run(plan)
 
     stages = [LinearStage(one) for one in job.label_jobs(by_step=True)] if job.has_linear_stage else []
@@ -47,7 +53,7 @@ def train_by_pipeline(job: Job) -> list[Result]:
 def _settings(job: Job, plan: Plan) -> dict[str, Any]:
     """The options that stand for the plan's linear stage. A linear model has no steps to set."""
     if not job.has_linear_stage:
-        return {}
+        return {"blend": dict(JOINT_BLEND)} if job.options.has_plain_l2 else {}
     share = rounded(max(1 - max(blend.vectors for blend in plan.blends), 0))
     settings = {
         "linear_share": share,
@@ -58,7 +64,7 @@ def _settings(job: Job, plan: Plan) -> dict[str, Any]:
 
 
 def _given_plan(job: Job, family: Family) -> Plan:
-    """What the options say, and the usual for the rest."""
+    """The plan that the options give, with the family's first hyperparameters where they say nothing."""
     options, labels = job.options, len(job.target.each)
     share = options.linear_share if job.has_vectors or not job.has_linear_stage else 1.0
     blends = blends_from_data(options.blend, labels) if options.blend else [Blend(vectors=1 - (share or 0.0))] * labels
@@ -66,6 +72,7 @@ def _given_plan(job: Job, family: Family) -> Plan:
 
 
 def _is_open(job: Job, plan: Plan) -> bool:
+    """Whether the options leave anything for a search to choose."""
     options = job.options
     knows_model = plan.is_linear or (options.l2 is not None and options.epochs and options.learning_rate)
     return not knows_model or (job.has_linear_stage and (not options.blend or job.given_crosses is None))
@@ -78,17 +85,17 @@ def _validator(job: Job) -> Validator:
 
 
 class _Search:
-    """Trains without some of the rows, and lets those decide."""
+    """Trains on the training set, and lets the validation set choose the crosses, the hyperparameters and the blend."""
 
     def __init__(self, job: Job, family: Family) -> None:
         data, valid = job.split()
-        held_out = InMemory(valid.at_most(MOST_VALIDATION_ROWS, job.rng()), valid.n_features)
-        self._whole, self._job, self._family = job, replace(job, data=data, valid=held_out), family
+        valid = InMemory(valid.at_most(MOST_VALIDATION_ROWS, job.rng()), valid.n_features)
+        self._whole, self._job, self._family = job, replace(job, data=data, valid=valid), family
         self._validators = [_validator(one) for one in self._job.label_jobs()]
         self._stages: list[LinearStage] = []
 
     def run(self, given: Plan) -> tuple[Plan, list[HeldOut | None], Sequence[Logs]]:
-        """The plan, what the held-out rows say of each label, and the logs of the best trial."""
+        """The plan, each label's validation scores, and the logs of the best trial."""
         job, validators = self._job, self._validators
         blends, without_crosses = self._search_linear_parts(given)
         best = Trial(given.hyperparameters, [{}] * len(validators), [])
@@ -102,20 +109,17 @@ class _Search:
             if not validator.rows.weights.any():
                 held_outs.append(None)
                 continue
-            blends[label], scores = self._blend(label, blends[label], best.parts[label])
+            blends[label], scores = self._blend(validator, blends[label], best.parts[label])
             named = {"model": scores} | ({"linear": without_crosses[label]} if self._stages and job.has_vectors else {})
             scaling, rows = one.first_objective()[0].scaling, one.split()[1].whole()
             in_units = {name: scaling.scores(its) for name, its in named.items()}
             held_outs.append(HeldOut.of(one.task, rows, one.data.summary.mean, **in_units))
         crosses = [[level.name for level in cross.levels] for stage in self._stages for cross in stage.part.crosses]
-        return (
-            Plan(best.hyperparameters, crosses, given.blends if job.options.blend else blends),
-            held_outs,
-            best.history,
-        )
+        plan = Plan(best.hyperparameters, crosses, given.blends if job.options.blend else blends)
+        return plan, held_outs, best.history
 
     def _search_linear_parts(self, given: Plan) -> tuple[list[Blend], list[np.ndarray]]:
-        """How each label's linear part is best made, and its held-out scores without crosses."""
+        """How each label's linear part is best made, and its validation scores without crosses."""
         job, blends, without_crosses = self._job, list(given.blends), []
         for label, one in enumerate(job.label_jobs(by_step=True) if job.has_linear_stage else []):
             is_a_step = job.target.is_funnel and label > 0  # the label is about all steps so far, its stage about one
@@ -131,7 +135,7 @@ class _Search:
         return blends, without_crosses
 
     def _drop_crosses_if_in_the_way(self, best: Trial, plain_scores: np.ndarray) -> Trial:
-        """A cross can learn by heart what vectors would generalise, and leave them nothing. So try them without any."""
+        """The better of this trial and one without crosses, which can learn by heart what vectors would generalise."""
         (validator,), (to_beat,), before = self._validators, self._blended(best), self._stages
         linear, validator.linear, self._stages = validator.linear, plain_scores, [before[0].without_crosses()]
         trials = self._family.trials(replace(self._job, checkpoint=None), self._stages, self._validators)
@@ -146,30 +150,36 @@ class _Search:
         return best
 
     def _blended(self, trial: Trial) -> list[np.ndarray]:
+        """Each label's validation scores, with the trial's parts blended in."""
         fixed = self._job.fixed_weights() | self._family.fixed_weights
         return [one.blend(parts, fixed).scores for one, parts in zip(self._validators, trial.parts, strict=True)]
 
     def _is_gain(self, old: Trial, new: Trial) -> bool:
-        """Whether some label gains, and none loses."""
+        """Whether the new trial is a clear gain for some label, and a clear loss for none."""
         each = list(zip(self._validators, self._blended(old), self._blended(new), strict=True))
         return any(one.is_gain(a, b) for one, a, b in each) and not any(one.is_gain(b, a) for one, a, b in each)
 
-    def _blend(self, label: int, blend: Blend, parts: dict[str, np.ndarray]) -> tuple[Blend, np.ndarray]:
-        """The label's blend, of those parts and outcome tables that gain, and its honest held-out scores."""
-        job, validator = self._job, self._validators[label]
-        fixed = job.fixed_weights() | (self._family.fixed_weights if parts else {})
-        for name in [name for name in parts if name not in job.fixed_weights()]:
+    def _parts_that_gain(self, validator: Validator, parts: Parts) -> tuple[Parts, dict[str, float]]:
+        """Backward elimination: the parts that are a clear gain, and the weights that stay at their usual values."""
+        given = self._job.fixed_weights()
+        fixed = given | (self._family.fixed_weights if parts else {})
+        for name in [name for name in parts if name not in given]:
             others = {other: part for other, part in parts.items() if other != name}
-            without = job.fixed_weights() | ({} if name == "vectors" else fixed)
+            without = given if name == "vectors" else given | fixed
             if not validator.is_gain(validator.blend(others, without).scores, validator.blend(parts, fixed).scores):
                 parts, fixed = others, without
-
         for name, usual in {"intercept": 0.0, "linear": 1.0}.items():
             without = {name: usual} | fixed
             if not validator.is_gain(validator.blend(parts, without).scores, validator.blend(parts, fixed).scores):
                 fixed = without
+        return parts, fixed
+
+    def _blend(self, validator: Validator, blend: Blend, parts: Parts) -> tuple[Blend, np.ndarray]:
+        """One label's blend of the parts and outcome tables that gain, and its out-of-fold validation scores."""
+        job, (parts, fixed) = self._job, self._parts_that_gain(validator, parts)
 
         def fit(search: OutcomeSearch | None, rows: np.ndarray) -> tuple[Blend, np.ndarray]:
+            """The blend that these of the validation rows teach, and its scores for all of them."""
             blend_beside = partial(validator.blend, parts, fixed, rows)
             tables, added = dict[Levels, np.ndarray](), np.zeros(len(validator.rows))
             if search:
@@ -199,7 +209,7 @@ class _Search:
         return fit(search, np.arange(len(validator.rows)))[0], scores
 
     def _outcome_search(self) -> OutcomeSearch | None:
-        """They count all rows' positives and negatives, and are crosses of a kind."""
+        """A search for outcome tables, if the model may find its own crosses and has all rows' classes to count."""
         job = self._job
         if job.given_crosses is not None or not job.target.has_classes or not self._stages[0].has_all_rows:
             return None

@@ -12,14 +12,14 @@ from fm_keras.solvers.objective import Penalty
 
 @dataclass(frozen=True)
 class Hyperparameters:
-    """Those of the vectors, or of a deep model. `epochs` is None while early stopping has yet to choose it."""
+    """The hyperparameters of the vectors or a deep model. `epochs` is None until early stopping has chosen it."""
 
     penalty: Penalty
     learning_rate: float
     epochs: int | None
 
     def multiplied(self, name: str, factor: float) -> Hyperparameters:
-        """With one of them multiplied. `penalty` stands for the whole of that."""
+        """A copy with one hyperparameter multiplied: `learning_rate`, the whole `penalty`, or one of its fields."""
         if name == "learning_rate":
             return replace(self, learning_rate=rounded(self.learning_rate * factor))
         if name == "penalty":
@@ -34,8 +34,9 @@ class Blend:
     Attributes:
         counts: Whether how common a value is has a weight.
         trend: How many of the time's resolutions, from the coarsest, hold for later rows. None is all.
-        linear: The weight of the linear part, `vectors` that of what the model adds to it, and `match` that of
-            finding the candidate in its history.
+        linear: The weight of the linear part.
+        vectors: The weight of what the vectors or the network add to it.
+        match: The weight of finding the candidate in its history.
         outcomes: Each outcome table, as the levels that it is `of` and its `weights`.
     """
 
@@ -62,12 +63,13 @@ class Plan:
         return not any(blend.vectors for blend in self.blends)
 
     def blends_as_data(self) -> dict[str, Any]:
-        """As the option `blend` takes them."""
+        """The blends as plain data, which the option `blend` takes."""
         each = [asdict(blend) for blend in self.blends]
         return each[0] if len(each) == 1 else {"labels": each}
 
 
 def blends_from_data(data: Mapping[str, Any], labels: int) -> list[Blend]:
+    """The blend of each label, from what `Plan.blends_as_data` gave."""
     try:
         blends = [Blend(**one) for one in data.get("labels", [data])]
     except (TypeError, AttributeError):
@@ -78,5 +80,5 @@ def blends_from_data(data: Mapping[str, Any], labels: int) -> list[Blend]:
 
 
 def rounded(number: float) -> float:
-    """With the few digits that matter, so that a plan reads well and survives being printed."""
+    """The number with four significant digits, so that a plan reads well and survives being printed."""
     return float(f"{number:.4g}")

@@ -19,9 +19,9 @@ class Result:
     """What one training gave.
 
     Attributes:
-        best_epoch: Counted from 1. The model has its weights. It is 0 if no epoch ran.
+        best_epoch: The epoch whose weights the model has, counted from 1. It is 0 if no epoch ran.
         settings: The options that were chosen, beside those that the model itself tells.
-        searched: The logs of the same epochs in the search, where some rows were still held out.
+        searched: The logs of the same epochs in the search, which had a validation set.
     """
 
     model: Model
@@ -33,7 +33,7 @@ class Result:
     held_out: HeldOut | None = None
 
     def epochs(self) -> list[dict[str, float | None]]:
-        """The `seconds`, `train_loss` and `valid_loss` of each. What was not measured is None.
+        """The `seconds`, `train_loss` and `valid_loss` of each epoch. What was not measured is None.
 
         Where the linear part was enough, no last training ran, and these are the epochs that showed it.
         """

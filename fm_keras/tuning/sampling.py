@@ -24,16 +24,16 @@ from fm_keras.tuning.validation import is_clear_gain
 
 SAMPLED_K, LONG_SAMPLED_K, ROWS_FOR_LONG_K = 15, 31, 300_000  # with the linear weight, these fill whole registers
 SAMPLED_FACTORS = 128  # the mean of the samples loses about 0.0002 in RMSE when it is cut to this many
-SAMPLING_SECONDS, FEWEST_SAMPLING_EPOCHS, MOST_SAMPLING_EPOCHS = 15.0, 15, 50
+SAMPLING_SECONDS, FEWEST_SAMPLING_EPOCHS, MOST_SAMPLING_EPOCHS = 15.0, 15, 50  # the budget of the final run
 ROWS_PER_SAMPLING_EPOCH = 300  # on fewer rows, chance in the data outweighs that of sampling
-TRIAL_SAMPLING_EPOCHS = 8
+TRIAL_SAMPLING_EPOCHS = 8  # at most, since that run only has to tell whether the vectors help
 MOST_SAMPLED_ENTRIES, MOST_SAMPLED_FEATURES = 20_000_000, 100_000  # beyond, AdaGrad is much quicker
 MOST_SAMPLED_IDS = 4  # such as user, item, time and device; on wider tables, and real numbers, AdaGrad does better
 LEAST_EVEN_SHARE = 0.5  # of the rows, that uneven weights must still count as
 
 
 def takes_gibbs(job: Job) -> bool:
-    """Whether the whole model is sampled. docs/ratings.md states this rule."""
+    """Whether the model is trained by Gibbs sampling. docs/ratings.md states this rule."""
     options, obstacle = job.options, _obstacle(job)
     if options.solver == "gibbs" or options.implicit:
         if obstacle or options.solver == "adagrad":
@@ -48,7 +48,7 @@ def takes_gibbs(job: Job) -> bool:
 
 
 def _suits_sampling(job: Job) -> bool:
-    """The sampler trusts that all rows are alike: that neither time nor weights tell them apart."""
+    """Whether the rows are few enough, and alike: the sampler trusts that neither time nor weights tell them apart."""
     if not isinstance(job.data, InMemory) or job.newest:
         return False
     weights = job.data.examples.weights.astype(np.float64)
@@ -58,7 +58,7 @@ def _suits_sampling(job: Job) -> bool:
 
 
 def train_sampled(job: Job) -> Result:
-    """A short run on held-out rows shows what the model is worth, and whether it beats a linear one."""
+    """Sample a model on all rows. A short run with a validation set first shows whether it beats a linear one."""
     options, has_vectors = job.options, "factors" in job.spec.arguments
     factors = job.given_arguments().get("factors", SAMPLED_FACTORS) if has_vectors else 0
     k = min(_usual_k(job), factors)
@@ -91,9 +91,9 @@ def train_sampled(job: Job) -> Result:
     model.config = model.config.with_settings(penalty=replace(job.first_penalty(), linear_prior=engine.linear_prior()))
     model.learning_rate *= LATER_RATE_SHARE
     model.state.posterior = engine.posterior()
-    mix = dict.fromkeys(("l2", "learning_rate", "init_stddev")) | {"epochs": options.epochs, "solver": "gibbs"}
-    mix |= {"linear_share": float(is_linear)} | ({"implicit": list(options.implicit)} if options.implicit else {})
-    return Result(model, position, len(position.history), model.learning_rate, mix, history, held_out)
+    chosen = dict.fromkeys(("l2", "learning_rate", "init_stddev")) | {"epochs": options.epochs, "solver": "gibbs"}
+    chosen |= {"linear_share": float(is_linear)} | ({"implicit": list(options.implicit)} if options.implicit else {})
+    return Result(model, position, len(position.history), model.learning_rate, chosen, history, held_out)
 
 
 def _obstacle(job: Job) -> str | None:
@@ -110,14 +110,15 @@ def _obstacle(job: Job) -> str | None:
 
 
 def _validate(job: Job, k: int, factors: int) -> tuple[list[Logs], HeldOut]:
-    logger.info("Sampling without the held-out rows...")
+    """The logs and the validation scores of a short run, beside those of a linear model."""
+    logger.info("Sampling without the validation set...")
     train, valid = job.split()
     rows, held = train.whole(), valid.whole()
     design = _design(job, rows)
     epochs = min(_epochs(design, k) // 3, TRIAL_SAMPLING_EPOCHS)
 
     def sample(k: int, factors: int) -> tuple[list[Logs], np.ndarray]:
-        """The logs of each epoch, and the held-out rows' scores."""
+        """The logs of each epoch, and the validation scores."""
         sampling, metric = Sampling(k, factors, epochs, job.options.seed), ScoreMetric(job.task, reports_metric=False)
         run = Run(_engine(job, design, sampling, rows), InMemory(rows, train.n_features), _schedule(rows, sampling))
         run.valid, run.valid_metric, run.callbacks = InMemory(held, train.n_features), metric, [Progress()]
@@ -141,13 +142,14 @@ def _design(job: Job, rows: Examples) -> Design:
 
 def _engine(job: Job, design: Design, sampling: Sampling, rows: Examples) -> GibbsEngine:
     check_memory(max(design.most_ids, 1), lanes(sampling.k) ** 2 // 2)  # a matrix for each id, in each of two chains
-    (objective, bias), parts = job.first_objective(), job.encoder.prior_groups()
-    groups = parts.of_feature
+    (objective, bias), prior_groups = job.first_objective(), job.encoder.prior_groups()
+    groups = prior_groups.of_feature
+    with_companions = np.append(groups, groups + len(prior_groups.names))  # those have priors of their own
     return GibbsEngine(
         design,
         objective,
         sampling,
-        groups=np.append(groups, groups + len(parts.names))[: design.n_features],  # companions have priors of their own
+        groups=with_companions[: design.n_features],
         counts=np.bincount(rows.entries.ids, minlength=len(groups)),
         bias=bias,
         strangers=job.encoder.rare_ids(),
@@ -160,7 +162,7 @@ def _usual_k(job: Job) -> int:
 
 
 def _epochs(design: Design, k: int) -> int:
-    """By a rough count of the work and not by the clock, so that results can be repeated."""
+    """The number of epochs to sample. It follows a rough count of the work and not the clock, so that runs repeat."""
     sweep_seconds = design.work() * (15 + lanes(k) ** 2 / 32) * 1e-9
     affordable = SAMPLING_SECONDS / (sweep_seconds * SWEEPS_IN_EPOCH)
     worthwhile = len(design.places) / ROWS_PER_SAMPLING_EPOCH

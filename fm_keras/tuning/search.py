@@ -3,29 +3,27 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, Protocol
 
-import numpy as np
-
 from fm_keras.core.progress import progress_bar
 from fm_keras.training.metrics import Logs
 from fm_keras.tuning.job import Job
 from fm_keras.tuning.linear_stage import LinearStage
 from fm_keras.tuning.plan import Hyperparameters, Plan
 from fm_keras.tuning.result import Result
-from fm_keras.tuning.validation import Validator
+from fm_keras.tuning.validation import Parts, Validator
 
-Step = tuple[str, float]  # a hyperparameter, and the factor by which it is turned up and down
+Step = tuple[str, float]  # a hyperparameter, and the factor by which it is raised and lowered
 
 
 class Trial(NamedTuple):
-    """What came of some hyperparameters, whose `epochs` is now the best number.
+    """The outcome of training with some hyperparameters, whose `epochs` is now the best number.
 
     Attributes:
-        parts: For each label, what the model adds to the held-out rows' linear scores, by the blend's names.
+        parts: For each label, what the model adds to the linear part's validation scores.
         history: The logs of every epoch that ran.
     """
 
     hyperparameters: Hyperparameters
-    parts: Sequence[dict[str, np.ndarray]]
+    parts: Sequence[Parts]
     history: Sequence[Logs]
 
 
@@ -34,8 +32,8 @@ class Family(Protocol):
 
     Attributes:
         first: The hyperparameters to start from, with any that the user gave.
-        steps: Those of the line search, in their order.
-        most_trials: As many as the search can afford.
+        steps: The hyperparameters that the line search tries, in their order, each with its factor.
+        most_trials: How many trials the search can afford.
         tries_without_crosses: Whether it can afford one more trial, on a linear part without crosses.
         fixed_weights: The blend's weights that this kind of model cannot change, where its own part counts at all.
     """
@@ -49,10 +47,10 @@ class Family(Protocol):
     def trials(
         self, job: Job, stages: Sequence[LinearStage], validators: Sequence[Validator]
     ) -> Callable[[Iterable[Hyperparameters]], Iterable[Trial]]:
-        """A function that trains on what the linear stages leave of the job's rows, with each of some settings."""
+        """A function from hyperparameters to their trials, each trained on what the linear stages leave."""
 
     def refit(self, job: Job, stages: Sequence[LinearStage], plan: Plan) -> Result:
-        """The finished model."""
+        """Train the final model on all rows as planned, and return its result."""
 
 
 def line_search(
@@ -61,7 +59,7 @@ def line_search(
     is_gain: Callable[[Trial, Trial], bool],
     first: Trial | None = None,
 ) -> Trial:
-    """Turn one hyperparameter after the other, up or down, for as long as that is a gain.
+    """The best trial of a coordinate line search, which steps each hyperparameter up or down while that is a gain.
 
     `first` is the trial of the family's first hyperparameters, if that has already run.
     """
@@ -71,9 +69,7 @@ def line_search(
         for name, factor in family.steps:
             factors = [factor, 1 / factor]
             while factors and len(tried) < family.most_trials:
-                candidates = {
-                    one: multiplied for one in factors if (multiplied := at.multiplied(name, one)) not in tried
-                }
+                candidates = {one: at.multiplied(name, one) for one in factors if at.multiplied(name, one) not in tried}
                 factors = []
                 for (one, candidate), trial in zip(candidates.items(), try_each(candidates.values()), strict=True):
                     tried.add(candidate)

@@ -17,7 +17,7 @@ from fm_keras.tuning.sampling import takes_gibbs, train_sampled
 
 
 def train(job: Job) -> list[Result]:
-    """Train a new model, with a result for each label. What the options leave open is chosen on held-out rows."""
+    """Train a new model, and return a result for each label. The validation set chooses what the options leave open."""
     check_rows(job)
     _check_options_of_model(job)
     options, summary = job.options, job.data.summary
@@ -28,10 +28,9 @@ def train(job: Job) -> list[Result]:
             results = _train_as_given(job)
         else:
             results = train_by_pipeline(job := job.with_effective_weights())
-        if options.has_plain_l2:
-            results = [replace(one, settings={**one.settings, "l2": options.l2}) for one in results]
         model, state = results[0].model, results[0].model.state
-        state.chosen, state.is_tuned = results[0].chosen(), not options.has_plain_l2
+        state.chosen = results[0].chosen() | ({"l2": options.l2} if options.has_plain_l2 else {})
+        state.is_tuned = not options.has_plain_l2
         state.label_ranges = tuple(label.target_range for label in summary.each_label)
         state.weighting = Weighting.of(summary, job.task, job.weight_scale)
         record_importances(model, job.data, options.seed)
@@ -47,7 +46,7 @@ def check_rows(job: Job) -> None:
 
 
 def _train_as_given(job: Job) -> list[Result]:
-    """One run of the optimizer with nothing searched, as libffm makes it. Workers train so too, and stop early."""
+    """The results of one run of the optimizer with no search, as libffm makes it. Workers train so too."""
     options = job.options
     if options.epochs is None and job.can_validate:
         data, valid = job.split()
@@ -61,6 +60,7 @@ def _train_as_given(job: Job) -> list[Result]:
 
 
 def _check_options_of_model(job: Job) -> None:
+    """Refuse options that this kind of model cannot honour, before any work."""
     options, name = job.options, job.spec.name
     job.model_config(job.first_penalty()).settings.check_labels(job.data.summary)  # a wrong option, before any work
     if job.given_crosses and not job.backend.has_linear_solver:

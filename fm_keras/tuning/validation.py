@@ -10,20 +10,21 @@ from typing import NamedTuple
 import numpy as np
 
 from fm_keras.core.entries import Examples
-from fm_keras.core.metrics import standard_error
+from fm_keras.core.metrics import CLEAR, standard_error
 from fm_keras.core.tasks import Task
 from fm_keras.solvers.objective import Objective
 
-CLEAR = 2.0  # standard errors, which chance reaches once in forty tries
 LEAST_ROWS = 3.0  # a gain must also be worth the loss of this many rows; on few rows, a tiny one can look steady
-NEAREST_SHARE = 0.1  # of held-out rows in time, which stand for those that a new model meets first
+NEAREST_SHARE = 0.1  # of a validation set in time; these rows stand for those that a new model meets first
 # The precision of each weight's prior. The linear part is calibrated already, and the vectors may count for anything.
 PRECISIONS = {"intercept": 100.0, "linear": 100.0, "vectors": 1.0, "match": 0.01}
-NEWTON_STEPS = 4
+NEWTON_STEPS = 4  # the loss is close to quadratic in so few weights
+
+Parts = dict[str, np.ndarray]  # what each part of a model adds to the linear scores, by its name in `PRECISIONS`
 
 
 def is_clear_gain(task: Task, rows: Examples, old: np.ndarray, new: np.ndarray, monitor: str = "loss") -> bool:
-    """Whether the new scores are better than the old by more than chance. It is the one rule for every choice."""
+    """Whether the new scores beat the old by more than chance, in a paired test. It is the rule for every choice."""
     if not rows.weights.any():
         return False
     figures = [task.report(rows.targets, scores, rows.weights) for scores in (old, new)]
@@ -41,7 +42,7 @@ class Blended(NamedTuple):
 
 
 class Validator:
-    """One label's held-out rows. Their targets, like all scores here, are in the model's own unit.
+    """One label's validation set. Its targets, like all scores here, are in the model's own unit.
 
     Attributes:
         constant: The score of a model that has only learnt the mean.
@@ -54,7 +55,7 @@ class Validator:
         self.linear = np.full(len(rows), constant)
 
     def loss(self, scores: np.ndarray) -> float:
-        """What `monitor` asks for: the task's loss, or 1 less the AUC."""
+        """The validation loss of these scores, or 1 less their AUC if that is monitored."""
         if self._monitor == "loss":
             return self.task.mean_loss(self.rows.targets, scores, self.rows.weights)
         return 1 - np.nan_to_num(self.task.report(self.rows.targets, scores, self.rows.weights)["auc"], nan=0.5)
@@ -69,9 +70,10 @@ class Validator:
         return near, slice(count)
 
     def level_correction(self, scores: np.ndarray) -> float:
-        """For rows in time: how much of the level that these scores add to the linear part's to take back.
+        """For rows in time: a shift of the intercept that takes back what the nearest rows do not bear out.
 
-        Where the level keeps drifting, the held-out rows' mean is that of a far future. A model's first rows come next.
+        Where the level keeps drifting, the validation set's mean is that of a far future. A model's first rows come
+        next.
         """
         near, rows = self.nearest()
         g, h = (near.rows.weights @ one for one in self.task.derivatives(near.rows.targets, scores[rows]))
@@ -81,17 +83,17 @@ class Validator:
 
     def blend(
         self,
-        parts: Mapping[str, np.ndarray],
+        parts: Parts,
         fixed: Mapping[str, float],
         rows: np.ndarray | slice = slice(None),
         offsets: np.ndarray | float = 0.0,
     ) -> Blended:
-        """The most probable weights of the linear part and some others, by Newton's method. None is negative.
+        """Stack the linear part and some others: their most probable weights, none negative, by Newton's method.
 
         Args:
-            fixed: Weights that are given.
-            rows: Those to learn from. The scores are those of all.
-            offsets: What else the scores hold. The result lacks it.
+            fixed: The weights that are given.
+            rows: The rows to learn from. The result has the scores of all.
+            offsets: What else the scores hold. The result's scores lack it.
         """
         columns = {"intercept": np.ones(len(self.rows)), "linear": self.linear - self.constant, **parts}
         weights = {name: float(name == "linear") for name in columns} | dict(fixed)

@@ -15,7 +15,7 @@ from fm_keras.core.errors import DivergenceError, InputError
 from fm_keras.core.memory import machine_memory
 from fm_keras.data.dataset import Dataset
 from fm_keras.model.config import COPIES_IN_TRAINING, INIT_STDDEV, check_memory
-from fm_keras.solvers.objective import Penalty
+from fm_keras.solvers.objective import Objective, Penalty
 from fm_keras.solvers.solver import Solver
 from fm_keras.solvers.weights import Weights, spare_rows
 from fm_keras.training.callbacks import RateSchedule, WeightAverage
@@ -31,21 +31,21 @@ from fm_keras.tuning.matching import MATCH_FACTORS, match_part
 from fm_keras.tuning.plan import Hyperparameters, Plan, rounded
 from fm_keras.tuning.result import Result
 from fm_keras.tuning.search import Step, Trial
-from fm_keras.tuning.validation import Validator
+from fm_keras.tuning.validation import Parts, Validator
 
 FIRST_PRIOR_PER_FIELD = 0.25  # the more pairs a row has, the less each may weigh
 STEEPER = 4.0  # the squared error's curvature, over the most that the log loss has
-MOST_EPOCHS, PATIENCE = 20, 3
+MOST_EPOCHS, PATIENCE = 20, 3  # of a trial's early stopping
 LEAST_PROGRESS = 2e-4  # of the loss; an epoch that gains less does not renew the patience
 BUDGET = 4.0  # the rough seconds that one epoch of all trials together may take
-MOST_TRIALS = 30
+MOST_TRIALS = 30  # however small the data, since each further trial may win by luck
 MEMBERS = 4  # more gained nothing
 MOST_WEIGHTS = 100_000_000  # of all members together: 400 MB
 IDLE_FACTORS = 4  # of vectors that did not help, which only keep the model's shape
 
 
 class Vectors:
-    """A `Family`. Without a linear stage, it trains the linear weights too."""
+    """The `Family` of LR, FM and FFM. Without a linear stage, it trains the linear weights too."""
 
     fixed_weights: dict[str, float] = {}
     tries_without_crosses = True
@@ -81,7 +81,7 @@ class Vectors:
         self, job: Job, stages: Sequence[LinearStage], validators: Sequence[Validator]
     ) -> Callable[[Iterable[Hyperparameters]], Iterable[Trial]]:
         (validator,), residuals = validators, _Residuals(job, stages, self._groups)
-        data, held_out, others = residuals.data, residuals.entries(validator.rows.entries), {}
+        data, valid, others = residuals.data, residuals.entries(validator.rows.entries), {}
         if self._match_factors:
             others["match"] = Solver(match_part(job, 1.0)).scores(validator.rows.entries).astype(np.float64)
 
@@ -89,20 +89,19 @@ class Vectors:
             (weights,), objective = self._first_weights(job, residuals, 1), residuals.objective(hyperparameters)
             engine = CompiledEngine(weights, objective, hyperparameters.learning_rate)
             engine.set_counts(residuals.counts)
-            stopper = _BlendedEarlyStopping(validator, held_out, others, job, bool(hyperparameters.epochs))
+            stopper = _BlendedEarlyStopping(validator, valid, others, job, bool(hyperparameters.epochs))
             callbacks = [WeightAverage.for_rows(job.data.summary), RateSchedule(job.options.rate_factor), stopper]
             if job.checkpoint and self.most_trials < len(self.steps):  # then a trial takes long
                 name = hashlib.sha256(repr(hyperparameters).encode()).hexdigest()[:8]
-                callbacks.append(
-                    Checkpoint(job.checkpoint / f"trial-{name}", [self._shape, replace(job.options, callbacks=None)])
-                )
+                identity = [self._shape, replace(job.options, callbacks=None)]
+                callbacks.append(Checkpoint(job.checkpoint / f"trial-{name}", identity))
             schedule = Schedule(hyperparameters.epochs or MOST_EPOCHS, 1, job.options.seed, job.options.shuffle)
             run = Run(engine, data, schedule, callbacks=callbacks)
             try:
                 run.fit()
             except DivergenceError:
                 if hyperparameters.epochs:
-                    stopper.scores = [np.zeros(len(held_out))]
+                    stopper.scores = [np.zeros(len(valid))]
             found = replace(hyperparameters, epochs=hyperparameters.epochs or stopper.best_epoch)
             return Trial(found, [{"vectors": stopper.scores[0], **others}], run.position.history)
 
@@ -156,16 +155,16 @@ class Vectors:
         return bool(job.encoder.histories() and self._shape[-1] and job.has_linear_stage and fits and not factors)
 
     def _affordable_members(self, job: Job) -> int:
+        """The size of the ensemble that the budgets of memory and time allow."""
         weights = job.encoder.n_features * math.prod(self._shape)
         by_memory = min(MOST_WEIGHTS, machine_memory() / 8 / COPIES_IN_TRAINING) / weights
         return int(np.clip(min(by_memory, max(BUDGET / 2 / self._epoch_seconds(job), 2)), 1, MEMBERS))
 
     def _epoch_seconds(self, job: Job) -> float:
-        """A rough count of the work. Budgets use this and not the clock, so that results can be repeated."""
+        """The seconds of one epoch by a rough count of the work. Budgets use this and not the clock, so runs repeat."""
         summary, floats = job.data.summary, math.prod(self._shape)
-        return 1e-9 * (
-            max(150 * summary.rows, summary.entries * (10 + 0.35 * floats)) + len(summary.counts) * floats / 2
-        )
+        nanoseconds_of_steps = max(150 * summary.rows, summary.entries * (10 + 0.35 * floats))
+        return 1e-9 * (nanoseconds_of_steps + len(summary.counts) * floats / 2)  # the latter for the average
 
 
 class _Residuals:
@@ -196,24 +195,21 @@ class _Residuals:
             entries = entries.with_ids(self.vector_of[entries.ids])
         return entries.in_groups(self._groups)
 
-    def objective(self, hyperparameters: Hyperparameters) -> Any:
-        objective, penalty = self._job.first_objective()[0], hyperparameters.penalty
-        objective = replace(
-            objective, penalty=penalty, prior_scales=self._job.encoder.prior_groups().scales(penalty.prior_scales)
-        )
+    def objective(self, hyperparameters: Hyperparameters) -> Objective:
+        scales = self._job.encoder.prior_groups().scales(hyperparameters.penalty.prior_scales)
+        objective = replace(self._job.first_objective()[0], penalty=hyperparameters.penalty, prior_scales=scales)
         return objective.with_fixed_linear_part() if self._stages else objective
 
 
 class _BlendedEarlyStopping(Callback):
-    """Stops when the blended held-out loss no longer falls, and keeps the vectors' scores of the best epoch.
+    """Early stopping on the validation loss of the blend. It keeps the vectors' scores of the best epoch.
 
     Args:
-        takes_last: Keep those of the last epoch, since the user has fixed their number.
+        others: The blend's parts beside the vectors.
+        takes_last: Keep the last epoch's scores instead, since the user has fixed the number of epochs.
     """
 
-    def __init__(
-        self, validator: Validator, entries: Entries, others: dict[str, np.ndarray], job: Job, takes_last: bool
-    ) -> None:
+    def __init__(self, validator: Validator, entries: Entries, others: Parts, job: Job, takes_last: bool) -> None:
         self._validator, self._entries, self._others, self._job = validator, entries, others, job
         self._takes_last, self._objective = takes_last, job.first_objective()[0]
         self.best_epoch, self.best_loss, self.scores = 1, math.inf, [np.zeros(len(entries))]
@@ -224,9 +220,8 @@ class _BlendedEarlyStopping(Callback):
         scores = objective.scaling.sums(run.engine.scores(self._entries))
         scores -= objective.offset if self._job.has_linear_stage else validator.constant
         blended = validator.blend({"vectors": scores, **self._others}, self._job.fixed_weights()).scores
-        logs["val_loss"] = objective.scaling.unit**2 * validator.task.mean_loss(
-            validator.rows.targets, blended, validator.rows.weights
-        )
+        task_loss = validator.task.mean_loss(validator.rows.targets, blended, validator.rows.weights)
+        logs["val_loss"] = objective.scaling.unit**2 * task_loss
         loss = validator.loss(blended)
         self.idle_epochs = 0 if self.best_loss - loss > LEAST_PROGRESS * abs(loss) else self.idle_epochs + 1
         if loss < self.best_loss or self._takes_last:

@@ -14,8 +14,8 @@ FEWEST_ROWS_TO_OBJECT = 100  # a model that has seen fewer knows too little abou
 
 
 def refuse_impossible_rows(model: Model, summary: Summary, rows: Examples, scores: np.ndarray) -> None:
-    """Raise if the labels cannot be. `rows` are a sample of those in the summary, and `scores` the model's for them."""
-    state, tasks = model.state, model.settings.tasks
+    """Raise if the model makes the labels all but impossible. `rows` are a sample of them, with its `scores`."""
+    state, tasks = model.state, model.tasks
     if state.rows < FEWEST_ROWS_TO_OBJECT:
         return
     weights = rows.weights * state.weighting.scale_for(summary) * state.weighting.rows_per_unit
@@ -36,8 +36,8 @@ def refuse_impossible_rows(model: Model, summary: Summary, rows: Examples, score
 
 
 def without_outliers(data: Dataset, model: Model) -> Dataset:
-    """With each number to predict kept within one span of the earlier ones, so that no single row can ruin a model."""
-    ranges, tasks = model.state.label_ranges, model.settings.tasks
+    """The rows with each number to predict clipped to one span beyond the earlier ones, so no row can ruin a model."""
+    ranges, tasks = model.state.label_ranges, model.tasks
     if model.state.rows < FEWEST_ROWS_TO_OBJECT or not ranges:
         return data
     limits, has_outliers = np.tile([-np.inf, np.inf], (len(tasks), 1)), False

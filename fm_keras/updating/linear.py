@@ -1,7 +1,10 @@
 """Applies Bayes's rule to the linear part of a whole model, whatever else that holds."""
 
+from dataclasses import replace
+
 import numpy as np
 
+from fm_keras.compat import old_models
 from fm_keras.core.entries import by_label
 from fm_keras.data.dataset import Dataset
 from fm_keras.linear.part import LinearPart
@@ -18,7 +21,7 @@ def update_linear_part(model: Model, data: Dataset, starts: np.ndarray) -> None:
     Args:
         starts: For each feature that is new, the rare value's feature, whose weight it starts from. Otherwise -1.
     """
-    tasks, state, scaling = model.settings.tasks, model.state, model.scaling
+    tasks, state, scaling = model.tasks, model.state, model.scaling
     precisions = state.precisions if state.precisions is not None else _estimated_precisions(model, data)
     priors = (
         _priors(model) if state.priors is None else state.priors[:, model.encoder.fields_of(np.arange(len(starts)))]
@@ -42,8 +45,8 @@ def update_linear_part(model: Model, data: Dataset, starts: np.ndarray) -> None:
 
 
 def _estimated_precisions(model: Model, data: Dataset) -> np.ndarray:
-    """For a model that was sampled, or is of format 2: its prior, plus the usual curvature for each of its rows."""
-    sample, tasks = data.sample(1000, np.random.default_rng(0)), model.settings.tasks
+    """The linear weights' precisions for a model that kept none: its prior, plus the usual curvature for each row."""
+    sample, tasks = data.sample(1000, np.random.default_rng(0)), model.tasks
     means = model.predictions(model.training_scores(sample.entries)).mean(axis=0)
     each = [_priors(model) + model.state.counts * task.curvature(mean) for task, mean in zip(tasks, means, strict=True)]
     return np.array(each, np.float32)
@@ -51,6 +54,6 @@ def _estimated_precisions(model: Model, data: Dataset) -> np.ndarray:
 
 def _priors(model: Model) -> np.ndarray:
     """The precision of each linear weight before any rows, by the model's penalty."""
-    penalty, linear = model.settings.penalty, model.state.chosen.get("linear_settings", {})  # as format 2 has them
-    scales = model.encoder.prior_groups().scales(linear.get("prior_scales", penalty.prior_scales))
-    return np.minimum(linear.get("prior", penalty.linear_prior) * scales + LEAST_PRECISION, 1e12)
+    penalty = replace(model.settings.penalty, **old_models.linear_penalty(model.state.chosen))
+    scales = model.encoder.prior_groups().scales(penalty.prior_scales)
+    return np.minimum(penalty.linear_prior * scales + LEAST_PRECISION, 1e12)

@@ -23,7 +23,7 @@ class Update:
 
     @property
     def deciding(self) -> tuple[float, float]:
-        """The two losses that decide: those on the validation rows, if there are any."""
+        """The losses before and after that decide whether the update is kept: the validation losses, if any."""
         if self.valid_before is None or self.valid_after is None:
             return self.before, self.after
         return self.valid_before, self.valid_after

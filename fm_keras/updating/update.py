@@ -26,27 +26,26 @@ RATE_WITHOUT_AVERAGING = 0.1  # at the full rate, the noise of its last steps ma
 
 
 def train_more(
-    jobs: Sequence[Job], olds: Sequence[Model], new_ids: np.ndarray, has_classes: bool
+    jobs: Sequence[Job], olds: Sequence[Model], new_ids: np.ndarray, tasks: list[Task]
 ) -> tuple[list[Result], list[Update | None]]:
     """Train on the models of all classes or labels. If together they come out worse, the old ones are the result.
 
-    `new_ids` has the id in the jobs' encoder of each of the old models' features. With `has_classes`, each
-    model is one class's. It returns a result for each class or label, and the losses before and after.
+    It returns a result for each class or label, and each label's losses before and after.
+
+    Args:
+        new_ids: The id in the jobs' encoder of each of the old models' features.
+        tasks: The task of each label. Several classes are one label.
     """
     updaters = [_Updater(job, old, new_ids) for job, old in zip(jobs, olds, strict=True)]
     results = [result for updater in updaters for result in updater.train().by_label()]
     models, owners = [result.model for result in results], [old for old in olds for _ in old.target.each]
-    measured = [updater.measured(model) for updater, model in zip(updaters, models, strict=False)]
-    if has_classes:  # then all models together have one loss
-        updates = [
-            _update(CLASSES, [_of_classes(samples) for samples in zip(*(one for (one,) in measured), strict=True)])
-        ] * len(olds)
-    else:
-        tasks = [task for old in olds for task in old.settings.tasks]
-        updates = list(map(_update, tasks, [samples for of_labels in measured for samples in of_labels]))
+    measured = [one for updater, model in zip(updaters, models, strict=False) for one in updater.measured(model)]
+    if tasks == [CLASSES]:  # then all models together have one loss
+        measured = [[_of_classes(samples) for samples in zip(*measured, strict=True)]]
+    updates = list(map(_update, tasks, measured))
     units = np.concatenate([np.broadcast_to(old.scaling.unit, len(old.target.each)) for old in olds])
     before, after = sum(
-        (np.array(one.deciding) / unit**2 for one, unit in zip(updates, units, strict=True) if one), np.zeros(2)
+        (np.array(one.deciding) / unit**2 for one, unit in zip(updates, units, strict=False) if one), np.zeros(2)
     )
     if jobs[0].backend.agree(bool(after <= before)):  # each worker may hold other rows
         return results, updates
@@ -66,12 +65,13 @@ class _Measured(NamedTuple):
 
 
 def _of_classes(each: Sequence[_Measured]) -> _Measured:
+    """The targets and scores of a one-vs-rest model, from those of each class's own model."""
     targets, _, old, new = (np.column_stack(parts) for parts in zip(*each, strict=True))
     return _Measured(targets.argmax(axis=1), each[0].weights, old, new)
 
 
 def _update(task: Task, samples: Sequence[_Measured]) -> Update | None:
-    """From the new rows and any validation rows. None if none of the new rows has the label."""
+    """The losses on the new rows and any validation set, or None if none of the new rows has the label."""
     losses: list[Any] = []
     for targets, weights, *both in samples:
         if not (known := ~np.isnan(targets) & (weights > 0)).any():
@@ -109,21 +109,19 @@ class _Updater:
         if options.learning_rate is not None:
             model.learning_rate = options.learning_rate
         data = job.data if options.force else without_outliers(job.data, old)
-        weight_scale = model.state.weighting.scale_for(data.summary)
-        job = replace(job, data=data, weight_scale=weight_scale)
+        job = replace(job, data=data, weight_scale=model.state.weighting.scale_for(data.summary))
 
         chosen = model.state.chosen
         has_own_priors = model.state.is_tuned and model.settings.use_linear and not options.has_plain_l2
         by_bayes = has_own_priors and job.backend.has_linear_solver
         if by_bayes:
-            is_new = np.ones(len(self._old_ids), bool)
-            is_new[self._new_ids] = False
-            starts = np.where(is_new & (self._old_ids >= 0), self._new_ids[self._old_ids], -1)
-            update_linear_part(model, data.with_weight_scale(weight_scale), starts)
+            starts = np.where(self._old_ids >= 0, self._new_ids[self._old_ids], -1)
+            starts[self._new_ids] = -1  # the old features have their weights
+            update_linear_part(model, job.scaled_data, starts)
         is_linear, is_sampled = chosen.get("linear_share") == 1, chosen.get("solver") == "gibbs"
         if by_bayes and (is_linear or is_sampled) and not options.sets_steps:
             if not is_linear:
-                update_vectors(model, data.with_weight_scale(weight_scale))
+                update_vectors(model, job.scaled_data)
             result = without_training(job, job.begin(model))
         else:
             was_averaged = chosen and not (model.spec.kernel or options.asks_for_plain_fit)
@@ -134,7 +132,7 @@ class _Updater:
         return result
 
     def measured(self, model: Model) -> list[list[_Measured]]:
-        """For each label, how the old model and this one score the new rows, and any validation rows."""
+        """For each label, how the old model and this one score the new rows, and any validation set."""
         of_labels: list[list[_Measured]] = [[] for _ in model.target.each]
         for rows, old_scores in zip(self._samples, self._old_scores, strict=True):
             columns = [by_label(one) for one in (rows.targets, old_scores, model.training_scores(rows.entries))]
@@ -143,6 +141,6 @@ class _Updater:
         return of_labels
 
     def _as_known(self, entries: Entries) -> Entries:
-        """The old model's entries, for which a new value is a rare one, or is not there."""
+        """The entries as the old model reads them, for which a new value is a rare one, or is not there."""
         known = entries.where(self._old_ids[entries.ids] >= 0)
         return known.with_ids(self._old_ids[known.ids])

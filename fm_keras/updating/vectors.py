@@ -10,14 +10,14 @@ from fm_keras.model.base import Model
 from fm_keras.updating.linear import ROWS_PER_BLOCK
 
 SWEEPS = 2  # further ones gain nothing
-PRIOR_SHARE = 0.5  # of the known vectors' spread; the likeliest vector overfits where the mean of samples would not
+PRIOR_SHARE = 0.5  # of the known vectors' variance; the likeliest vector overfits where a mean of samples would not
 
 
 def update_vectors(model: Model, data: Dataset) -> None:
     """Move the vectors to their posterior. The model must not have counted these rows yet.
 
-    Given the rest, a score is linear in one factor of one field's vectors. The prior of such a weight has the spread of
-    that factor among the field's vectors, and each row that the model has seen has made it surer.
+    Given the rest, a score is linear in one factor of one field's vectors. The prior of such a weight has the variance
+    of that factor among the field's vectors, and each row that the model has seen has made it surer.
     """
     counts, everything = model.state.counts.astype(np.float64), np.arange(model.encoder.n_features)
     vectors, fields = model.vector_rows(everything), model.encoder.fields_of(everything)
@@ -45,7 +45,7 @@ class _Posterior:
     def __init__(
         self, model: Model, rows: Examples, weight_scale: float, matrix: Any, ids: np.ndarray, counts: np.ndarray
     ) -> None:
-        self._task, self._matrix, self._counts = model.settings.tasks[0], matrix, counts
+        self._task, self._matrix, self._counts = model.task, matrix, counts
         self._targets, self._weights = model.scaling.sums(rows.targets), rows.weights * weight_scale
         self._scores = model.scaling.sums(model.training_scores(rows.entries)).astype(np.float64)
         self._old = np.array(model.vector_rows(ids), np.float64)

@@ -17,6 +17,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 import fm_keras as fk
 from fm_keras.cli import COMMANDS
 from fm_keras.cli.help import SECTIONS
+from fm_keras.core.tasks import TASK_OF_LOSS
 
 QUICK = ("--epochs", 3, "--l2", 0.01)
 
@@ -78,6 +79,11 @@ def test_the_options_of_train_stand_in_short_named_sections(cli):
     assert "label" in options["Options"] and max(map(len, options.values())) <= 15
     for title, names in SECTIONS.items():
         assert sorted(options[title]) == sorted(names.replace("_", "-").split())
+
+
+def test_the_help_names_every_loss(cli):
+    """The command cannot read them from the tasks, since it must answer before NumPy is imported."""
+    assert "|".join(TASK_OF_LOSS) in cli("train", "--help")
 
 
 def test_a_normal_run_has_no_log_noise(files, monkeypatch):

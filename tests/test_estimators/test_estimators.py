@@ -1,4 +1,6 @@
+import inspect
 import pickle
+import re
 
 import numpy as np
 import pandas as pd
@@ -233,12 +235,27 @@ def test_callbacks_see_the_final_training_and_do_not_change_it(name):
 
     class Watch(keras.callbacks.Callback):
         def on_epoch_end(self, epoch, logs=None):
-            seen.append((logs["loss"], self.model.predict(TABLE)[:, 0]))
+            seen.append(self.model.predict(TABLE)[:, 0])
 
     watched, plain = (classifier(model=name, callbacks=some, crosses=False).fit(TABLE, Y) for some in ([Watch()], None))
-    assert [loss for loss, _ in seen] == pytest.approx(watched.history_["train_loss"].tolist())
+    assert len(seen) == plain.chosen_["epochs"]
     np.testing.assert_allclose(watched.predict_proba(TABLE), plain.predict_proba(TABLE), atol=1e-6)
-    assert np.corrcoef(seen[watched.chosen_["epochs"] - 1][1], plain.predict_proba(TABLE)[:, 1])[0, 1] > 0.999
+    assert np.corrcoef(seen[-1], plain.predict_proba(TABLE)[:, 1])[0, 1] > 0.999
+
+
+def test_the_history_has_the_losses_of_the_predictions():
+    """The schedule stops all learning after the first epoch, so the second is measured on the final weights."""
+    model = classifier(l2=0, epochs=2, learning_rate_schedule="invscaling", power_t=60)
+    model.fit(TABLE[:400], Y[:400], validation_data=(TABLE[400:], 1 - Y[400:]))
+    chances = model.predict_proba(TABLE)
+    expected = log_loss(Y[:400], chances[:400]), log_loss(1 - Y[400:], chances[400:])
+    assert tuple(model.history_.loc[2, ["train_loss", "valid_loss"]]) == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize("estimator", [fk.FMClassifier, fk.FMRegressor])
+def test_the_help_of_an_estimator_lists_its_arguments_in_order(estimator):
+    listed = inspect.getdoc(estimator).partition("\nArgs:\n")[2].partition("\nAttributes:\n")[0]
+    assert re.findall(r"^    (\w+):", listed, re.MULTILINE) == list(inspect.signature(estimator).parameters)
 
 
 def test_a_callback_can_stop_an_estimator_and_restore_its_weights():

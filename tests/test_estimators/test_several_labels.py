@@ -53,7 +53,9 @@ def test_each_label_is_learnt_and_calibrated_though_a_quarter_is_missing(fitted)
 
 def test_the_reports_have_an_entry_for_each_label(fitted):
     assert list(fitted.held_out_) == LABELS == fitted.history_.index.unique("label").tolist()
-    assert all(losses["model"] <= losses["linear"] for losses in fitted.held_out_.values())
+    for label, chances in zip(LABELS, fitted.predict_proba(TEST_X).T, strict=True):
+        on_new_rows = pytest.approx(log_loss(TEST_Y[label], chances), abs=0.1)  # a few hundred rows validate it
+        assert fitted.held_out_[label]["constant"] > fitted.held_out_[label]["model"] == on_new_rows
     assert fitted.feature_importances_.sum() == pytest.approx(1)
 
 

@@ -11,6 +11,8 @@ from conftest import planted
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss, roc_auc_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 
 import fm_keras as fk
 from fm_keras.data import cache
@@ -21,11 +23,11 @@ def fit(X, y, model="fm", **options):
     return fk.FMClassifier(model, random_state=0, **options).fit(X, y)
 
 
-def user_log(rows, seed=0):
+def user_log(rows, seed=0, users=1500):
     """Users differ much and have few rows each. The other ids are noise."""
     rng = np.random.default_rng(seed)
-    table = pd.DataFrame({name: rng.integers(1500, size=rows) for name in ("user", "a", "b", "c")})
-    logits = np.random.default_rng(99).normal(-0.5, 1.5, 1500)[table["user"]]
+    table = pd.DataFrame({name: rng.integers(users, size=rows) for name in ("user", "a", "b", "c")})
+    logits = np.random.default_rng(99).normal(-0.5, 1.5, users)[table["user"]]
     return "v" + table.astype(str), (rng.random(rows) < expit(logits)).astype(int)
 
 
@@ -58,6 +60,24 @@ def test_the_chosen_settings_give_the_same_model_with_no_search(model, ads):
         partly = fit(rows, y, model, **{name: first.chosen_.get(name) for name in names})
         losses = [fk.evaluate(one, test)["log_loss"].item() for one in (partly, first)]
         assert losses[0] == pytest.approx(losses[1], abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("model", "label", "given"),
+    [
+        ("fm", "click", {"l2": 0.01}),
+        ("fm", "click", {"l2": 0}),
+        ("lr", "click", {"l2": 0.01}),
+        ("fm", "ad_type", {"l2": 0.01}),
+        ("fm", "click", {"l2": 0.01, "epochs": 2}),
+        ("fm", "ad_type", {"l2": 0.01, "epochs": 2}),
+    ],
+)
+def test_the_chosen_settings_give_the_same_model_after_one_number_for_l2(model, label, given, ads):
+    first = fit(ads[:800], label, model, **given)
+    again = fit(ads[:800], label, model, **json.loads(json.dumps(first.chosen_)))
+    np.testing.assert_array_equal(again.predict_proba(ads), first.predict_proba(ads))
+    assert again.held_out_ is None and again.chosen_ == first.chosen_
 
 
 def test_the_printed_settings_give_the_same_model(cli, ads):
@@ -146,10 +166,17 @@ def test_large_data_gets_members_and_all_its_rows(model, large, cli):
     assert json.loads(cli("evaluate", "model.keras", "f.csv", "--json"))["calibration"] == pytest.approx(1, abs=0.01)
 
 
-def test_large_data_is_never_worse_than_a_linear_model_and_keeps_its_time(large, tmp_path):
+def test_without_interactions_large_data_does_as_well_on_new_rows_as_logistic_regression(large, tmp_path):
+    (table, y), (test, test_y) = user_log(6000, users=300), user_log(8000, seed=1, users=300)
+    table.assign(click=y).to_csv(tmp_path / "log.csv", index=False)
+    theirs = make_pipeline(OneHotEncoder(handle_unknown="ignore"), LogisticRegression(C=0.3)).fit(table, y)
+    ours = fit(tmp_path / "log.csv", "click")
+    assert log_loss(test_y, ours.predict_proba(test)) < log_loss(test_y, theirs.predict_proba(test))
+
+
+def test_large_data_keeps_its_time(large, tmp_path):
     changing_log().to_csv(tmp_path / "sorted.csv", index=False)
-    held_out = fit(tmp_path / "sorted.csv", "click").held_out_
-    assert sees_the_change(held_out) and held_out["model"] <= held_out["linear"]
+    assert sees_the_change(fit(tmp_path / "sorted.csv", "click").held_out_)
     changing_log().sample(frac=1, random_state=0).to_csv(tmp_path / "shuffled.csv", index=False)
     with pytest.raises(fk.InputError, match="not in the order of 'ts'"):
         fit(tmp_path / "shuffled.csv", "click", time="ts")
@@ -204,13 +231,14 @@ def test_a_regressor_stays_within_its_targets_and_names_an_outlier():
         fk.FMRegressor(epochs=1, l2=0).fit(rows, np.append(y[1:], 1e9))
 
 
-def test_a_few_rare_clicks_do_not_make_it_worse_than_a_constant():
-    """With this seed, the held-out clicks happen to favour a model that has only learnt noise."""
-    rng, effects = np.random.default_rng(5), np.random.default_rng(9).normal(0, 0.2, (6, 50))
+@pytest.mark.parametrize("seed", range(6))
+def test_a_few_rare_clicks_do_not_make_it_worse_than_a_constant(seed):
+    """A validation set with a dozen clicks can favour a model that has only learnt noise."""
+    rng, effects = np.random.default_rng(seed), np.random.default_rng(9).normal(0, 0.2, (6, 50))
     codes = rng.integers(50, size=(50_000, 6))
     table, chances = "v" + pd.DataFrame(codes).astype(str), expit(effects[np.arange(6), codes].sum(axis=1) - 7)
     y = rng.random(len(table)) < chances
-    predictions = fk.FMClassifier("lr", random_state=5).fit(table, y).predict_proba(table)[:, 1]
+    predictions = fk.FMClassifier("lr", random_state=seed).fit(table, y).predict_proba(table)[:, 1]
     ours, constant = (-np.mean(chances * np.log(p) + (1 - chances) * np.log(1 - p)) for p in (predictions, y.mean()))
     assert ours < 1.005 * constant
 

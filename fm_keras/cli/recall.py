@@ -35,8 +35,12 @@ def recommend(
     history: Annotated[str | None, Option(metavar="FILE", help="For a recommender: events after its training.")] = None,
     keep_seen: c.KeepSeen = False,
     exclude: Annotated[str | None, Option(metavar="FILE", help="Past interactions, to leave out.")] = None,
+    candidates: Annotated[
+        str | None, Option(metavar="FILE", help="The only items to rank: for all users, or with a column of users.")
+    ] = None,
     user_id: Annotated[
-        str | None, Option(metavar="COL", help="Matches those to users, if they share several columns.")
+        str | None,
+        Option(metavar="COL", help="Matches --exclude and --candidates to users, if they share several columns."),
     ] = None,
     index: Annotated[str, Option(metavar="exact|ivf|hnsw")] = "exact",
     out: c.OutFile = None,
@@ -44,11 +48,13 @@ def recommend(
 ) -> None:
     """Write a CSV file of each query's best items: query (row position) or user, item, rank and score."""
     queries = reading.open([users])
-    catalogue, newer, seen = (reading.open([name]) if name else None for name in (items, history, exclude))
-    c.check_output(out, model, *(path for files in (queries, catalogue, newer, seen) if files for path in files.paths))
+    inputs = [reading.open([name]) if name else None for name in (items, history, exclude, candidates)]
+    catalogue, newer, seen, shortlist = inputs
+    c.check_output(out, model, *(path for files in (queries, *inputs) if files for path in files.paths))
     if recommender := open_recommender(model):
         c.refuse_options("a recommender", item_id=item_id, exclude=exclude, user_id=user_id, index=index != "exact")
-        parts = _recommended(recommender, queries, k, catalogue, newer, keep_seen)
+        c.refuse_options("--items and a recommender, for which they mean the same", candidates=items and candidates)
+        parts = _recommended(recommender, queries, k, shortlist or catalogue, newer, keep_seen)
     else:
         c.refuse_options("a model that is no recommender", history=history, keep_seen=keep_seen)
         if catalogue is None or item_id is None:
@@ -56,7 +62,7 @@ def recommend(
         from fm_keras.retrieval.retriever import Retriever
 
         retriever = Retriever(c.open_model(model), catalogue, item_id, index)
-        parts = _retrieved(retriever, queries, k, seen and seen.to_frame(), user_id)
+        parts = _retrieved(retriever, queries, k, seen and seen.to_frame(), shortlist and shortlist.to_table(), user_id)
 
     with c.output(out) as file:
         for number, found in enumerate(parts):
@@ -109,9 +115,9 @@ def _recommended(recommender: Any, queries: Any, k: int, allowed: Any, newer: An
         yield recommender.recommend(chunk, k, history, users=sides, allowed=allowed, keep_seen=keep_seen)
 
 
-def _retrieved(retriever: Any, queries: Any, k: int, seen: Any, user_id: str | None) -> Iterator[Any]:
+def _retrieved(retriever: Any, queries: Any, k: int, seen: Any, candidates: Any, user_id: str | None) -> Iterator[Any]:
     done = 0
     for chunk in queries.chunks(with_empty_rows=True):
-        found = retriever.recommend(chunk, k, seen, user_id)
+        found = retriever.recommend(chunk, k, seen, user_id, candidates=candidates)
         yield found.assign(query=found["query"] + done)
         done += len(chunk)

@@ -25,6 +25,8 @@ FLAT_INDEX = b"IxFI"  # how Faiss begins an exact index, which is a mere copy of
 
 def upgraded_index(saved: Arrays) -> Arrays:
     """The arrays of a retriever's file of format 1 or 2, as today's. An exact one then opens without Faiss."""
+    if "cross_codes" in saved:  # Without them the scores would silently lack the crosses.
+        raise InputError("it holds its crosses as no release does. Build a new Retriever.")
     is_exact = saved["index"][:4].tobytes() == FLAT_INDEX
     return {"reading": PLAIN_READING} | {name: saved[name] for name in saved if name != "index" or not is_exact}
 

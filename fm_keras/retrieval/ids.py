@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from functools import cached_property
 from typing import Any
 from uuid import UUID
 
@@ -52,6 +53,20 @@ class IdMap:
         """The number of each row's id, or -1 if it is unknown or missing."""
         (numbers,) = id_numbers(self.vocabulary, [cells])
         return np.where(numbers < len(self), numbers, -1)
+
+    def exact_numbers(self, ids: Any) -> np.ndarray | None:
+        """The numbers of a list of known ids, if all are text or integers just as they were first written, or None.
+
+        It skips the comparison of spellings, which takes longer than ranking a few hundred items.
+        """
+        if isinstance(ids, np.ndarray | pd.Index):
+            ids = ids.tolist()
+        if not isinstance(ids, list | tuple | set | range) or not set(map(type, ids)) <= {str, int}:
+            return None
+        try:
+            return np.fromiter(map(self._number_of.__getitem__, ids), int, len(ids))
+        except KeyError:
+            return None
 
     def item_numbers(self, ids: pd.Series, column: str, adding_method: str) -> np.ndarray:
         """The number of each of these items. An unknown one is refused, with the method that would add it."""
@@ -98,6 +113,10 @@ class IdMap:
         vocabulary, cells = Vocabulary(**json.loads(str(arrays[f"{prefix}reading"]))), Cells.of("id", ids)
         vocabulary = replace(vocabulary, tokens=id_tokens(vocabulary, cells).take(cells.index).to_pylist())
         return IdMap(pd.Index(list(map(FROM_TEXT[name], ids)) if name in FROM_TEXT else ids.rename(None)), vocabulary)
+
+    @cached_property
+    def _number_of(self) -> dict[Any, int]:
+        return {one: number for number, one in enumerate(self.ids.tolist())}
 
 
 def required_ids(cells: Cells) -> Cells:

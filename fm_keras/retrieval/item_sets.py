@@ -58,8 +58,10 @@ class ItemSetReader:
 
     def pairs(self, items: Any) -> tuple[np.ndarray, np.ndarray]:
         """The query's position and the item's number of every pair. Unknown items are numbered after the known."""
-        queries, cells = self._read(items, needs_users=True)
-        (numbers,) = id_numbers(self._catalogue.vocabulary, [cells])
+        queries, numbers = None, self._catalogue.exact_numbers(items)
+        if numbers is None:
+            queries, cells = self._read(items, needs_users=True)
+            (numbers,) = id_numbers(self._catalogue.vocabulary, [cells])
         if queries is None:
             queries, numbers = np.repeat(np.arange(len(self.users)), len(numbers)), np.tile(numbers, len(self.users))
         return queries[numbers >= 0], numbers[numbers >= 0]
@@ -72,6 +74,8 @@ class ItemSetReader:
 
     def candidates(self, items: Any, called: str, adding_method: str) -> np.ndarray | Matrix:
         """The sorted numbers of items that hold for every query, or a mask of pairs. It warns of unknown items."""
+        if (numbers := self._catalogue.exact_numbers(items)) is not None:
+            return np.sort(pd.unique(numbers))
         queries, cells = self._read(items, needs_users=False)
         numbers = self._catalogue.numbers(required_ids(cells))
         if not (is_known := numbers >= 0).all():
@@ -105,6 +109,11 @@ class ItemSetReader:
         rows, items = _item_column(table, item)
         shared = [column] if column else [name for name in self.users.names if table.find(name) not in (None, item)]
         if not (needs_users or is_result or any(map(table.find, shared))):
+            if len(names) > 1 and items.counts().max(initial=0) > 1:
+                warn(
+                    f"{table.source} repeats items, but lacks the users' columns ({', '.join(self.users.names)}), "
+                    "so its items hold for every user. If it has users, give their column the same name."
+                )
             return Pairs(None, items)
         if len(shared) != 1:
             raise InputError(f"Name the column that tells users apart with user_id. The two tables share: {shared}")

@@ -16,6 +16,7 @@ from fm_keras.retrieval.crosses import SpanningCrosses
 
 SCORES_PER_TILE = 1 << 21  # 8 MB, which stays in the cache between the product and the search
 TILE_WIDTH_PER_RANK = 1000  # items; each tile's top k are merged, so it must be much wider than k
+FEW_CANDIDATES = 5000  # One request for so few is scored before tiles would be set up.
 PAIRS_PER_BATCH = 1 << 15  # each holds a copy of two vectors
 
 Matrix: TypeAlias = scipy.sparse.csr_array
@@ -83,10 +84,14 @@ def best_items(
     """
     if candidates is None:
         return _best_of_all(scores, k, excluded)
-    if isinstance(candidates, np.ndarray):
-        best = _best_of_all(scores.of_items(candidates), k, None if excluded is None else excluded[:, candidates])
-        return best._replace(items=candidates[best.items])
-    return _best_of_pairs(scores, k, candidates if excluded is None else candidates > excluded)
+    if not isinstance(candidates, np.ndarray):
+        return _best_of_pairs(scores, k, candidates if excluded is None else candidates > excluded)
+    if len(scores.queries) == 1 and len(candidates) <= FEW_CANDIDATES:
+        items = candidates if excluded is None else np.setdiff1d(candidates, excluded.indices, assume_unique=True)
+        queries = np.zeros(len(items), int)
+        return top_k(queries, items, scores.at(queries, items), k)
+    best = _best_of_all(scores.of_items(candidates), k, None if excluded is None else excluded[:, candidates])
+    return best._replace(items=candidates[best.items])
 
 
 def similar_items(vectors: np.ndarray, items: np.ndarray, k: int) -> Ranking:

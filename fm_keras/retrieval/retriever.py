@@ -89,7 +89,9 @@ class Retriever:
         """The items' ids, in the order of `item_vectors`."""
         return self._items.ids
 
-    def recommend(self, users: Any, k: int = 10, exclude: Any = None, user_id: str | None = None) -> pd.DataFrame:
+    def recommend(
+        self, users: Any, k: int = 10, exclude: Any = None, user_id: str | None = None, *, candidates: Any = None
+    ) -> pd.DataFrame:
         """List the best k items for each row of `users`.
 
         Args:
@@ -98,7 +100,9 @@ class Retriever:
             exclude: Items to leave out: a table or file of past interactions, a Series or dict from
                 user to ids, a dict from row position to ids, a list with the ids for each query,
                 or one list for all.
-            user_id: The column that matches those items to users, where that is not plain.
+            user_id: The column that matches excluded items and candidates to users, where that is not plain.
+            candidates: The only items to rank: one list of ids for all, or each user's own, in any form that
+                `exclude` takes. All are scored, whatever the index. Unknown ones are left out, with a warning.
 
         Returns:
             A frame of `query`, which is the row's position, `item`, `rank`, and `score`, the model's prediction.
@@ -110,7 +114,10 @@ class Retriever:
         scores = ScoreMatrix(self._sides.queries(entries), self.item_vectors, self._crosses, query_keys)
         excluded = None if exclude is None else reader.excluded(exclude)
         with using_threads(self._model.threads):
-            best = self._search(scores, k, excluded)
+            if candidates is None:
+                best = self._search(scores, k, excluded)
+            else:
+                best = best_items(scores, k, excluded, reader.candidates(candidates, "candidates", "Retriever.add"))
         if self._sides.pooling == "exact":
             best = best._replace(scores=self._model.predictions(best.scores + scores_alone[best.queries])[:, 0])
         return best.to_frame(self.item_ids)

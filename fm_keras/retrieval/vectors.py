@@ -108,14 +108,16 @@ class Sides:
             return np.zeros((len(entries), 0), np.float32)
         per_row = max(entries.longest, self._form.n_fields)
         batches = (batch.padded() for batch in entries.batches(max(ENTRIES_PER_BATCH // per_row, 1)))
-        return np.concatenate([self._side(self._form.field_vectors(one), one["values"], is_item) for one in batches])
+        parts = self._form.entry_vectors if self._form.is_fm else self._form.field_vectors  # An FM sums them all alike.
+        return np.concatenate([self._side(parts(batch), batch["values"], is_item) for batch in batches])
 
     def _side(self, field_vectors: Array, values: Array, is_item: bool, ops: Any = np) -> Array:
         """The vector u or z of each row. With `keras.ops` as `ops`, this runs in an exported graph."""
         if self._form.is_fm:
             total = ops.sum(field_vectors, axis=1)
-            count = ops.sum(ops.abs(ops.sign(values)), axis=1, keepdims=True)
-            return total if self.pooling == "exact" else total / ops.maximum(count, 1)
+            if self.pooling == "exact":
+                return total
+            return total / ops.maximum(ops.sum(ops.abs(ops.sign(values)), axis=1, keepdims=True), 1)
         shown = self._form.facing(field_vectors, ops)
         if is_item:
             shown = ops.swapaxes(shown, 1, 2)

@@ -39,8 +39,8 @@ class OfRetriever:
         )
         self.model = fk.Retriever(self.classifier.fit(rows, labels), ITEMS, "what", index)
 
-    def recommend(self, users=USERS, k=10):
-        found = self.model.recommend({"who": users}, k, LOG)
+    def recommend(self, users=USERS, k=10, candidates=None):
+        found = self.model.recommend({"who": users}, k, LOG, candidates=candidates)
         return found.assign(query=np.array(users, object)[found["query"]]).rename(columns={"query": "user"})
 
     def reload(self, path):
@@ -70,6 +70,53 @@ def test_a_short_list_is_the_start_of_a_long_one_and_no_users_get_none(ranker):
     long = ranker.recommend(k=999)
     pd.testing.assert_frame_equal(ranker.recommend(k=3), long[long["rank"] <= 3].reset_index(drop=True))
     assert ranker.recommend([]).empty
+
+
+def kept(found, is_kept):
+    """The lists without the other items, ranked again."""
+    numbers = (found["rank"] == 1).cumsum()[is_kept]
+    return found[is_kept].assign(rank=numbers.groupby(numbers).cumcount() + 1).reset_index(drop=True)
+
+
+@pytest.mark.filterwarnings("error::fm_keras.DataWarning")
+@pytest.mark.parametrize(
+    "form", [list, set, np.array, pd.Series, lambda ids: [*map(str, ids)], lambda ids: {"what": ids}]
+)
+def test_one_list_of_candidates_narrows_every_list_and_changes_no_score(ranker, form):
+    ids, everything = ITEMS["what"][::2].tolist(), ranker.recommend(k=999)
+    found = ranker.recommend(k=999, candidates=form(ids + ids[:3]))
+    pd.testing.assert_frame_equal(found, kept(everything, everything["item"].isin(ids)), atol=1e-6)
+    assert ranker.recommend(candidates=form([])).empty
+
+
+@pytest.mark.parametrize("form", ["table", "lists", "dict", "series", "result"])
+def test_each_user_keeps_to_their_own_candidates(ranker, form):
+    everything = ranker.recommend(k=999)
+    pairs = pd.concat([ITEMS[:20].assign(who="u1"), ITEMS[10:].assign(who="u2"), ITEMS.assign(who="u9"), LOG])
+    by_user = pairs.groupby("who")["what"].agg(list)
+    candidates = {
+        "table": pairs,
+        "lists": by_user.reset_index(),
+        "dict": by_user.to_dict(),
+        "series": by_user,
+        "result": pairs.rename(columns={"what": "item"}).assign(user=pairs["who"], rank=1),
+    }
+    is_candidate = pd.MultiIndex.from_frame(everything[["item", "user"]]).isin(pd.MultiIndex.from_frame(pairs))
+    found = ranker.recommend(k=999, candidates=candidates[form])
+    pd.testing.assert_frame_equal(found, kept(everything, is_candidate), atol=1e-6)
+
+
+def test_an_unknown_candidate_is_named_and_a_missing_one_refused(ranker):
+    known = int(ITEMS["what"].iloc[0])
+    with pytest.warns(fk.DataWarning, match="1 of the .* are not known, such as 999.* Add them with"):
+        assert ranker.recommend(["stranger"], candidates=[known, 999])["item"].tolist() == [known]
+    with pytest.raises(fk.InputError, match="not an id"):
+        ranker.recommend(candidates=[known, None])
+
+
+def test_candidates_whose_user_column_is_misnamed_come_with_a_warning(ranker):
+    with pytest.warns(fk.DataWarning, match=r"lacks the users' columns \(who\), so its items hold for every user"):
+        ranker.recommend(candidates=LOG.rename(columns={"who": "customer"}))
 
 
 def test_similar_items_are_the_others_by_cosine_however_the_ids_are_given(ranker):

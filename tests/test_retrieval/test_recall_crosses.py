@@ -139,6 +139,39 @@ def test_exclusions_hold_in_batches_of_any_size(index, model, monkeypatch):
 
 
 @pytest.mark.parametrize("index", ["exact", "hnsw"])
+@must_not_warn
+def test_candidates_get_the_models_own_probabilities(index, model):
+    retriever = fk.Retriever(model, ITEMS[:30], "item", index)
+    retriever.recommend(USERS, candidates=["i1"])
+    retriever.add(ITEMS[30:])
+    expected, ids = pd.DataFrame(all_predictions(model), columns=ITEMS["item"]), ITEMS["item"].tolist()
+    shared, own = ids[::-2], [ids[query::3] for query in range(len(USERS))]
+    for users, candidates, by_query in (
+        (USERS.iloc[0].to_dict(), shared, [shared]),
+        (USERS, shared, [shared] * len(USERS)),
+        (USERS, own, own),
+    ):
+        found = retriever.recommend(users, 99, exclude=["bare"], candidates=candidates)
+        for query, some in enumerate(by_query):
+            listed, best = found[found["query"] == query], expected.loc[query, some].drop("bare", errors="ignore")
+            assert sorted(listed["item"]) == sorted(best.index) and listed["score"].is_monotonic_decreasing
+            np.testing.assert_allclose(listed["score"], best[listed["item"]], atol=1e-6)
+
+
+def test_the_command_ranks_the_candidates_in_a_file(model, cli):
+    model.save("model.keras")
+    USERS[:2].to_csv("users.csv", index=False)
+    ITEMS.to_csv("items.csv", index=False)
+    command = ["recommend", "model.keras", "--users", "users.csv", "--items", "items.csv", "--item-id", "item"]
+    pairs = pd.DataFrame({"user": ["u1", "u0", "u1"], "item": ["i5", "i7", "i9"]})
+    for candidates, expected in ((pairs, [{"i7"}, {"i5", "i9"}]), (pairs[["item"]], [{"i5", "i7", "i9"}] * 2)):
+        candidates.to_csv("candidates.csv", index=False)
+        cli(*command, "--candidates", "candidates.csv", "--out", "o")
+        assert pd.read_csv("o").groupby("query")["item"].agg(set).tolist() == expected
+    cli(*command, "--candidates", "candidates.csv", "--out", "candidates.csv", status=2)
+
+
+@pytest.mark.parametrize("index", ["exact", "hnsw"])
 def test_items_are_added_before_and_after_saving(index, model, tmp_path):
     retriever = fk.Retriever(model, ITEMS[:10], "item", index)
     retriever.recommend(USERS)

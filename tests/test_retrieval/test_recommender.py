@@ -226,6 +226,11 @@ def test_the_command_line_trains_recommends_evaluates_and_goes_on(cli):
     )
     assert (found["item"] == "'" + pd.read_csv("test.csv")["item"]).mean() > 0.95
 
+    pd.DataFrame({"item": ["=7"]}).to_csv("stock.csv", index=False)
+    command = ["recommend", "model.keras", "--users", "test.csv", "--candidates", "stock.csv"]
+    assert set(pd.read_csv(io.StringIO(cli(*command)))["item"]) == {"'=7"}
+    assert "--candidates cannot be used with --items" in cli(*command, "--items", "stock.csv", status=2)
+
     cli("train", "new.csv", "--resume", "model.keras")
     assert json.loads(cli("inspect", "model.keras", "--json"))["events"] == 2800
     assert json.loads(cli("evaluate", "model.keras", "test.csv", "-k", 1, "--json"))["model"]["recall@1"] > 0.95

@@ -7,6 +7,8 @@ from typing import Any
 from llvmlite.binding import get_host_cpu_name
 from numba import njit
 
+_OPTIONS: dict[str, Any] = {"nogil": True, "no_cfunc_wrapper": True}  # a wrapper for C would only take time to compile
+
 
 def compiled(variant: str = "", **options: Any) -> Callable[[Callable[..., Any]], Any]:
     """Numba's `njit`, with a cache. The function lets other threads run.
@@ -19,8 +21,8 @@ def compiled(variant: str = "", **options: Any) -> Callable[[Callable[..., Any]]
     def compile_function(function: Callable[..., Any]) -> Any:
         function.__qualname__ = re.sub(r"\W+", "_", f"{function.__name__} {variant} {get_host_cpu_name()}")
         try:
-            return njit(cache=True, nogil=True, **options)(function)
+            return njit(cache=True, **_OPTIONS, **options)(function)
         except RuntimeError:  # there is no folder that the cache could be written to
-            return njit(nogil=True, **options)(function)
+            return njit(**_OPTIONS, **options)(function)
 
     return compile_function

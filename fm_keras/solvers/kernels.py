@@ -32,7 +32,7 @@ RECORDS = 4 * LANES
 FLOOR = f32(1e-12)  # added to vectors, so that L2 never shrinks them to denormals, which are slow
 
 OPTIONS: dict[str, Any] = {"fastmath": set(FLAGS), "error_model": "numpy", "_nrt": False}
-inlined = njit(forceinline=True, **OPTIONS)
+inlined = njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)  # only kernels call these
 
 LINKS = ("linear", "sigmoid", "exp")
 Kernel = Callable[..., None]

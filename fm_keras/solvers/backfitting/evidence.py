@@ -1,28 +1,33 @@
 """How much a cross of two terms would explain, without fitting it: its log marginal likelihood, compiled by Numba."""
 
+import math
+
 import numpy as np
 from numpy import uint64 as u64  # an unsigned index skips Numba's test for negative ones
 
 from fm_keras.core.compiling import compiled
+from fm_keras.core.entries import offsets
 
 Array = np.ndarray
 PRIORS = np.array([0.002, 0.01, 0.05, 0.25, 1.0])  # the variances that are tried for a cell's weight
 LEAST_SHARE = 0.05  # of a cell's curvature, that its parents' uncertainty must leave it
 
 
-@compiled()
 def rows_by_cell(codes: Array, n_cells: int) -> tuple[Array, Array]:
     """The rows of all cells with two or more, cell after cell, and where each cell's rows start."""
-    counts = np.zeros(n_cells + 1, np.int64)
-    for code in codes:
-        counts[code + 1] += 1
-    starts = np.cumsum(np.where(counts > 1, counts, 0))
-    rows, filled = np.empty(starts[-1], np.uint32), starts.copy()
-    for row, code in enumerate(codes):
-        if counts[code + 1] > 1:
-            rows[filled[code]] = row
-            filled[code] += 1
+    counts = np.bincount(codes, minlength=n_cells)
+    starts = offsets(counts * (counts > 1))
+    rows = np.empty(starts[-1], np.uint32)
+    _counting_sort(codes, starts, starts.copy(), rows)
     return rows, starts
+
+
+@compiled()
+def _counting_sort(codes: Array, starts: Array, filled: Array, rows: Array) -> None:
+    for row in range(len(codes)):
+        if filled[codes[row]] < starts[codes[row] + 1]:
+            rows[filled[codes[row]]] = row
+            filled[codes[row]] += 1
 
 
 @compiled(error_model="numpy", fastmath={"reassoc", "contract", "arcp"})
@@ -42,7 +47,9 @@ def cross_evidence(
         codes: The partner's cell in each row.
     """
     sums, seen = np.zeros((len(partner_variances), 4)), np.empty(len(partner_variances) + 1, np.uint32)
-    evidence, products = np.zeros(len(PRIORS)), np.ones(len(PRIORS))  # a product saves a logarithm for each cell
+    evidence, products = np.zeros(len(PRIORS)), np.zeros(len(PRIORS))  # a product saves a logarithm for each cell
+    for i in range(len(PRIORS)):
+        products[i] = 1
     for cell in range(len(starts) - 1):
         n_seen = 0
         for at in range(u64(starts[cell]), u64(starts[cell + 1])):
@@ -62,7 +69,9 @@ def cross_evidence(
                     evidence[i] += sums[code, 0] ** 2 * PRIORS[i] / (1 + PRIORS[i] * curvature)
                     products[i] *= 1 + PRIORS[i] * curvature
                 if products[-1] > 1e200:
-                    evidence -= np.log(products)
-                    products[:] = 1
+                    for i in range(len(PRIORS)):
+                        evidence[i], products[i] = evidence[i] - math.log(products[i]), 1
             sums[code, 0] = sums[code, 1] = sums[code, 2] = sums[code, 3] = 0
-    return (evidence - np.log(products)) / 2
+    for i in range(len(PRIORS)):
+        evidence[i] = (evidence[i] - math.log(products[i])) / 2
+    return evidence

@@ -2,6 +2,8 @@
 
 A sweep fixes each row's slope g and curvature h. `moved` is how far the row's score has moved since, so that its
 slope is now g - h * moved. `plain.py` does the same in NumPy.
+
+The kernels spell out every loop, since Numba takes seconds to compile an operation on whole arrays.
 """
 
 import numpy as np
@@ -59,18 +61,19 @@ def step_table(
         cells[codes[row], 0] += g[row] - h[row] * moved[row]
         cells[codes[row], 1] += h[row]
     for level in places:
+        first, last = len(weights), 0
         for cell in range(len(cells)):
+            first, last = min(first, level[cell]), max(last, level[cell])
             by_weight[level[cell], 0] += cells[cell, 0] - cells[cell, 1] * cells[cell, 2]
             by_weight[level[cell], 1] += cells[cell, 1]
-        for at in range(level.min(), level.max() + 1):
+        for at in range(first, last + 1):
             step = (by_weight[at, 0] - precisions[at] * weights[at]) / (by_weight[at, 1] + precisions[at])
             by_weight[at, 0] = min(max(step, -longest), longest)
             weights[at] += by_weight[at, 0]
         for cell in range(len(cells)):
             cells[cell, 2] += by_weight[level[cell], 0]
-    steps = cells[:, 2].astype(np.float32)
     for row in range(len(codes)):
-        moved[row] += steps[codes[row]]
+        moved[row] += np.float32(cells[codes[row], 2])
 
 
 @compiled(error_model="numpy")
@@ -85,11 +88,14 @@ def table_variances(
     for row in range(len(codes)):
         row_variances[row] = max(row_variances[row] - own[codes[row]], np.float32(0))
         sums[codes[row]] += h[row] / (np.float32(1) + h[row] * row_variances[row])
-    variances[:], own[:] = precisions, 0
+    for at in range(len(variances)):
+        variances[at] = precisions[at]
     for level in places:
         for cell in range(len(own)):
             variances[level[cell]] += sums[cell]
-    variances[:] = 1 / variances
+    for at in range(len(variances)):
+        variances[at] = 1 / variances[at]
+    own = np.zeros(len(own), np.float32)
     for level in places:
         for cell in range(len(own)):
             own[cell] += variances[level[cell]]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
@@ -26,6 +27,13 @@ def to_series(column: Any) -> pd.Series:
         nullable = pd.api.types.pandas_dtype(f"{sign}{column.type.bit_width}")
         return column.to_pandas(types_mapper={column.type: nullable}.get)
     return column.to_pandas(integer_object_nulls=True)
+
+
+def dense(column: pd.Series) -> pd.Series:
+    """The column with all its values stored. Arrow has no sparse ones, such as `get_dummies(sparse=True)` makes."""
+    if not isinstance(column.dtype, pd.SparseDtype):
+        return column
+    return pd.Series(np.asarray(column), column.index, name=column.name)
 
 
 def with_plain_type(column: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:

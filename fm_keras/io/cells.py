@@ -22,6 +22,7 @@ ITEM_BREAK = "\x1f"  # ASCII's unit separator, which no item of a list holds
 
 _PYTHON_LISTS = (list, tuple, set, frozenset, np.ndarray)
 _PLAIN_TYPES = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
+_WITH_NULLS = pc.DictionaryEncodeOptions("encode")
 
 
 class Cells:
@@ -54,7 +55,7 @@ class Cells:
 
     def refuse(self, is_bad: np.ndarray, problem: str) -> None:
         """Raise for the first row whose distinct value is marked as bad."""
-        if is_bad.any() and is_bad[self.index].any():
+        if np.count_nonzero(is_bad) and is_bad[self.index].any():
             raise InputError(f"{self.first(is_bad)} {problem}")
 
     def first(self, is_marked: np.ndarray) -> str:
@@ -159,8 +160,14 @@ class ListCells(Cells):
 def _to_arrow(name: str, values: Any) -> pa.Array | list[Any]:
     """An Arrow array, or the Python objects of a column that holds lists."""
     if isinstance(values, list):
+        if values and isinstance(values[0], list):
+            return values
         values = pd.Series(values, dtype=object)
-    if not isinstance(values, pa.Array | pa.ChunkedArray):
+    if isinstance(values, pd.Series) and (values.dtype.kind in "iub" or values.dtype in (np.float32, np.float64)):
+        values = pa.array(values.values, from_pandas=True)  # Arrow takes long to unwrap a series
+    elif isinstance(values, pd.Series) and isinstance(values.dtype, pd.StringDtype):
+        values = values.array.__arrow_array__()
+    elif not isinstance(values, pa.Array | pa.ChunkedArray):
         series = values if isinstance(values, pd.Series) else pd.Series(values)
         if series.dtype.kind == "c":
             raise InputError(f"Complex data not supported, in column {name!r}.")
@@ -174,7 +181,9 @@ def _to_arrow(name: str, values: Any) -> pa.Array | list[Any]:
                 return objects
             return pa.array([_spell(value) for value in objects], pa.string())
         values = pa.array(series.astype(np.float32) if series.dtype == np.float16 else series, from_pandas=True)
-    return _unwrapped(values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values)
+    if isinstance(values, pa.ChunkedArray):
+        values = values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
+    return _unwrapped(values)
 
 
 def _plain_array(values: Sequence[Any]) -> pa.Array | None:
@@ -213,7 +222,7 @@ def _distinct_and_index(name: str, array: pa.Array) -> tuple[pa.Array, np.ndarra
     if pa.types.is_dictionary(array.type):
         distinct, index = _unwrapped(array.dictionary), array.indices.to_numpy()
     else:
-        coded = pc.dictionary_encode(array, null_encoding="encode")
+        coded = pc.call_function("dictionary_encode", [array], _WITH_NULLS)
         distinct, index = coded.dictionary, coded.indices.to_numpy()
     return _without_bytes(distinct), index
 

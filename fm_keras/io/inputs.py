@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 
 from fm_keras.core.errors import InputError
-from fm_keras.io.arrow_columns import to_series, with_plain_type
+from fm_keras.io.arrow_columns import dense, to_series, with_plain_type
 from fm_keras.io.files import Chunk, Files
 from fm_keras.io.sparse_rows import SparseRows
 from fm_keras.io.table import Table
@@ -26,6 +26,8 @@ def as_rows(data: Any) -> Rows:
     """Raw data of any kind as `Files`, a `Table` or `SparseRows`. Files are not read yet."""
     if isinstance(data, Rows):
         return data
+    if isinstance(data, pd.DataFrame):
+        return Table.from_frame(data)
     if _is_sparse_matrix(data):
         return SparseRows.from_matrix(data)
     return as_files(data) or _table_in_memory(data)
@@ -171,12 +173,11 @@ def _frame_of_columns(columns: Mapping[Any, Any]) -> pd.DataFrame:
 
 
 def _with_dense_columns(frame: pd.DataFrame) -> pd.DataFrame:
-    """Arrow has no sparse columns, such as `get_dummies(sparse=True)` makes."""
     sparse = [position for position, dtype in enumerate(frame.dtypes) if isinstance(dtype, pd.SparseDtype)]
-    dense = frame.copy(deep=False) if sparse else frame
+    result = frame.copy(deep=False) if sparse else frame
     for position in sparse:
-        dense.isetitem(position, np.asarray(frame.iloc[:, position]))
-    return dense
+        result.isetitem(position, dense(frame.iloc[:, position]).array)
+    return result
 
 
 def _column(values: Any) -> Any:

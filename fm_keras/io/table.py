@@ -15,7 +15,7 @@ import pandas as pd
 import pyarrow as pa
 
 from fm_keras.core.errors import InputError
-from fm_keras.io.arrow_columns import join_columns, to_series, with_periods, with_plain_type
+from fm_keras.io.arrow_columns import dense, join_columns, to_series, with_periods, with_plain_type
 from fm_keras.io.cells import Cells, Locate
 
 CHUNK_ROWS = 100_000  # about as many as a reader gives at a time
@@ -99,7 +99,7 @@ class Table:
 
     def raw(self, name: str) -> Any:
         """A column as it is stored: a pandas series, an Arrow array or a list."""
-        if self._open_ended and folded(name) not in map(folded, self._columns):
+        if self._open_ended and name not in self._columns and folded(name) not in map(folded, self._columns):
             return [None] * self._rows
         return self._columns[self.spelling(name)]
 
@@ -127,8 +127,8 @@ class Table:
 
     @staticmethod
     def from_frame(frame: pd.DataFrame) -> Table:
-        names = unique_names([str(name) for name in frame.columns], "The frame")
-        columns = {name: frame.iloc[:, position] for position, name in enumerate(names)}
+        names = unique_names([str(name) for name in frame.columns.tolist()], "The frame")
+        columns = {name: dense(column) for name, (_, column) in zip(names, frame.items(), strict=True)}
         return Table(columns, len(frame), "The frame", lambda row: f"Row {frame.index[row]}")
 
     @staticmethod
@@ -203,6 +203,8 @@ def folded(name: str) -> str:
 
 def _first_spellings(headers: Sequence[Sequence[Any]]) -> dict[Any, str]:
     """Each name's first spelling in any header. Names that stand side by side in one header stay apart."""
+    if len(headers) == 1:
+        return {name: str(name) for name in headers[0]}
     side_by_side = set()
     for header in headers:
         counts = Counter(folded(str(name)) for name in header)

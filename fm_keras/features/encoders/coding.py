@@ -5,15 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
+from itertools import repeat
 from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fm_keras.core.entries import offsets
 from fm_keras.features.parsing.bare_forms import bare_forms
-from fm_keras.features.parsing.spelling import plain_forms
-from fm_keras.features.parsing.values import LARGEST, MAX_EXACT, is_in, is_null, is_numeric, tokens
+from fm_keras.features.parsing.spelling import all_bytes, byte_bounds, plain_forms
+from fm_keras.features.parsing.values import LARGEST, MAX_EXACT, is_in, is_null, is_numeric, matches, tokens
 
 MISSING, RARE, RESERVED = 0, 1, 2
 
@@ -23,6 +25,7 @@ HASH_PRIME = 2**31 - 1
 HASH_FACTORS = np.array([pow(742_938_285, power + 1, HASH_PRIME) for power in range(256)])
 # Arrow builds a hash table of the whole vocabulary for each call. For this many tokens, a kept dict is quicker.
 DICT_LOOKUPS = 1000
+SHORT_DIGITS = 15  # any whole number of so many digits survives as float64
 UNCLEAR_ID = (
     "may stand for several ids, since a number keeps no leading zeros and a float only 15 digits. "
     "Read the column as text, as with dtype=str, or pass the file's path."
@@ -89,14 +92,30 @@ class Vocabulary:
         """The int32 code of each token."""
         keys = self.keys(text)
         if self.hash_buckets:
-            hashed = RESERVED + _hashes(keys.fill_null("")) % self.hash_buckets
+            hashed = RESERVED + _hashes(keys) % self.hash_buckets
             return np.where(is_null(keys), MISSING, hashed).astype(np.int32)
         codes = self._look_up(keys)
-        if self.matches_bare_forms and RARE in codes:
-            unknown = keys if len(keys) == 1 else keys.filter(codes == RARE)
+        if self.matches_bare_forms and np.count_nonzero(is_rare := codes == RARE):
+            unknown = keys if len(keys) == 1 else keys.filter(pa.array(is_rare))
             if (bare := bare_forms(unknown)) is not unknown:
-                codes[codes == RARE] = self._look_up(bare)
+                codes[is_rare] = self._look_up(bare)
         return codes
+
+    def number_codes(self, values: pa.Array) -> np.ndarray | None:
+        """The codes of whole numbers, found without spelling them. None if the values need their tokens."""
+        if self.hash_buckets or not (pa.types.is_integer(values.type) or pa.types.is_floating(values.type)):
+            return None
+        numbers = values.to_numpy(zero_copy_only=False).astype(np.float64)
+        known, codes = self._known_numbers
+        places = known.searchsorted(numbers)
+        is_new = known[places] != numbers
+        if not np.count_nonzero(is_new):
+            return codes[places]
+        is_new &= ~np.isnan(numbers)
+        new = numbers[is_new]
+        if np.count_nonzero((new != np.floor(new)) | (np.abs(new) >= 10**SHORT_DIGITS)):
+            return None
+        return np.where(is_new, RARE, codes[places])
 
     def is_unclear(self, values: pa.Array) -> np.ndarray:
         """A mask of the raw values that may stand for several ids, since they have lost zeros or last digits."""
@@ -129,7 +148,7 @@ class Vocabulary:
 
     def _look_up(self, keys: pa.Array) -> np.ndarray:
         if len(keys) <= DICT_LOOKUPS:
-            return np.array([self._code_of.get(key, RARE) for key in keys.to_pylist()], np.int32)
+            return np.fromiter(map(self._code_of.get, keys.to_pylist(), repeat(RARE)), np.int32, len(keys))
         known, codes = self.lookup_table
         found = np.append(codes, RARE)[pc.index_in(keys, known).fill_null(-1).to_numpy()]
         return np.where(is_null(keys), MISSING, found).astype(np.int32)
@@ -138,6 +157,15 @@ class Vocabulary:
     def _code_of(self) -> dict[str | None, int]:
         keys, codes = self.lookup_table
         return {None: MISSING} | dict(zip(keys.to_pylist(), codes.tolist(), strict=True))
+
+    @cached_property
+    def _known_numbers(self) -> tuple[np.ndarray, np.ndarray]:
+        """The keys that are short whole numbers, in rising order and with NaN last, and their codes."""
+        keys, codes = self.lookup_table
+        is_number = matches(keys, rf"^(0|-?[1-9]\d{{0,{SHORT_DIGITS - 1}}})$")
+        numbers = np.append(keys.filter(is_number).cast(pa.float64()).to_numpy(), np.nan)
+        order = np.argsort(numbers)
+        return numbers[order], np.append(codes[is_number], MISSING).astype(np.int32)[order]
 
     @cached_property
     def _other_forms(self) -> tuple[pa.Array, np.ndarray, np.ndarray]:
@@ -181,11 +209,14 @@ class Buckets:
 
     @cached_property
     def _edges(self) -> np.ndarray:
-        return np.array(self.edges, np.float32)
+        return np.array([*self.edges, np.inf], np.float32)  # only NaN sorts after the last
+
+    @cached_property
+    def _codes(self) -> np.ndarray:
+        return np.array([*range(1, self.size), MISSING], np.int32)
 
     def codes(self, numbers: np.ndarray) -> np.ndarray:
-        positions = self._edges.searchsorted(numbers.astype(np.float32))
-        return np.where(np.isnan(numbers), MISSING, positions + 1).astype(np.int32)
+        return self._codes[self._edges.searchsorted(numbers.astype(np.float32))]
 
     def labels(self) -> list[str]:
         bounds = ["-inf", *(f"{edge:g}" for edge in self.edges), "inf"]
@@ -197,10 +228,10 @@ def _are_fewer(coarser_keys: pa.Array, keys: pa.Array) -> bool:
 
 
 def _hashes(tokens: pa.Array) -> np.ndarray:
-    lengths = pc.binary_length(tokens).to_numpy()
-    ends = np.cumsum(lengths)
-    joined = pc.binary_join(pa.ListArray.from_arrays([0, len(tokens)], tokens), "")[0].as_buffer()
-    positions = np.arange(len(joined)) - np.repeat(ends - lengths, lengths)
-    terms = (np.frombuffer(joined, np.uint8) + np.int64(1)) * HASH_FACTORS[positions % 256] % HASH_PRIME
-    totals = np.append(0, np.cumsum(terms))
-    return (totals[ends] - totals[ends - lengths]) % HASH_PRIME
+    bounds = byte_bounds(tokens)
+    positions = np.arange(bounds[0], bounds[-1], dtype=bounds.dtype) - np.repeat(bounds[:-1], np.diff(bounds))
+    terms = HASH_FACTORS[positions & 255]
+    terms *= np.frombuffer(all_bytes(tokens), np.uint8) + np.int16(1)
+    if len(terms) >= 2**24:  # a token's sum of fewer fits in 63 bits, even if the running total wraps around
+        terms %= HASH_PRIME
+    return np.diff(offsets(terms)[bounds - bounds[0]]) % HASH_PRIME

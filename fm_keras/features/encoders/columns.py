@@ -32,6 +32,7 @@ from fm_keras.io.cells import Cells
 
 Expanded = list[tuple[Any, Any]]  # for each entry of a row: ids within the column, and values or None for 1
 SLOPE_LIMIT = 5.0
+THURSDAY = 3  # the weekday of 1970-01-01
 NOT_A_DATE = "is not a date such as 2024-01-31, or a time such as 2024-01-31T09:30:00-08:00."
 
 
@@ -209,7 +210,12 @@ class Category(Column):
         return text, np.arange(len(text))
 
     def encode(self, cells: Cells) -> Encoded:
-        return Encoded(self.vocabulary.codes(tokens(cells.distinct))[cells.index])
+        return Encoded(self.value_codes(cells.distinct).take(cells.index))
+
+    def value_codes(self, values: pa.Array) -> np.ndarray:
+        """The vocabulary's code for the token of each raw value."""
+        codes = self.vocabulary.number_codes(values)
+        return self.vocabulary.codes(tokens(values)) if codes is None else codes
 
     def own_codes(self, codes: Any) -> Any:
         """The vocabulary's codes within those that `encode` gave."""
@@ -256,11 +262,13 @@ class Integer(Category, Numeric):
 
     def encode(self, cells: Cells) -> Encoded:
         values, is_odd = self.read(cells) if self.skips_words else (numbers(cells, allow_text=True), None)
-        text = whole_tokens(cells.distinct, values, keeps_words=not self.skips_words)
-        codes = self.vocabulary.codes(text).astype(np.int64)
+        codes = self.vocabulary.number_codes(cells.distinct)
+        if codes is None:
+            codes = self.vocabulary.codes(whole_tokens(cells.distinct, values, keeps_words=not self.skips_words))
+        codes = codes.astype(np.int64)
         if self.buckets:
             codes = codes * self.n_buckets + self.buckets.codes(values)
-        return Encoded(codes[cells.index], is_odd)
+        return Encoded(codes.take(cells.index), is_odd)
 
     def own_codes(self, codes: Any) -> Any:
         return codes // max(self.n_buckets, 1)
@@ -269,10 +277,19 @@ class Integer(Category, Numeric):
         if not self.buckets:
             return [(codes, None)]
         count = self.n_buckets
-        own, bucket = codes // count, codes % count
-        is_present = (bucket + (count - 1)) // count
-        rank = is_present * (4 * bucket - 2 * count) / count  # from -2 to 2
+        own = codes // count
+        bucket = codes - own * count
+        rank = self._ranks[bucket] if isinstance(bucket, np.ndarray) else self._rank(bucket)
         return [(bucket, None), (count, rank), (self.first_own + own, None)]
+
+    def _rank(self, bucket: Any) -> Any:
+        count = self.n_buckets
+        is_present = (bucket + (count - 1)) // count
+        return is_present * (4 * bucket - 2 * count) / count  # from -2 to 2
+
+    @cached_property
+    def _ranks(self) -> np.ndarray:
+        return self._rank(np.arange(self.n_buckets))
 
     def labels(self) -> list[str]:
         return ([*self.buckets.labels(), "<rank>"] if self.buckets else []) + self.vocabulary.labels()
@@ -421,9 +438,10 @@ class Date(Column):
             cells.refuse(times.is_ambiguous, f"could have the year, the day or the month first. {advice}")
             cells.refuse(times.is_wrong, NOT_A_DATE)
             seconds, is_odd = times.seconds, times.is_odd
-        whole = np.nan_to_num(seconds).astype(np.int64)
+        is_missing = np.isnan(seconds)
+        whole = np.where(is_missing, 0, seconds).astype(np.int64)
         codes = self.combine(self.buckets.codes(whole // DAY), whole)
-        return Encoded(np.where(np.isnan(seconds), MISSING, codes)[cells.index], is_odd)
+        return Encoded(np.where(is_missing, MISSING, codes)[cells.index], is_odd)
 
     def magnitudes(self, text: pa.Array) -> np.ndarray:
         return dates.read_times(text, self.day_first, self.calendar).seconds
@@ -431,9 +449,9 @@ class Date(Column):
     def combine(self, bucket: Any, seconds: Any) -> Any:
         """The code of each time, which has a digit for the bucket and for each cycle. The digit 0 means missing."""
         day, code = seconds // DAY, 0
-        parts = {"weekday": (day + 3) % 7, "hour": seconds // HOUR % 24, "month": month_of(day)}  # day 0: a Thursday
         for name, count in reversed(self._cycles.items()):
-            code = code * (count + 1) + parts[name] + 1
+            steps = month_of(day) if name == "month" else seconds // HOUR if name == "hour" else day + THURSDAY
+            code = code * (count + 1) + steps % count + 1
         return code * self.buckets.size + bucket
 
     def expand(self, codes: Any) -> Expanded:

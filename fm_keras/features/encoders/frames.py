@@ -10,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fm_keras.core.cores import in_parallel
 from fm_keras.core.entries import Entries, offsets
 from fm_keras.core.errors import InputError
 from fm_keras.features.encoders.base import Encoder
@@ -19,6 +20,7 @@ from fm_keras.features.parsing import lists
 from fm_keras.io.inputs import as_frame, is_records
 from fm_keras.io.table import Table
 
+BLOCK_ROWS = 8192  # so many rows are turned from columns into entries within the processor's cache
 CODE_TYPE = np.uint32  # rare in raw data, so it also tells codes from raw ids
 
 
@@ -84,26 +86,8 @@ def assemble(
 ) -> Entries:
     """The entries of the given fields, from the codes of each. `first_ids` has the first feature id of all fields."""
     columns, names = [all_columns[field] for field in fields], [column.name for column in all_columns]
-    rows, parts = len(codes[0]), []
-    fixed = [
-        (field, ids, values)
-        for field, column, column_codes in zip(fields, columns, codes, strict=True)
-        if not isinstance(column, Tags)
-        for ids, values in column.expand(column_codes)
-    ]
-    if fixed:
-        all_ids = np.empty((len(fixed), rows), np.int32)
-        has_values = any(values is not None for _, _, values in fixed)
-        all_values = np.ones(all_ids.shape, np.float32) if has_values else None
-        for slot, (_, ids, values) in enumerate(fixed):
-            all_ids[slot] = ids
-            if all_values is not None and values is not None:
-                all_values[slot] = values
-        slot_fields = np.array([field for field, _, _ in fixed], np.int16)
-        all_ids += first_ids[slot_fields, None].astype(np.int32)
-        layout = np.tile(slot_fields, rows)
-        flat_values = None if all_values is None else all_values.T.ravel()
-        parts.append(Entries(np.arange(rows + 1) * len(fixed), layout, all_ids.T.ravel(), flat_values))
+    fixed = [each for each in zip(fields, columns, codes, strict=True) if not isinstance(each[1], Tags)]
+    parts = [_of_fixed_width(fixed, first_ids)] if fixed else []
     for field, column, tags in zip(fields, columns, codes, strict=True):
         if isinstance(column, History):
             parts.append(column.entries(tags, field, first_ids[field], first_ids[names.index(column.of)]))
@@ -112,6 +96,35 @@ def assemble(
             values = 1 / np.sqrt(np.repeat(lengths, lengths))
             parts.append(Entries(offsets(lengths), np.full(len(ids), field), ids, values))
     return parts[0] if len(parts) == 1 else Entries.join(parts)
+
+
+def _of_fixed_width(columns: Sequence[tuple[int, Column, np.ndarray]], first_ids: np.ndarray) -> Entries:
+    """The entries of columns that give every row equally many. Each comes with its field and its codes."""
+
+    def expanded(start: int) -> list[tuple[int, Any, Any]]:
+        part = slice(start, start + BLOCK_ROWS)
+        return [(field, *entry) for field, column, codes in columns for entry in column.expand(codes[part])]
+
+    def fill(start: int) -> None:
+        part = slice(start, start + BLOCK_ROWS)
+        by_slot, values = np.empty(ids[part].shape[::-1], np.int32), None if all_values is None else all_values[part]
+        if values is not None:
+            values[:] = 1
+        for slot, (_, its_ids, its_values) in enumerate(expanded(start) if start else first):
+            by_slot[slot] = its_ids
+            if values is not None and its_values is not None:
+                values[:, slot] = its_values
+        np.add(by_slot.T, shifts, out=ids[part])
+        fields[part] = layout
+
+    rows, first = len(columns[0][2]), expanded(0)
+    layout = np.array([field for field, _, _ in first], np.int16)
+    shifts, shape = first_ids[layout].astype(np.int32), (rows, len(layout))
+    fields, ids = np.empty(shape, np.int16), np.empty(shape, np.int32)
+    all_values = np.empty(shape, np.float32) if any(values is not None for _, _, values in first) else None
+    in_parallel(fill, range(0, rows, BLOCK_ROWS))
+    flat_values = None if all_values is None else all_values.ravel()
+    return Entries(np.arange(0, ids.size + 1, len(layout)), fields.ravel(), ids.ravel(), flat_values)
 
 
 def _checked(table: Table, column: Column) -> Any:

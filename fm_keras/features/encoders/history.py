@@ -1,6 +1,7 @@
 """The role of a column that lists earlier values of another column."""
 
 from dataclasses import KW_ONLY, dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -58,8 +59,10 @@ class History(Tags):
     def encode(self, cells: Cells) -> Encoded:
         """For each row, the list of its items' codes in the other column's vocabulary."""
         items, lengths = self.in_order(cells)
-        text = tokens(items.distinct)
-        codes = np.where(self.is_padding(text), MISSING, self.vocabulary.codes(text))[items.index]
+        codes = self.value_codes(items.distinct)
+        if self.padding:
+            codes[self.is_padding(tokens(items.distinct))] = MISSING
+        codes = codes.take(items.index)
         is_given = codes != MISSING
         return Encoded(pa.LargeListArray.from_arrays(offsets(is_given)[offsets(lengths)], codes[is_given]))
 
@@ -84,6 +87,7 @@ class History(Tags):
         return list(range(self.size))
 
 
+@cache
 def recency_weights() -> tuple[np.ndarray, np.ndarray]:
     """An item's weight by its age, and by a history's length the norm that its weights are divided by."""
     weights = np.arange(1, LONGEST + 2, dtype=np.float32) ** -RECENCY_POWER

@@ -31,12 +31,12 @@ class OddCells:
     def see(self, chunk: Sequence[Cells], odd_values: Sequence[np.ndarray | None]) -> None:
         """Take one chunk's columns, each with a mask of the distinct values that its encoder could not read."""
         for cells, is_odd in zip(chunk, odd_values, strict=True):
-            if is_odd is not None and is_odd.any():
+            if is_odd is not None and np.count_nonzero(is_odd):
                 self._count_odd(cells, is_odd)
             column = self._columns[cells.name]
             if isinstance(column, Category) and not cells.holds_lists:
                 is_unclear = column.vocabulary.is_unclear(cells.distinct)
-                if is_unclear.any() and is_unclear[cells.index].any():
+                if np.count_nonzero(is_unclear) and is_unclear[cells.index].any():
                     self._first_unclear.setdefault(cells.name, cells.first(is_unclear))
         self._rows += len(chunk[0])
 

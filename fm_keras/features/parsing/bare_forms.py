@@ -8,7 +8,7 @@ import re
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fm_keras.features.parsing.values import FEW_VALUES, matches
+from fm_keras.features.parsing.values import matches
 
 BARE_REWRITES = (
     (r"^\+?0*(\d+)$", r"\1"),
@@ -20,6 +20,7 @@ BARE_REWRITES = (
 REAL_NUMBER = r"^[-+]?(\d{1,30}\.\d{1,40}|\d{1,3}(\.\d{1,40})?[eE][-+]?\d\d?)$"
 SURE_DIGITS = 14  # of a float that was read from text, since parsers round the last ones differently
 MAY_CHANGE = rf"^[0+]\d+$|\d:\d|{REAL_NUMBER}"
+PYTHON_MATCHES = 500  # for so many tokens, Python takes no longer than Arrow needs to compile that pattern
 _may_change = re.compile(MAY_CHANGE, re.ASCII).search
 
 
@@ -29,7 +30,7 @@ def bare_forms(tokens: pa.Array) -> pa.Array:
     >>> bare_forms(pa.array(["007", "+49301", "1.50", "1e3", "2024-01-31 00:00:00", "0a"])).to_pylist()
     ['7', '49301', '1.5', '1000', '2024-01-31', '0a']
     """
-    if len(tokens) <= FEW_VALUES:
+    if len(tokens) <= PYTHON_MATCHES:
         given = tokens.to_pylist()
         bare = [_bare_form(token) if token and _may_change(token) else token for token in given]
         return tokens if bare == given else pa.array(bare, tokens.type)

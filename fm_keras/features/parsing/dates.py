@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +27,10 @@ _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
 _CLOCK = r"(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,]\d+)?)? ?(?P<half>[ap]\.?m\.?)? ?(?P<zone>.*)"
 DATE = rf"(?i)^{_WEEKDAY}(?P<day>{_DAY})(?:(?:t|:|,? +){_CLOCK})?$"
 NO_DATE = rf"{NO_NUMBER}|^(nat|0000-00-00.*)$"
+# Python reads this many times in ISO 8601 before Arrow has compiled `DATE`.
+PYTHON_TIMES = 1000
+_ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]([01]\d|2[0-3]):\d\d(:\d\d(\.\d+)?)?(Z|[-+]\d\d:[0-5]\d)?)?", re.ASCII)
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _OFFSET = re.compile(r"(?:utc|gmt)?([-+])(\d\d?):?([0-5]\d)?(?: ?[a-z]+| ?\[.*\]| \(.*\))?")
 
@@ -87,7 +93,11 @@ def read_times(values: pa.Array, day_first: bool | None = None, calendar: Calend
     if is_numeric(values):
         return Times(*_read_numbers(read_numbers(values)[0], calendar), nothing, nothing)
 
-    text = tokens(plain_forms(tokens(values), lower=True))
+    text = tokens(values)
+    if calendar and len(text) <= PYTHON_TIMES:
+        with suppress(ValueError):
+            return Times(np.array([*map(_iso_seconds, text.to_pylist())], float), nothing, nothing, nothing)
+    text = tokens(plain_forms(text, lower=True))
     parts = pc.extract_regex(text, DATE)
     is_given = ~is_null(text) & ~matches(text, NO_DATE)
     is_date = is_given & ~is_null(parts)
@@ -107,6 +117,17 @@ def read_times(values: pa.Array, day_first: bool | None = None, calendar: Calend
     is_ambiguous[is_date] = days.is_ambiguous[written_days.indices]
     is_wrong = is_date & np.isnan(seconds)
     return Times(seconds, is_odd, is_wrong, is_ambiguous, days.day_first, days.short_order, bool(offsets.any()))
+
+
+def _iso_seconds(token: str | None) -> float:
+    """Seconds since 1970, or NaN for no token. Anything but a real time in ISO 8601 is a `ValueError`."""
+    if token is None:
+        return np.nan
+    if not _ISO.fullmatch(token):
+        raise ValueError(token)
+    time = datetime.fromisoformat(token)
+    since = (time if time.tzinfo else time.replace(tzinfo=UTC)) - _EPOCH
+    return since.days * DAY + since.seconds
 
 
 def _read_numbers(numbers: np.ndarray, calendar: Calendar | None) -> tuple[np.ndarray, np.ndarray]:

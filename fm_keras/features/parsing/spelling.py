@@ -5,6 +5,7 @@ Each character is replaced on its own, and then accents are put in order. So the
 
 import unicodedata
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -44,9 +45,17 @@ def plain_text(text: str, lower: bool = False) -> str:
 
 
 def all_bytes(text: pa.Array) -> bytes:
-    """The bytes of all values end to end, and for a slice of their neighbours: a quick way to see what none holds."""
-    characters = text.buffers()[-1]
-    return characters.to_pybytes() if characters else b""
+    """The bytes of all values end to end: a quick way to see what none holds."""
+    characters, bounds = text.buffers()[-1], byte_bounds(text)
+    return memoryview(characters)[bounds[0] : bounds[-1]].tobytes() if characters else b""
+
+
+def byte_bounds(text: pa.Array) -> np.ndarray:
+    """Where each value starts in the array's buffer, and where the last one ends."""
+    kind = np.dtype(np.int64 if pa.types.is_large_string(text.type) else np.int32)
+    if not len(text):
+        return np.zeros(1, kind)
+    return np.frombuffer(text.buffers()[1], kind, len(text) + 1, text.offset * kind.itemsize)
 
 
 def plain_forms(text: pa.Array, lower: bool = False) -> pa.Array:

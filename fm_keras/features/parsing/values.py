@@ -9,13 +9,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fm_keras.features.parsing.spelling import all_bytes, plain_forms
+from fm_keras.features.parsing.spelling import all_bytes, byte_bounds, plain_forms
 from fm_keras.io.cells import Cells
 
 WHITESPACE = " \t\n\r\f\v"
 # Spellings of one token: 7.0 is 7, and True is true.
 TOKEN_REWRITES = ((r"^(0|-?[1-9]\d*)\.0+$", r"\1"), (r"^(True|TRUE)$", "true"), (r"^(False|FALSE)$", "false"))
 NEEDS_REWRITE = r"\.0+$|^(True|TRUE|False|FALSE)$"
+_SIGNS_OF_REWRITE = (b".0", b"True", b"TRUE", b"False", b"FALSE")
 NOT_WHOLE = "<not whole>"
 
 # Arrow compiles a pattern in every call, which takes longer than Python needs to see that a few values are plain.
@@ -40,11 +41,12 @@ NUMBER_LIKE = r"(?i)^[-+−$€£¥ ]*([\d.,'’ ]*\d\.?(e[-+]?\d+)?|inf|infinit
 
 def matches(text: pa.Array, pattern: str) -> np.ndarray:
     """A mask of the values in which the pattern occurs. A missing value never matches."""
-    return pc.match_substring_regex(text, pattern).fill_null(False).to_numpy(zero_copy_only=False)
+    found = pc.match_substring_regex(text, pattern)
+    return (found.fill_null(False) if found.null_count else found).to_numpy(zero_copy_only=False)
 
 
 def is_null(array: pa.Array) -> np.ndarray:
-    return array.is_null().to_numpy(zero_copy_only=False)
+    return array.is_null().to_numpy(zero_copy_only=False) if array.null_count else np.zeros(len(array), bool)
 
 
 def is_in(array: pa.Array, others: pa.Array) -> np.ndarray:
@@ -70,14 +72,13 @@ def tokens(values: pa.Array) -> pa.Array:
     text = _as_text(values)
     if _few_and_all(text, _PLAIN_TOKEN):
         return text
-    if len(text) == 1 and text[0].as_py() == "":
-        return pa.nulls(1, pa.string())
-    text = pc.ascii_trim(text, WHITESPACE)
     raw = all_bytes(text)
-    if any(sign in raw for sign in (b".", b"T", b"F")) and matches(text, NEEDS_REWRITE).any():
+    if any(space in raw for space in WHITESPACE.encode()):
+        text = pc.ascii_trim(text, WHITESPACE)
+    if any(sign[0] in raw and sign in raw for sign in _SIGNS_OF_REWRITE) and matches(text, NEEDS_REWRITE).any():
         for pattern, replacement in TOKEN_REWRITES:
             text = pc.replace_substring_regex(text, pattern, replacement)
-    return pc.if_else(pc.equal(text, ""), None, text)
+    return _null_if_empty(text)
 
 
 def number_tokens(numbers: np.ndarray, otherwise: pa.Array | str) -> pa.Array:
@@ -160,6 +161,17 @@ def _as_text(values: pa.Array) -> pa.Array:
     return values if pa.types.is_string(values.type) else values.cast(pa.string())
 
 
+def _null_if_empty(text: pa.Array) -> pa.Array:
+    bounds = byte_bounds(text)
+    is_given = bounds[1:] > bounds[:-1]
+    if text.null_count:
+        is_given &= ~is_null(text)
+    if np.count_nonzero(is_given) == len(text) - text.null_count:
+        return text
+    validity = pa.py_buffer(np.packbits(is_given, bitorder="little"))
+    return pa.Array.from_buffers(text.type, len(text), [validity, pa.py_buffer(bounds), text.buffers()[2]])
+
+
 def _few_and_all(text: pa.Array, pattern: re.Pattern[str]) -> bool:
     return len(text) <= FEW_VALUES and all(value is None or pattern.fullmatch(value) for value in text.to_pylist())
 
@@ -171,18 +183,16 @@ def _plain_numbers(values: pa.Array) -> np.ndarray | None:
         if _few_and_all(values, _PLAIN_DIGITS):
             return np.array([float(value or "nan") for value in values.to_pylist()])
         if all_bytes(values).isdigit():
-            return pc.if_else(pc.equal(values, ""), None, values).cast(pa.float64()).to_numpy(zero_copy_only=False)
+            return _null_if_empty(values).cast(pa.float64()).to_numpy(zero_copy_only=False)
         return None
-    if not (is_numeric(values) or pa.types.is_boolean(kind)):
-        return None
-    if len(values) <= FEW_VALUES and not pa.types.is_decimal(kind):
-        return np.array(values.to_pylist(), np.float64)
-    return values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    if pa.types.is_decimal(kind) or pa.types.is_boolean(kind):
+        return values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    return values.to_numpy(zero_copy_only=False).astype(np.float64) if is_numeric(values) else None
 
 
 def _refuse_faults(cells: Cells, parsed: np.ndarray, unreadable: np.ndarray, ambiguous: np.ndarray) -> None:
     is_infinite = np.abs(parsed) > LARGEST
-    if (ambiguous | unreadable | is_infinite).any():
+    if np.count_nonzero(ambiguous | unreadable | is_infinite):
         cells.refuse(ambiguous, f"could have a decimal mark or a thousands mark. {PLAIN_ADVICE}")
         cells.refuse(unreadable, NOT_A_NUMBER)
         cells.refuse(is_infinite, "is not a finite number. Replace inf, or leave it empty.")

@@ -22,7 +22,8 @@ model.export("serving/1")
 assert 1 <= fk.FMRegressor().fit(fk.datasets.load_ratings(), "rating").predict([{"user": "Alice", "item": "E"}]) <= 5
 clicks = fk.datasets.load_shop().query("click == 1")[:200]
 assert len(fk.Recommender().fit(clicks).recommend(["u7"], k=3)) == 3
-for needs_extra in (lambda: fk.Retriever(model, ads[["ad"]][:1], "ad"), lambda: fk.plots.prediction(model, ads)):
+one_ad = ads[["ad"]][:1]
+for needs_extra in (lambda: fk.Retriever(model, one_ad, "ad", "hnsw"), lambda: fk.plots.prediction(model, ads)):
     try:
         needs_extra()
     except ImportError as error:

@@ -1,13 +1,13 @@
 """The commands `predict`, `export` and `import`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from fm_keras.cli import common as c
 from fm_keras.cli import recall
-from fm_keras.cli.groups import NamedReading
+from fm_keras.cli.groups import NamedReading, Reading
 from fm_keras.core.errors import InputError
 
 
@@ -15,6 +15,9 @@ def predict(
     model: c.ModelFile,
     files: c.DataFiles,
     *,
+    context: Annotated[
+        str | None, Option(metavar="FILE", help="One row with the columns that all rows share, such as the user's.")
+    ] = None,
     out: c.OutFile = None,
     keep: c.Keep = "",
     score_name: Annotated[str, Option(metavar="NAME", help="The header of the score's column.")] = "prediction",
@@ -26,20 +29,21 @@ def predict(
     from fm_keras.cli import scores
 
     data = reading.open(files, threads)
-    c.check_output(out, model, *data.paths)
+    shared = Reading(encoding=reading.encoding).open([context]) if context else None
+    c.check_output(out, model, *data.paths, *(shared.paths if shared else ()))
     if not score_name.strip():
         raise InputError("--score-name must not be empty.")
     loaded = c.open_model(model)
     c.say_positive_class(loaded)
     with c.limit_threads(threads), c.output(out) as file:
-        file.writelines(scores.csv_parts(loaded, data, c.split(keep), score_name, std))
+        file.writelines(scores.csv_parts(loaded, data, c.split(keep), score_name, std, shared))
 
 
 def export(
     model: c.ModelFile,
     folder: Annotated[Path, Argument(metavar="DIR", help="TF Serving's base path for this model.")],
     item_columns: Annotated[
-        str, Option(metavar="A,B", help="Adds the signature 'query', over the other columns.")
+        str, Option(metavar="A,B", help="The candidates' columns. Adds the signatures 'rank' and 'query'.")
     ] = "",
     k: c.ListLength = None,
     keep_seen: c.KeepSeen = False,
@@ -56,10 +60,7 @@ def export(
     c.refuse_options("a model that is no recommender", k=k, keep_seen=keep_seen)
     loaded, version = backend.load_in_keras(model, compile=False), _next_version(folder)
     if item_columns:
-        from fm_keras.retrieval.vectors import Sides, fields_named
-
-        single = backend.single_model(loaded)
-        Sides(single, fields_named(single, c.split(item_columns)), "exact").export(version)
+        _export_for_ranking(loaded, version, c.split(item_columns))
     else:
         loaded.export(version)
     c.say_positive_class(loaded)
@@ -81,6 +82,22 @@ def import_model(
 
     import_arrays(file, task, normalize, method).save(out)
     print(out)
+
+
+def _export_for_ranking(model: Any, version: Path, item_columns: list[str]) -> None:
+    """Export with the signature `rank`, and with `query` too if a dot product ranks as the model does."""
+    from fm_keras import backend
+    from fm_keras.retrieval.vectors import Sides
+    from fm_keras.serving.sides import item_fields_of
+
+    fields = item_fields_of(model.encoder, item_columns)
+    try:
+        sides = Sides(backend.single_model(model), fields, "exact")
+    except InputError as reason:
+        c.say(f"The export has 'rank', but no 'query'. {reason}")
+        model.export(version, item_columns=item_columns)
+    else:
+        sides.export(version)
 
 
 def _next_version(folder: Path) -> Path:

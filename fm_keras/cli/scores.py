@@ -19,11 +19,16 @@ from fm_keras.targets.target import Target
 
 
 def csv_parts(
-    model: Model | Joined, files: Files, keep: Sequence[str], score_name: str, with_std: bool = False
+    model: Model | Joined,
+    files: Files,
+    keep: Sequence[str],
+    score_name: str,
+    with_std: bool = False,
+    context: Files | None = None,
 ) -> Iterator[str]:
     """Yield the CSV text of the predictions, a chunk at a time. Nothing comes before the first chunk has its scores."""
-    score = model.quick_start_scorer()
-    for number, (chunk, entries) in enumerate(with_entries(files.chunks(with_empty_rows=True), model.encoder)):
+    score, chunks = model.quick_start_scorer(), files.chunks(with_empty_rows=True)
+    for number, (chunk, entries) in enumerate(with_entries(chunks, model.encoder, context)):
         names, cells = _kept(chunk, keep)
         scores = score(entries)
         columns = list(model.predictions(scores).astype(scores.dtype).T)

@@ -9,39 +9,62 @@ from itertools import combinations
 import numpy as np
 import pyarrow as pa
 
-from fm_keras.features.encoders.columns import Category, Column, Date, Numeric
+from fm_keras.core.entries import Entries
+from fm_keras.diagnostics.screen import DriftScreen
+from fm_keras.features.encoders.columns import Category, Date, Numeric
+from fm_keras.features.encoders.history import History
 from fm_keras.features.encoders.odd_cells import OddCells
 from fm_keras.features.inference import names
 from fm_keras.features.inference.profile import SAMPLE_ROWS, ColumnProfile, ColumnSample
 from fm_keras.features.inference.sketches import lowest, sample_priorities
 from fm_keras.features.parsing import dates
 from fm_keras.features.parsing.time_numbers import FAR
-from fm_keras.features.parsing.values import matches
+from fm_keras.features.parsing.values import matches, tokens
+from fm_keras.features.table_encoder import TableEncoder
 from fm_keras.io.cells import Cells
 
 ENOUGH_ROWS = 30
 MOST_SUSPECTS = 12  # each is compared with every other
+COMMONEST_USER = 0.1  # the share of the training rows; a column with a commoner value hardly names users
 _NO_TEXT = pa.array([], pa.string())
 
 
 class DriftMonitor(OddCells):
-    """Keeps a reservoir sample of the chunks of one call, and at the end compares it with the column profiles."""
+    """Keeps a reservoir sample of the chunks of one call, and at the end compares it with the column profiles.
 
-    def __init__(self, columns: Sequence[Column], profiles: Mapping[str, ColumnProfile]) -> None:
-        super().__init__(columns, {name: profile.odd for name, profile in profiles.items()})
-        self._profiles = profiles
+    Args:
+        encoder: The fitted encoder, which shows it each chunk's cells.
+        is_request: The rows are the candidates of a ranking request. Rows that repeat one user are taken for that too.
+    """
+
+    def __init__(self, encoder: TableEncoder, is_request: bool = False) -> None:
+        super().__init__(encoder.columns_, {name: profile.odd for name, profile in encoder.profiles.items()})
+        self._profiles, self._screen, self._is_request = encoder.profiles, DriftScreen.of(encoder), is_request
         self._priorities = np.zeros(0)
-        self._sampled_text = dict.fromkeys(self._columns, _NO_TEXT)
+        self._sampled_text: dict[str, pa.Array] = {}
         self._latest: Sequence[Cells] = []
+        self._histograms: dict[str, np.ndarray] = {}
 
     def see(self, chunk: Sequence[Cells], odd_values: Sequence[np.ndarray | None]) -> None:
-        self._sample_latest()  # only now, so that a call with a few rows never pays for a sample
+        self._sample_latest()  # only now, so that a call of one chunk pays for no more than its suspects
         super().see(chunk, odd_values)
         self._latest = chunk
+
+    def screen(self, entries: Entries) -> None:
+        """Given the last chunk's entries: if that was the only one, keep just the columns that need a closer look."""
+        if len(entries) != self._rows or self._rows < ENOUGH_ROWS or not self._profiles:
+            return
+        constants = {cells.name for cells in self._latest if self._is_constant(cells)}
+        repeats_a_user = any(self._names_a_user(cells) for cells in self._latest if cells.name in constants)
+        self._histograms = self._screen.suspects(entries, self._is_request or repeats_a_user)
+        suspects = self._histograms.keys() - (constants if repeats_a_user else ())
+        self._latest = [cells for cells in self._latest if cells.name in suspects]
 
     def messages(self) -> dict[str, str]:
         """At most one warning for each column: that it is swapped, or else has odd cells, or else has drifted."""
         samples, odd_cells = self._column_samples(), super().messages()
+        if not samples:
+            return odd_cells
         swapped = dict(self._swapped(samples))
         messages = {
             first: f"Columns {first!r} and {second!r} seem swapped: each looks as the other did in training."
@@ -56,7 +79,19 @@ class DriftMonitor(OddCells):
                 messages[name] = (
                     f"Column {name!r} does not look like its training data: {change}. The scores may be wrong."
                 )
+        ordinary = samples.keys() - messages.keys() - set(swapped.values())
+        self._screen.accept(self._histograms, ordinary & self._histograms.keys())
         return messages
+
+    def _is_constant(self, cells: Cells) -> bool:
+        """Whether all rows hold one value. Lists are not spelled out for that, so a history always passes."""
+        return isinstance(self._columns[cells.name], History) or not (cells.holds_lists or len(cells.distinct) > 1)
+
+    def _names_a_user(self, cells: Cells) -> bool:
+        """Whether a constant column holds one of many values, as a user's id does, and unlike a day or a country."""
+        column, shares = self._columns[cells.name], self._profiles[cells.name].values.values()
+        has_many = not isinstance(column, History) and 0 < max(shares, default=0) < COMMONEST_USER
+        return has_many and tokens(cells.distinct).null_count == 0 and not names.suggests_time(cells.name)
 
     def _sample_latest(self) -> None:
         """Add the latest chunk to the reservoir, which keeps the rows with the lowest priorities."""
@@ -67,7 +102,7 @@ class DriftMonitor(OddCells):
         kept = lowest(priorities, SAMPLE_ROWS)
         for cells in self._latest:
             some = cells.take(kept[kept >= old] - old).flattened()
-            earlier = self._sampled_text[cells.name].take(kept[kept < old])
+            earlier = self._sampled_text.get(cells.name, _NO_TEXT).take(kept[kept < old])
             self._sampled_text[cells.name] = pa.concat_arrays([earlier, dates.as_text(some.distinct).take(some.index)])
         self._priorities, self._latest = priorities[kept], []
 
@@ -75,7 +110,7 @@ class DriftMonitor(OddCells):
         if self._rows < ENOUGH_ROWS:
             return {}
         self._sample_latest()
-        return {name: ColumnSample(self._columns[name], self._sampled_text[name]) for name in self._profiles}
+        return {name: ColumnSample(self._columns[name], text) for name, text in self._sampled_text.items()}
 
     def _swapped(self, samples: Mapping[str, ColumnSample]) -> Iterator[tuple[str, str]]:
         """Pairs of columns that are both far from their own training data, and near to the other's."""

@@ -307,9 +307,9 @@ class FMEstimator(TrainingArguments, BaseEstimator):
             return deepcopy({label: member.state.chosen for label, member in zip(labels, members, strict=True)})
         return deepcopy(chosen_by(members))
 
-    def _predict(self, X: Any) -> np.ndarray:
+    def _predict(self, X: Any, context: Any) -> np.ndarray:
         rows = self.model_input(X)
-        return np.concatenate(list(self._fitted.predict_chunks(rows)), dtype=np.float64)
+        return np.concatenate(list(self._fitted.predict_chunks(rows, context=context)), dtype=np.float64)
 
     def _scored_parts(self, X: Any, y: Any, weights: Any) -> Iterator[tuple[np.ndarray, LabelCells]]:
         """The model's output beside the true labels, a chunk at a time."""

@@ -95,29 +95,33 @@ class FMClassifier(ClassifierMixin, FMEstimator):
             return [classes[1] for classes in self._negative_and_positive()]
         return self.classes_[self._outputs().argmax()] if len(self.classes_) == 2 else None
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: Any, *, context: Any = None) -> np.ndarray:
         """Predict the probability of each class.
 
         Args:
             X: Rows with the columns that the model was trained on.
+            context: A dict, or a table of one row, with the columns that all rows of `X` share and so leave out. It is
+                encoded once, and scored once where the model allows.
 
         Returns:
             An array with a column for each of `classes_`. With several labels, it has a column for each label, with the
             probability of its positive class.
         """
-        output = self._predict(X)
+        output = self._predict(X, context)
         return output if self.labels_ else _for_each_class(output)[:, self._outputs()]
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Any, *, context: Any = None) -> np.ndarray:
         """Predict the most probable class.
 
         Args:
             X: Rows with the columns that the model was trained on.
+            context: A dict, or a table of one row, with the columns that all rows of `X` share and so leave out. It is
+                encoded once, and scored once where the model allows.
 
         Returns:
             An array of each row's class, as the training data wrote it. With several labels, it has a column for each.
         """
-        probabilities = self.predict_proba(X)
+        probabilities = self.predict_proba(X, context=context)
         if not self.labels_:
             return self.classes_[probabilities.argmax(axis=1)]
         each = zip(self._negative_and_positive(), (probabilities.T > 0.5).astype(int), strict=True)

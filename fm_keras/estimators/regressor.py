@@ -9,9 +9,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from fm_keras.core.entries import by_label
 from fm_keras.core.errors import InputError
-from fm_keras.diagnostics.batches import entries_of
+from fm_keras.diagnostics.batches import rows_to_score
 from fm_keras.estimators.base import FMEstimator, with_shared_docstring
 from fm_keras.estimators.inputs import checked_labels, new_rows, raw_rows
+from fm_keras.features.requests import whole_rows
 
 
 @with_shared_docstring
@@ -75,24 +76,25 @@ class FMRegressor(RegressorMixin, FMEstimator):
             return -np.inf, np.inf
         return (ends[:, 0], ends[:, 1]) if self.labels_ else tuple(ends[0].tolist())
 
-    def predict(self, X: Any, return_std: bool = False) -> Any:
+    def predict(self, X: Any, return_std: bool = False, *, context: Any = None) -> Any:
         """Predict a number for each row.
 
         Args:
             X: Rows with the columns that the model was trained on.
             return_std: Whether to add the standard deviation of a new label around each prediction, which includes the
                 labels' own noise. It needs the posterior samples of the solver `gibbs`.
+            context: A dict, or a table of one row, with the columns that all rows of `X` share and so leave out. It is
+                encoded once, and scored once where the model allows.
 
         Returns:
             An array of predictions, with a column for each of several labels. With `return_std`, a tuple of that and
             the standard deviations.
         """
         if not return_std:
-            return self._finished(self._predict(X))
+            return self._finished(self._predict(X, context))
         rows, model = self.model_input(X), self._fitted
-        parts = [
-            (model.stddev(one), model.bounded(model.score_entries(one))) for one in entries_of(rows, model.encoder)
-        ]
+        chunks = map(whole_rows, rows_to_score(rows, model.encoder, context))
+        parts = [(model.stddev(one), model.bounded(model.score_entries(one))) for one in chunks]
         stddevs, predictions = np.concatenate(parts, axis=1, dtype=np.float64)
         return predictions, stddevs
 

@@ -155,10 +155,12 @@ class TableEncoder(Encoder):
             )
         table = as_table(rows) if has_names(rows) else None
         if table is None or holds_codes(rows, table, self.columns_, self._fingerprint):
-            codes = read_codes(rows if table is None else table, self.columns_)
+            codes = dict(
+                zip(self.column_names, read_codes(rows if table is None else table, self.columns_), strict=True)
+            )
         else:
-            codes = self._encode(table, self.columns_, odd_cells)
-        return self._assemble(self.columns_, codes, range(self.n_fields))
+            codes = self.encode_columns(table, self.columns_, odd_cells)
+        return self.assemble(codes, range(self.n_fields))
 
     def some_entries(self, table: Table, fields: Sequence[int]) -> Entries:
         """Encode only some fields, such as those of the items in a catalogue.
@@ -171,7 +173,50 @@ class TableEncoder(Encoder):
             The entries of these fields in each row.
         """
         columns = [self.columns_[field] for field in fields if field < len(self.columns_)]
-        return self._assemble(columns, self._encode(table, columns), fields)
+        return self.assemble(self.encode_columns(table, columns), fields)
+
+    def encode_columns(
+        self, table: Table, columns: Sequence[Column], odd_cells: OddCells | None = None
+    ) -> dict[str, Any]:
+        """Read some columns of raw rows, which is the first half of `entries`.
+
+        Args:
+            table: Raw rows, as one chunk.
+            columns: Some of `columns_`.
+            odd_cells: Gathers the cells that cannot be read. By default this call warns of them.
+
+        Returns:
+            The codes of each column, by its name.
+        """
+
+        def encode(column: Column) -> tuple[Cells, Encoded]:
+            cells = self._cells(table, column.name)
+            return cells, column.encode(cells)
+
+        table.require(column.name for column in columns)
+        results = on_each_column(encode, columns, len(table), "Encoding", self.verbose)
+        counter = odd_cells or OddCells(columns, {column.name: self.odd_words(column.name) for column in columns})
+        counter.see([cells for cells, _ in results], [encoded.is_odd for _, encoded in results])
+        if odd_cells is None:
+            counter.report()
+        return {cells.name: encoded.codes for cells, encoded in results}
+
+    def assemble(self, codes: Mapping[str, Any], fields: Sequence[int]) -> Entries:
+        """Turn codes into entries, which is the second half of `entries`.
+
+        Args:
+            codes: Those of each column by its name, with all the columns of any combination among `fields`.
+            fields: Positions in `field_names`, in rising order.
+
+        Returns:
+            The entries of these fields in each row.
+        """
+        all_fields, codes = self.fields, dict(codes)
+        for combination in (all_fields[field] for field in fields):
+            if isinstance(combination, Combination):
+                parts = [one for one in self.columns_ if one.name in combination.of and _can_be_combined(one)]
+                codes[combination.name] = combination.codes({one.name: one.own_codes(codes[one.name]) for one in parts})
+        return assemble(all_fields, [codes[all_fields[field].name] for field in fields], self.offsets_, fields)
 
     @property
     def profiles(self) -> Mapping[str, ColumnProfile]:
@@ -308,16 +353,6 @@ class TableEncoder(Encoder):
         self._fingerprint = super().fingerprint()
         return self
 
-    def _assemble(self, columns: Sequence[Column], codes: Sequence[Any], fields: Sequence[int]) -> Entries:
-        """The entries of `fields`, which are these columns and then any of their combinations."""
-        codes = list(codes)
-        combinations = [self._combinations[field - len(self.columns_)] for field in fields[len(columns) :]]
-        if combinations:
-            each = zip(columns, codes, strict=True)
-            own_codes = {column.name: column.own_codes(its) for column, its in each if _can_be_combined(column)}
-            codes += [combination.codes(own_codes) for combination in combinations]
-        return assemble(self.fields, codes, self.offsets_, fields)
-
     def _new_combinations(self, columns: Sequence[Column], profilers: Sequence[ColumnProfiler]) -> list[Combination]:
         own_codes = self._sampled_codes(columns, profilers)
         return self._with_new_values(find_combinations(own_codes), own_codes)
@@ -328,19 +363,6 @@ class TableEncoder(Encoder):
     def _sampled_codes(self, columns: Sequence[Column], profilers: Sequence[ColumnProfiler]) -> OwnCodes:
         profiler_of = {profiler.name: profiler for profiler in profilers}
         return {one.name: profiler_of[one.name].sampled_codes(one) for one in columns if _can_be_combined(one)}
-
-    def _encode(self, table: Table, columns: Sequence[Column], odd_cells: OddCells | None = None) -> list[Any]:
-        def encode(column: Column) -> tuple[Cells, Encoded]:
-            cells = self._cells(table, column.name)
-            return cells, column.encode(cells)
-
-        table.require(column.name for column in columns)
-        results = on_each_column(encode, columns, len(table), "Encoding", self.verbose)
-        counter = odd_cells or OddCells(columns, {column.name: self.odd_words(column.name) for column in columns})
-        counter.see([cells for cells, _ in results], [encoded.is_odd for _, encoded in results])
-        if odd_cells is None:
-            counter.report()
-        return [encoded.codes for _, encoded in results]
 
     def _cells(self, table: Table, name: str) -> Cells:
         if not self._reads_stored_types:

@@ -1,6 +1,7 @@
 """JSON Lines, and JSON files that hold one list of records. Ids and dates stay as they are written."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import chain
@@ -16,14 +17,15 @@ from fm_keras.io.table import Table, folded
 from fm_keras.io.text_blocks import line_blocks, not_text
 
 BLOCK_BYTES = 32 << 20
+_SPANS_LINES = re.compile(rb"\s*(\[|\{[ \t]*[\r\n])")  # a list, or a brace that is alone on its line
 
 
 def read_json(source: Source, encoding: str) -> Iterator[Table]:
-    """Yield the records of a JSON Lines file in chunks, or those of one JSON list at once."""
+    """Yield the records of a JSON Lines file in chunks, or at once those of one JSON list or one indented record."""
     blocks = line_blocks(source, encoding, BLOCK_BYTES)
     first = next(blocks, b"")
-    if first.lstrip().startswith(b"["):
-        yield from _read_list(b"".join([first, *blocks]), source.name, encoding)
+    if _SPANS_LINES.match(first):
+        yield from _read_whole(b"".join([first, *blocks]), source.name, encoding)
         return
     first_line, is_first = 1, True
     for block in chain([first], blocks):
@@ -72,8 +74,11 @@ def _may_be_rounded(column: pa.ChunkedArray) -> bool:
     return pa.types.is_floating(column.type) and (pc.max(pc.abs(column)).as_py() or 0) >= EXACT_IN_A_FLOAT
 
 
-def _read_list(text: bytes, name: str, encoding: str) -> Iterator[Table]:
+def _read_whole(text: bytes, name: str, encoding: str) -> Iterator[Table]:
     records = _loads(text, name, 1, encoding)
+    if isinstance(records, dict):
+        _refuse_whole_table(records, name)
+        records = [records]
     for number, record in enumerate(records, 1):
         if not isinstance(record, dict):
             raise InputError(f'{name}, item {number} is not a record such as {{"user": "u1"}}.')

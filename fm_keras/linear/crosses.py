@@ -169,10 +169,6 @@ class CrossKeys:
             keys += codes[levels] * multipliers[:, None]
         return keys
 
-    def key_parts(self, codes: np.ndarray, levels: np.ndarray, crosses: np.ndarray) -> np.ndarray:
-        """What some levels, with these `codes`, add to the keys of some crosses, of shape `(crosses, rows)`."""
-        return self.multipliers[np.ix_(levels, crosses)].T @ (codes + np.int64(1))
-
     def plain_scores(self, cells: Cells, entries: Entries) -> np.ndarray:
         """What the crosses add to each row's score, in NumPy alone."""
         batches = entries.batches(ROWS_PER_BATCH)

@@ -16,13 +16,15 @@ from fm_keras.core.errors import InputError
 from fm_keras.core.tasks import PROBIT, Task
 from fm_keras.data.dataset import Dataset
 from fm_keras.data.summary import Summary
-from fm_keras.diagnostics.batches import entries_of
+from fm_keras.diagnostics.batches import rows_to_score
 from fm_keras.features.encoders.base import Encoder
+from fm_keras.features.requests import Request
 from fm_keras.io.atomic import PathLike
 from fm_keras.io.inputs import chunks_of
 from fm_keras.linear.crosses import Cells
 from fm_keras.model.config import ModelConfig, Settings
 from fm_keras.model.pairwise import Pairwise
+from fm_keras.model.ranking import request_scores
 from fm_keras.model.specs import ModelSpec
 from fm_keras.model.state import TrainingState
 from fm_keras.solvers.objective import Objective, Scaling
@@ -266,16 +268,17 @@ class Model:
         """
         return scores.clip(*self.bounds.astype(scores.dtype))
 
-    def predict_chunks(self, x: Any) -> Iterator[np.ndarray]:
+    def predict_chunks(self, x: Any, *, context: Any = None) -> Iterator[np.ndarray]:
         """Predict a chunk at a time, for files whose predictions should not be held in memory.
 
         Args:
             x: Any kind of table, sparse rows, or a path, a glob or a folder.
+            context: The columns that all rows of `x` share, as in `predict`.
 
         Returns:
             An iterator of arrays of shape `(rows, outputs)`.
         """
-        return self._predictions(entries_of(x, self.encoder))
+        return self._predictions(rows_to_score(x, self.encoder, context))
 
     def linear_weights(self) -> np.ndarray:
         """Read the linear weights.
@@ -411,14 +414,15 @@ class Model:
     def _start_at(self, bias: Any) -> None:
         raise NotImplementedError
 
-    def _predictions(self, chunks: Iterator[Entries]) -> Iterator[np.ndarray]:
+    def _predictions(self, chunks: Iterator[Entries | Request]) -> Iterator[np.ndarray]:
         score = self.scorer()
         while True:
             with using_threads(self.threads):  # which must not stay in force while the caller has the turn
                 entries = next(chunks, None)
                 if entries is None:
                     return
-                predictions = self.predictions(score(entries))
+                scores = request_scores(self, entries) if isinstance(entries, Request) else score(entries)
+                predictions = self.predictions(scores)
             yield predictions
 
     def identity(self) -> list[Any]:

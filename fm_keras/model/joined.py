@@ -1,7 +1,8 @@
 """Several models that predict as one: a model for each class, or for each label."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,12 @@ import numpy as np
 from fm_keras.core.cores import using_threads
 from fm_keras.core.entries import Entries
 from fm_keras.core.tasks import CLASSES, Task
-from fm_keras.diagnostics.batches import entries_of
+from fm_keras.diagnostics.batches import entries_of, rows_to_score
 from fm_keras.io.atomic import PathLike
 from fm_keras.model import layout
 from fm_keras.model.arrays import ArrayModel
 from fm_keras.model.base import Model, Scorer
+from fm_keras.model.ranking import request_scores
 from fm_keras.targets.several_labels import SeveralTargets
 from fm_keras.targets.target import Target
 
@@ -100,17 +102,20 @@ class Joined:
         """
         return np.column_stack([member.stddev(entries) for member in self.members])
 
-    def predict_chunks(self, x: Any) -> Iterator[np.ndarray]:
+    def predict_chunks(self, x: Any, *, context: Any = None) -> Iterator[np.ndarray]:
         """Predict a chunk at a time, for files whose predictions should not be held in memory.
 
         Args:
             x: Any kind of table, sparse rows, or a path, a glob or a folder.
+            context: The columns that all rows of `x` share, as in `predict`.
 
         Returns:
             An iterator of arrays of shape `(rows, outputs)`.
         """
-        score = self.scorer()
-        for entries in self._entries_of(x):
+        score: Callable[[Any], np.ndarray] = self.scorer()
+        if context is not None:
+            score = _side_by_side([partial(request_scores, member) for member in self.members])
+        for entries in self._entries_of(x) if context is None else rows_to_score(x, self.encoder, context):
             with using_threads(self.members[0].threads):
                 predictions = self.predictions(score(entries))
             yield predictions
@@ -171,5 +176,5 @@ def chosen_by(members: Sequence[Model]) -> dict[str, Any]:
     return each[0] if all(one == each[0] for one in each) else {"blend": {"classes": each}}
 
 
-def _side_by_side(scorers: Sequence[Scorer]) -> Scorer:
+def _side_by_side(scorers: Sequence[Callable[[Any], np.ndarray]]) -> Scorer:
     return lambda entries: np.column_stack([score(entries) for score in scorers])

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from fm_keras.core.entries import Entries
+
 Batch = dict[str, np.ndarray]  # padded entries
 Rows = Callable[[np.ndarray], Any]  # from feature ids to their rows of a table
 Array = Any  # of NumPy, or a tensor
@@ -57,6 +59,31 @@ class Pairwise:
         is_in_field = batch["fields"][:, None, :] == np.arange(self.n_fields)[:, None]
         sums = is_in_field.astype(vectors.dtype) @ vectors.reshape(*vectors.shape[:2], np.prod(vectors.shape[2:]))
         return sums.reshape(len(vectors), self.n_fields, *vectors.shape[2:])
+
+    def pairs_between(self, context: Entries, candidates: Entries) -> np.ndarray:
+        """For each candidate, the sum over its pairs with the context's one row, whose fields are other ones.
+
+        That is linear in the candidate's vectors, so each distinct feature costs one dot product.
+        """
+        if self.vectors is None or not len(candidates.ids):
+            return np.zeros(len(candidates))
+        distinct, index = np.unique(candidates.ids * np.int64(self.n_fields) + candidates.fields, return_inverse=True)
+        ids, fields = np.divmod(distinct, self.n_fields)
+        vectors, partners = np.reshape(self.vectors(ids), (len(ids), -1)), self._partners(context)
+        products = vectors @ partners[0] if self.is_fm else np.einsum("ek,ek->e", vectors, partners[fields])
+        return np.bincount(candidates.row_numbers(), products[index] * candidates.all_values(), len(candidates))
+
+    def _partners(self, context: Entries) -> np.ndarray:
+        """For each field, the vector whose dot product with one of its features gives that one's pairs with a row."""
+        sums = self.field_vectors(context.padded())
+        if self.is_fm:
+            return sums.sum(axis=1)  # the same for every field
+        if self.groups is not None:
+            by_group = np.zeros((sums.shape[2], *sums.shape[2:]), sums.dtype)
+            np.add.at(by_group, self.groups, sums[0])
+            return by_group.swapaxes(0, 1)[self.groups].reshape(self.n_fields, -1)
+        units = np.eye(sums.shape[-1], dtype=sums.dtype)[:, None].repeat(self.n_fields, axis=1)
+        return np.einsum("jfgk,gfk->fj", self.facing(units), self.facing(sums)[0])
 
     def facing(self, field_vectors: Array, ops: Any = np) -> Array:
         """The vector that each field shows to each other, as `(rows, fields, fields, k)`. `ops` may be `keras.ops`."""

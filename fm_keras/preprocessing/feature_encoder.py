@@ -16,7 +16,7 @@ from fm_keras.features.encoders.base import Encoder
 from fm_keras.features.encoders.frames import Stamp, as_frame_column
 from fm_keras.features.table_encoder import Names, TableEncoder, name_list
 from fm_keras.io.inputs import as_frame, as_table, chunks_of, has_names
-from fm_keras.io.table import Table
+from fm_keras.io.table import CHUNK_ROWS, Table
 from fm_keras.preprocessing.transformer import TableTransformer
 
 
@@ -110,13 +110,16 @@ class FeatureEncoder(TableEncoder, TableTransformer):
         if isinstance(X, pd.DataFrame) and Stamp.KEY in X.attrs:
             raise InputError("This frame is already encoded. Pass the raw rows.")
         frame = X if has_names(X) else as_frame(X, with_empty_rows=True)
-        monitor = DriftMonitor(self.columns_, self.profiles)
-        codes = self._encode(as_table(frame), self.columns_, monitor)
+        monitor = DriftMonitor(self)
+        table = as_table(frame)
+        codes = self.encode_columns(table, self.columns_, monitor)
+        if 0 < len(table) <= CHUNK_ROWS:  # beside more rows, a closer look at every column costs little
+            monitor.screen(self.assemble(codes, range(len(self.columns_))))
         monitor.report()
         labels = {str(label): label for label in frame.columns} if isinstance(frame, pd.DataFrame) else {}
         encoded = {
-            labels.get(column.name, column.name): as_frame_column(column, column_codes)
-            for column, column_codes in zip(self.columns_, codes, strict=True)
+            labels.get(column.name, column.name): as_frame_column(column, codes[column.name])
+            for column in self.columns_
         }
         result = pd.DataFrame(encoded, index=frame.index if isinstance(frame, pd.DataFrame) else None)
         result.attrs[Stamp.KEY] = Stamp.of(self.fingerprint(), copy.copy(self))

@@ -78,6 +78,14 @@ def test_frames_importances_and_explanations_still_go_by_column(fitted):
     np.testing.assert_allclose(1 / (1 + np.exp(-logits)), model.predict(log[:20])[:, 0], atol=1e-5)
 
 
+@pytest.mark.parametrize("shared", [ANSWERS[:2], [*ANSWERS, "age"], ["offer"]])
+def test_a_context_may_hold_some_all_or_none_of_the_combined_columns(fitted, shared):
+    log = survey()[0][:300]
+    context, candidates = log[shared].iloc[0].to_dict(), log.drop(columns=shared)
+    expected = fitted.predict_proba(candidates.assign(**context))
+    np.testing.assert_allclose(fitted.predict_proba(candidates, context=context), expected, atol=1e-6)
+
+
 def test_more_training_adds_new_people_and_keeps_the_old(fitted):
     log, model = survey()[0], fitted.model_
     grown = model.extended(survey(seed=1)[0])

@@ -1,4 +1,4 @@
-"""Recall and serving: python recall.py exact | million | candidates | latency"""
+"""Recall and serving: python recall.py exact | million | latency"""
 
 import sys
 import tempfile
@@ -67,29 +67,6 @@ def million() -> None:
     show(rows)
 
 
-def candidates() -> None:
-    """One user and 500 of a default model's items, by id and as raw rows."""
-    rng, count = np.random.default_rng(0), 5000
-    items = pd.DataFrame({"item": [f"i{item}" for item in range(count)], "price": rng.uniform(1, 99, count)})
-    items = items.assign(brand=[f"b{brand}" for brand in rng.integers(100, size=count)], kind=np.arange(count) % 8)
-    log = items.iloc[rng.integers(count, size=20_000)].reset_index(drop=True)
-    user, hour = rng.integers(300, size=len(log)), rng.integers(24, size=len(log))
-    log = log.assign(user=[f"u{one}" for one in user], country=[f"c{one % 7}" for one in user], hour=hour)
-    scores = rng.normal(size=(7, 8))[user % 7, log["kind"]] + (hour > 12) * (log["price"] > 50) - 1
-    model = fk.FMClassifier("fm", random_state=0).fit(log, rng.logistic(size=len(log)) < scores)
-
-    retriever, request = fk.Retriever(model, items, "item"), {"user": "u7", "country": "c0", "hour": 9}
-    rows = items.sample(500, random_state=0).assign(**request)
-    ids = rows["item"].tolist()
-    calls = {
-        "by id": lambda: retriever.recommend(request, candidates=ids),
-        "raw rows": lambda: model.predict_proba(rows),
-    }
-    show(
-        [{"crosses": len(model.crosses_), **{f"ms, {name}": 1e3 * median_seconds(calls[name], 201) for name in calls}}]
-    )
-
-
 def latency() -> None:
     """The exported signature, called in this process, on Criteo's 39 raw columns."""
     import tensorflow as tf
@@ -114,4 +91,4 @@ def latency() -> None:
 
 
 if __name__ == "__main__":
-    {"exact": exact, "million": million, "candidates": candidates, "latency": latency}[sys.argv[1]]()
+    {"exact": exact, "million": million, "latency": latency}[sys.argv[1]]()

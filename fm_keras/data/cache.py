@@ -10,8 +10,10 @@ import tempfile
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -21,18 +23,27 @@ from fm_keras.core.memory import release_freed_memory
 from fm_keras.data.collecting import Collector
 from fm_keras.data.dataset import Dataset, InMemory
 from fm_keras.data.labelled_rows import LabelledRows
+from fm_keras.data.patterns import Pattern
 from fm_keras.features.encoders.base import Encoder
 from fm_keras.features.inference.timeline import Newest
 from fm_keras.io.atomic import atomic, naming_full_disk
 from fm_keras.io.files import Chunk, Files
+from fm_keras.io.read_ahead import read_ahead
 from fm_keras.targets.target import Target
 
 MEMORY_BYTES = 320 << 20  # encoded rows beyond this go to disk
 BLOCK_BYTES = 64 << 20
 RUN_ROWS = 1024
-LAYOUT = 2  # raised when the files change, so that a cache of another version is written anew
-BY_ROW: dict[str, type] = {"lengths": np.int32, "targets": np.float64, "weights": np.float32}
-BY_ENTRY: dict[str, type] = {"fields": np.int16, "ids": np.int32, "values": np.float32}
+LAYOUT = 3  # raised when the files change, so that a cache of another version is written anew
+ROWS, ENTRIES, STORED_FIELDS, STORED_VALUES = range(4)  # what the bounds of runs count
+FILES: dict[str, tuple[type, int]] = {
+    "lengths": (np.int32, ROWS),
+    "targets": (np.float64, ROWS),
+    "weights": (np.float32, ROWS),
+    "ids": (np.int32, ENTRIES),
+    "fields": (np.int16, STORED_FIELDS),
+    "values": (np.float32, STORED_VALUES),
+}
 
 ClassWeight = Mapping[int, float] | None
 
@@ -42,19 +53,24 @@ def encode_rows(
 ) -> Dataset:
     """The rows as a dataset of entries, targets and weights. Large files are cached on disk, in `folder` if given."""
     if isinstance(rows.source, Files):
-        return encode_files(rows.source, encoder, target.in_columns(rows.columns), class_weight, folder)
+        return encode_files(rows.source, encoder, target.in_columns(rows.columns), class_weight, folder, rows.count)
     ((chunk, cells),) = rows.parts()
     targets, weights = target.read_cells(cells, class_weight)
     return InMemory(Examples(encoder.entries(chunk), targets, weights), encoder.n_features)
 
 
 def encode_files(
-    files: Files, encoder: Encoder, target: Target, class_weight: ClassWeight = None, folder: Path | None = None
+    files: Files,
+    encoder: Encoder,
+    target: Target,
+    class_weight: ClassWeight = None,
+    folder: Path | None = None,
+    rows: int = 0,
 ) -> Dataset:
     """The files' rows as a dataset: in memory if they are small, and otherwise in a cache on disk.
 
     A cache in `folder` is reused by a later call with the same files, encoder and target, and by
-    no other. Without a folder it is temporary.
+    no other. Without a folder it is temporary. `rows` is their number, if an earlier pass has counted them.
     """
 
     def encoded() -> Iterator[Examples]:
@@ -73,10 +89,10 @@ def encode_files(
         return OnDisk(folder / cache_name(), encoder.n_features)
 
     release_freed_memory()
-    parts, collector = encoded(), Collector(MEMORY_BYTES)
+    parts, collector = encoded(), Collector(MEMORY_BYTES, rows)
     for part in parts:
         if not collector.add(part):
-            all_parts = chain(_emptied(collector), [part], parts)
+            all_parts = chain(collector.chunks(), [part], parts)
             del collector  # so that its rows are freed once they are written
             dataset: Dataset = OnDisk.write(all_parts, encoder.n_features, folder, cache_name() if folder else "rows")
             break
@@ -84,11 +100,6 @@ def encode_files(
         dataset = InMemory(collector.finish(), encoder.n_features)
     release_freed_memory()
     return dataset
-
-
-def _emptied(collector: Collector) -> Iterator[Examples]:
-    if len(collector):
-        yield collector.finish()
 
 
 class OnDisk(Dataset):
@@ -101,10 +112,12 @@ class OnDisk(Dataset):
     def __init__(self, path: Path, n_features: int) -> None:
         super().__init__(n_features)
         self._path = path
-        self._bounds = np.load(path / "bounds.npy")  # the first row and first entry of each run, and the ends
+        self._bounds = np.load(path / "bounds.npy")  # where each run starts, and the last one ends
         self._runs = np.arange(len(self._bounds) - 1)
         self._owner: OnDisk | None = None
-        self._target_shape = np.load(path / "target_shape.npy").tolist()  # of one row
+        about = json.loads((path / "about.json").read_text())
+        self._target_shape, self._has_values = about["target_shape"], about["has_values"]
+        self._patterns = {name: _patterns_by_run(about[name], FILES[name][0]) for name in ("fields", "values")}
         self._relabel: Relabel | None = None
 
     @staticmethod
@@ -113,8 +126,8 @@ class OnDisk(Dataset):
         parent = folder or Path(tempfile.mkdtemp(prefix="fm_keras-"))
         for stale in chain(parent.glob("rows-*"), parent.glob(".rows-*")):
             shutil.rmtree(stale)
-        try:
-            with atomic(parent / name) as draft, naming_full_disk(parent):
+        try:  # a temporary cache need not survive a crash, so nothing waits for the disk
+            with atomic(parent / name) if folder else nullcontext(parent / name) as draft, naming_full_disk(parent):
                 draft.mkdir()
                 _write_rows(parts, draft)
         except BaseException:
@@ -129,20 +142,14 @@ class OnDisk(Dataset):
     def blocks(self, rng: np.random.Generator | None = None) -> Iterator[Examples]:
         if not len(self._runs):
             return
-        size = np.diff(self._bounds, axis=0)[self._runs].sum(axis=0) @ [16, 10]
+        size = np.diff(self._bounds, axis=0)[self._runs].sum(axis=0) @ [16, 10, 0, 0]
         count = min(-(-size // BLOCK_BYTES), len(self._runs))
         if rng is None:
             groups = np.array_split(self._runs, count)
         else:
             stretches = np.append(self._runs, np.full(-len(self._runs) % count, -1)).reshape(-1, count)
             groups = [runs[runs >= 0] for runs in rng.permuted(stretches, axis=1).T]
-        with ThreadPoolExecutor(1) as reader:  # the next block is read while this one trains
-            upcoming = reader.submit(self._read, groups[0])
-            for runs in groups[1:]:
-                block = upcoming.result()
-                upcoming = reader.submit(self._read, runs)
-                yield block
-            yield upcoming.result()
+        yield from read_ahead(map(self._read, groups))
 
     def split(self, share: float, rng: np.random.Generator, end: Newest | None = None) -> tuple[Dataset, Dataset]:
         count = max(round(len(self._runs) * share), 1)
@@ -154,7 +161,7 @@ class OnDisk(Dataset):
 
     def relabelled(self, relabel: Relabel) -> OnDisk:
         """The rows with other targets. Runs without any are dropped, so a late label's newest rows have it."""
-        targets = np.memmap(self._path / "targets", BY_ROW["targets"], "r").reshape(-1, *self._target_shape)
+        targets = np.memmap(self._path / "targets", np.float64, "r").reshape(-1, *self._target_shape)
 
         def both(targets: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             return relabel(*self._relabel(targets, weights)) if self._relabel else relabel(targets, weights)
@@ -174,43 +181,59 @@ class OnDisk(Dataset):
         return part
 
     def _read(self, runs: np.ndarray) -> Examples:
-        arrays: dict[str, np.ndarray] = {}
-        for axis, columns in enumerate((BY_ROW, BY_ENTRY)):
-            starts = self._bounds[runs, axis]
-            places = offsets(self._bounds[runs + 1, axis] - starts).tolist()
-            for name, dtype in columns.items():
-                if name == "values" and not (self._path / name).exists():
-                    continue
-                array = arrays[name] = np.empty((places[-1], *(self._target_shape if name == "targets" else ())), dtype)
-                with (self._path / name).open("rb", buffering=0) as file:
-                    for start, low, high in zip(starts.tolist(), places, places[1:], strict=False):
-                        file.seek(start * array.strides[0])
-                        if file.readinto(array[low:high].data) != array[low:high].nbytes:
-                            raise OSError(f"The cache {self._path} is damaged. Delete it and run again.")
+        sizes, arrays = self._bounds[runs + 1] - self._bounds[runs], {}
+        for name, (dtype, axis) in FILES.items():
+            if name == "values" and not self._has_values:
+                continue
+            places = offsets(sizes[:, min(axis, ENTRIES)]).tolist()
+            array = arrays[name] = np.empty((places[-1], *(self._target_shape if name == "targets" else ())), dtype)
+            with (self._path / name).open("rb", buffering=0) as file:
+                for run, size, low, high in zip(runs, sizes[:, axis], places, places[1:], strict=False):
+                    out = array[low:high]
+                    stored = out if size == len(out) else np.empty(size, dtype)
+                    file.seek(self._bounds[run, axis] * array.strides[0])
+                    if file.readinto(stored.data) != stored.nbytes:
+                        raise OSError(f"The cache {self._path} is damaged. Delete it and run again.")
+                    if stored is not out:
+                        self._patterns[name][run].restore(stored, out)
         entries = Entries(offsets(arrays["lengths"]), arrays["fields"], arrays["ids"], arrays.get("values"))
         rows = Examples(entries, arrays["targets"], arrays["weights"])
         return rows.relabelled(self._relabel) if self._relabel else rows
 
 
 def _write_rows(parts: Iterable[Examples], folder: Path) -> None:
-    def append(name: str, array: np.ndarray) -> None:
-        with (folder / name).open("ab") as file:
-            file.write(array.astype((BY_ROW | BY_ENTRY)[name], copy=False).data)
+    def write(part: Examples) -> None:
+        entries, first_rows = part.entries, np.append(np.arange(0, len(part), RUN_ROWS), len(part))
+        arrays = {"lengths": entries.lengths, "targets": part.targets, "weights": part.weights, "ids": entries.ids}
+        lengths = np.diff(entries.indptr[first_rows])
+        counts = [np.diff(first_rows), lengths]
+        values = np.zeros(0, np.float32) if entries.values is None else entries.values
+        for name, array in (("fields", entries.fields), ("values", values)):
+            pattern = Pattern.of(array, entries.width)
+            arrays[name] = pattern.stored(array)
+            counts.append(pattern.count_stored(lengths))
+            about[name].append([len(lengths), *(half.tolist() for half in pattern)])
+        for name, array in arrays.items():
+            with (folder / name).open("ab") as file:
+                file.write(array.astype(FILES[name][0], copy=False).data)
+        sizes.append(np.column_stack(counts))
+        about["has_values"] |= entries.values is not None
+        about["target_shape"] = part.targets.shape[1:]
 
-    bounds, end, ones_owed = [], np.zeros(2, np.int64), []
-    for part in parts:
-        entries = part.entries
-        columns = {"lengths": entries.lengths, "fields": entries.fields, "ids": entries.ids}
-        for name, array in (columns | {"targets": part.targets, "weights": part.weights}).items():
-            append(name, array)
-        if entries.values is None and not (folder / "values").exists():
-            ones_owed.append(len(entries.ids))  # written only if some later value is not 1
-        else:
-            while ones_owed:
-                append("values", np.ones(ones_owed.pop(), np.float32))
-            append("values", entries.all_values())
-        first_rows = np.arange(0, len(part), RUN_ROWS)
-        bounds.append(end + np.column_stack([first_rows, entries.indptr[first_rows]]))
-        end += (len(part), len(entries.ids))
-    np.save(folder / "bounds.npy", np.vstack([*bounds, end]))
-    np.save(folder / "target_shape.npy", np.array(part.targets.shape[1:], int))
+    sizes = [np.zeros((1, 4), np.int64)]
+    about: dict[str, Any] = {"fields": [], "values": [], "has_values": False}
+    with ThreadPoolExecutor(1) as writer:  # one part is written while the next is encoded
+        written = writer.submit(lambda: None)
+        for part in parts:
+            written.result()
+            written = writer.submit(write, part)
+        written.result()
+    np.save(folder / "bounds.npy", np.vstack(sizes).cumsum(axis=0))
+    (folder / "about.json").write_text(json.dumps(about))
+
+
+def _patterns_by_run(parts: Iterable[Any], dtype: type) -> list[Pattern]:
+    patterns = []
+    for runs, first, varying in parts:
+        patterns += [Pattern(np.array(first, dtype), np.array(varying, int))] * runs
+    return patterns

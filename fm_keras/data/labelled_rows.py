@@ -41,7 +41,10 @@ class LabelledRows:
     Attributes:
         source: The files, or the one chunk in memory.
         columns: The columns that hold labels, weights and impressions.
+        count: The number of rows in the files, once a pass has counted them, and 0 until then.
     """
+
+    count = 0
 
     def __init__(
         self,
@@ -87,12 +90,15 @@ class LabelledRows:
         return [name for name in table.names if name not in own]
 
     def parts(self, keep: bool = False) -> Iterator[tuple[Chunk, LabelCells]]:
-        """Yield each chunk with its labels, in order. With `keep`, small files stay in memory for the next pass."""
+        """Yield each chunk with its labels, in order. With `keep`, the next pass need not parse them again."""
         if not isinstance(self.source, Files):
             yield self.source, self._cells
             return
+        count = 0
         for chunk in self.source.chunks(keep):
+            count += len(chunk)
             yield chunk, self.columns.cells(chunk)
+        self.count = count
 
     def profile(self, table_encoder: TableEncoder) -> tuple[Encoder, list[LabelCounts]]:
         """A fitted encoder and the counts of each label's values, from one pass. Sparse rows get a `SparseEncoder`."""

@@ -93,13 +93,15 @@ class SparseEncoder(Encoder):
         rows = sparse_rows(rows)
         _check_fields(rows, self.has_fields)
         rows = self._in_own_numbering(rows)
-        ids, in_order = np.empty(len(rows.keys), np.int32), np.argsort(rows.keys)  # sorted keys are found much faster
-        ids[in_order] = np.searchsorted(self.keys, rows.keys[in_order]).clip(max=len(self.keys) - 1)
+        ids, fields = np.empty(len(rows.keys), np.int32), np.empty(len(rows.keys), np.int16)
+        in_order = np.argsort(rows.keys)  # sorted keys are found much faster
+        sorted_ids = np.searchsorted(self.keys, rows.keys[in_order]).clip(max=len(self.keys) - 1)
+        ids[in_order], fields[in_order] = sorted_ids, self.fields_of(sorted_ids)
         values = rows.values
         if (self.scales[ids] != 1).any():
             values = (1 if values is None else values) / self.scales[ids][rows.index]
         index = rows.index.astype(np.intp)  # which each `take` would otherwise do
-        entries = Entries(rows.indptr, self.fields_of(ids).take(index), ids.take(index), values)
+        entries = Entries(rows.indptr, fields.take(index), ids.take(index), values)
         is_known = self.keys[ids] == rows.keys
         return entries if is_known.all() else entries.where(is_known[rows.index])
 

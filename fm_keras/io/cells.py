@@ -157,6 +157,11 @@ class ListCells(Cells):
             yield _spell(value) or ""
 
 
+def line_of(prefix: str, lines: np.ndarray, row: int) -> str:
+    """A row's place in a file. As a `partial` it is a `Locate` that can be pickled."""
+    return f"{prefix} {lines[row]}"
+
+
 def _to_arrow(name: str, values: Any) -> pa.Array | list[Any]:
     """An Arrow array, or the Python objects of a column that holds lists."""
     if isinstance(values, list):
@@ -220,7 +225,7 @@ def _distinct_and_index(name: str, array: pa.Array) -> tuple[pa.Array, np.ndarra
     if pa.types.is_nested(array.type):
         raise _nested(name, array.type)
     if pa.types.is_dictionary(array.type):
-        distinct, index = _unwrapped(array.dictionary), array.indices.to_numpy()
+        distinct, index = _unwrapped(array.dictionary), array.indices.to_numpy().astype(np.int32, copy=False)
     else:
         coded = pc.call_function("dictionary_encode", [array], _WITH_NULLS)
         distinct, index = coded.dictionary, coded.indices.to_numpy()

@@ -21,6 +21,7 @@ from fm_keras.core.errors import InputError
 from fm_keras.core.warnings import warn
 from fm_keras.io.dialect import find_dialect, first_records, other_reading
 from fm_keras.io.headers import Header, count_filled, find_header
+from fm_keras.io.read_ahead import read_ahead
 from fm_keras.io.sources import Source, arrow_reader
 from fm_keras.io.stray_quotes import find_stray_quote
 from fm_keras.io.table import CHUNK_ROWS, Table
@@ -90,7 +91,7 @@ class _DelimitedFile:
 
     def blocks(self) -> Iterator[TextRows]:
         line, to_skip, unclosed = self.lines_above_data + 1, self.bytes_above_data, b""
-        for block in line_blocks(self.source, self.encoding, self.block_bytes):
+        for block in read_ahead(line_blocks(self.source, self.encoding, self.block_bytes)):
             block = self.dialect.prepared(block)
             text, to_skip = unclosed + block[to_skip:], max(to_skip - len(block), 0)
             if not text:
@@ -190,11 +191,12 @@ class _DelimitedFile:
 
     def _packed(self, column: pa.ChunkedArray) -> pa.DictionaryArray:
         packed = pc.dictionary_encode(column).combine_chunks()
-        packed.dictionary.validate(full=True)  # UTF-8 is checked here, once for each distinct value
+        values = packed.dictionary
+        values.validate(full=True)  # UTF-8 is checked here, once for each distinct value
         for stand_in, original in self.dialect.stand_ins.items():
-            values = pc.replace_substring(packed.dictionary, stand_in, original)
-            packed = pa.DictionaryArray.from_arrays(packed.indices, values)
-        return packed
+            values = pc.replace_substring(values, stand_in, original)
+        smallest = pa.from_numpy_dtype(np.min_scalar_type(-len(values) - 1))  # which makes kept chunks half as large
+        return pa.DictionaryArray.from_arrays(packed.indices.cast(smallest, safe=False), values, safe=False)
 
     def _check_top(self, records: Sequence[bytes]) -> None:
         """A stray quote in the title or the header must not swallow rows either."""

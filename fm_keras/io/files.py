@@ -24,14 +24,12 @@ from fm_keras.io.columnar import read_feather, read_parquet
 from fm_keras.io.delimited import TextOptions, read_delimited
 from fm_keras.io.formats import SPARSE_FORMATS, format_named, format_of_source
 from fm_keras.io.json_lines import read_json
+from fm_keras.io.kept_chunks import Chunk, KeptChunks
 from fm_keras.io.sources import STANDARD_INPUT, Source, find_sources
 from fm_keras.io.sparse_rows import SparseRows
 from fm_keras.io.table import CHUNK_ROWS, Table
 from fm_keras.io.workbooks import read_workbook
 
-Chunk = Table | SparseRows
-
-KEPT_BYTES = 256 << 20  # files whose chunks are smaller than this are read only once
 DAMAGE = (OSError, EOFError, pa.ArrowException, lzma.LZMAError, zipfile.BadZipFile, zlib.error, NotImplementedError)
 
 
@@ -80,7 +78,7 @@ class Files:
             )
         self._text = TextOptions(None if names is None else list(names), encoding, separator, quoting, escaped_quotes)
         self._sheet, self._threads, self.progress = sheet, threads, progress
-        self._kept: dict[bool, list[Chunk]] = {}  # by `with_empty_rows`
+        self._kept: dict[bool, KeptChunks] = {}  # by `with_empty_rows`
         self._rows: int | None = None
 
     def identity(self) -> list[Any]:
@@ -99,7 +97,7 @@ class Files:
         Returns:
             The first chunk, which is a table or sparse rows.
         """
-        for chunk in self._kept.get(False) or self._read(with_empty_rows=False):
+        for chunk in self._kept[False].read(keep=True) if False in self._kept else self._read(with_empty_rows=False):
             return chunk
         raise InputError(f"{self.name} has no data rows.")
 
@@ -107,29 +105,26 @@ class Files:
         """Read all rows in order, in bounded memory.
 
         Args:
-            keep: Let small inputs stay in memory for the next call.
+            keep: Keep the chunks for the next call: in memory if they are small, and those of text files otherwise
+                in a temporary file.
             with_empty_rows: Keep rows whose cells are all empty, but for those at the end of a file.
                 Whatever gives one result for each row needs them.
 
         Returns:
             An iterator over chunks, each a table or sparse rows.
         """
-        kept = self._kept.pop(with_empty_rows, [])[::-1]
-        source = (kept.pop() for _ in range(len(kept))) if kept else self._read(with_empty_rows)
-        held: list[Chunk] = []
-        size = rows = 0
+        earlier, rows = self._kept.pop(with_empty_rows, None), 0
+        kept = earlier or KeptChunks(may_spill=set(self._formats) <= {"csv", *SPARSE_FORMATS})
         with progress_bar("Reading", "rows", total=self._rows, wanted=self.progress) as bar:
-            for chunk in source:
-                size, rows = size + chunk.nbytes, rows + len(chunk)
-                if keep and size <= KEPT_BYTES:
-                    held.append(chunk)
-                else:
-                    held.clear()
+            for chunk in earlier.read(keep) if earlier else self._read(with_empty_rows):
+                rows += len(chunk)
+                if keep and not earlier:
+                    kept.add(chunk)
                 yield chunk
                 bar.update(len(chunk))
         if not rows:
             raise InputError(f"{self.name} has no data rows.")
-        self._kept, self._rows = {with_empty_rows: held}, rows
+        self._kept, self._rows = {with_empty_rows: kept} if keep and kept.is_whole else {}, rows
 
     def to_table(self, with_empty_rows: bool = False) -> Table:
         """Read all rows of table files into memory, as one chunk.

@@ -44,6 +44,7 @@ def as_files(data: Any) -> Files | None:
 def chunks_of(data: Any, keep: bool = False, with_empty_rows: bool = False) -> Iterator[Chunk]:
     """Raw data of any kind, in chunks. What is already in memory is one chunk. The options are `Files.chunks`'s."""
     rows = as_rows(data)
+    keep = keep and rows is data  # nobody can ask the `Files` of a plain path again
     yield from rows.chunks(keep, with_empty_rows) if isinstance(rows, Files) else [rows]
 
 

@@ -1,6 +1,7 @@
 """A compiled parser for libsvm, libFM (`label id:value ...`) and libffm (`label field:id:value ...`) text."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 from numba import njit
@@ -9,6 +10,7 @@ from fm_keras.core.compiling import compiled
 from fm_keras.core.cores import cores, in_parallel_lazily
 from fm_keras.core.entries import MAX_FIELDS
 from fm_keras.core.errors import InputError
+from fm_keras.io.cells import line_of
 from fm_keras.io.sources import Source
 from fm_keras.io.sparse_rows import ID_BITS, SparseRows
 from fm_keras.io.text_blocks import line_blocks
@@ -74,7 +76,7 @@ def _parse_block(text: np.ndarray, line_numbers: range, most_entries: int, has_f
         has_fields=has_fields,
         labels=labels[:rows],
         source=path,
-        locate=lambda row: f"{path}, line {first_line + lines[row]}",
+        locate=partial(line_of, f"{path}, line", first_line + lines[:rows]),
     )
 
 

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from fm_keras.core.errors import InputError
 from fm_keras.core.warnings import warn
+from fm_keras.io.cells import line_of
 from fm_keras.io.headers import Header
 from fm_keras.io.table import Table
 
@@ -61,10 +62,6 @@ def as_tables(
     blocks: Iterable[TextRows], header: Header, source: str, with_empty_rows: bool, line_word: str = "line"
 ) -> Iterator[Table]:
     """A table for each block. Empty rows are kept only on request, and never at the end."""
-
-    def locate(lines: np.ndarray, row: int) -> str:
-        return f"{source}, {line_word} {lines[row]}"
-
     blocks = _without_repeated_headers(blocks, header, source, line_word)
     if with_empty_rows:
         blocks = _with_inner_empty_rows(blocks, source, line_word)
@@ -73,9 +70,10 @@ def as_tables(
     last = None
     for last in filter(len, blocks):
         columns = {name: column for name, column in zip(header.names, last.columns, strict=True) if name}
-        yield Table(columns, len(last), source, partial(locate, last.lines), advice=header.advice, packed=True)
+        locate = partial(line_of, f"{source}, {line_word}", last.lines)
+        yield Table(columns, len(last), source, locate, advice=header.advice, packed=True)
     if last is not None and _holds_totals([column[-1].as_py().strip() for column in last.columns]):
-        raise InputError(f"{locate(last.lines, -1)} holds totals, not a row of data. Remove it.")
+        raise InputError(f"{locate(-1)} holds totals, not a row of data. Remove it.")
 
 
 def _with_inner_empty_rows(blocks: Iterable[TextRows], source: str, line_word: str) -> Iterator[TextRows]:

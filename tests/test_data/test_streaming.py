@@ -13,7 +13,7 @@ import fm_keras as fk
 from fm_keras.core.entries import Entries, Examples, offsets
 from fm_keras.data import cache
 from fm_keras.features.inference.sketches import Tally
-from fm_keras.io import files
+from fm_keras.io import kept_chunks
 from fm_keras.targets.target import Target
 from fm_keras.training import checkpoint, compiled_engine
 
@@ -24,7 +24,7 @@ ADS = fk.datasets.load_ads()
 def small_memory(monkeypatch):
     for name, value in {"MEMORY_BYTES": 1000, "BLOCK_BYTES": 200_000, "RUN_ROWS": 16}.items():
         monkeypatch.setattr(cache, name, value)
-    monkeypatch.setattr(files, "KEPT_BYTES", 0)
+    monkeypatch.setattr(kept_chunks, "KEPT_BYTES", 0)
 
 
 @pytest.fixture

@@ -94,3 +94,13 @@ def test_blocks_of_rows_do_not_change_the_entries(rng, monkeypatch):
     whole = encoder.entries(frame)
     monkeypatch.setattr(frames, "BLOCK_ROWS", 7)
     np.testing.assert_equal(encoder.entries(frame).padded(), whole.padded())
+
+
+def test_a_dict_and_arrow_find_the_same_codes(rng, monkeypatch):
+    vocabulary = Vocabulary([f"0{number}" for number in range(100)], matches_bare_forms=True)
+    for _ in range(30):
+        text = pa.array(some(rng, [*SPELLINGS, "07", "099", "99"], 80), pa.string())
+        monkeypatch.setattr(coding, "DICT_LOOKUPS", 100)
+        quick = vocabulary.codes(text)
+        monkeypatch.setattr(coding, "DICT_LOOKUPS", 0)
+        assert quick.tolist() == vocabulary.codes(text).tolist()

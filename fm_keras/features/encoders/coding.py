@@ -150,6 +150,9 @@ class Vocabulary:
         if len(keys) <= DICT_LOOKUPS:
             return np.fromiter(map(self._code_of.get, keys.to_pylist(), repeat(RARE)), np.int32, len(keys))
         known, codes = self.lookup_table
+        if len(known) > 4 * len(keys):  # so that the large side is only looked up, and needs no hash table
+            is_wanted = is_in(known, keys)
+            known, codes = known.filter(is_wanted), codes[is_wanted]
         found = np.append(codes, RARE)[pc.index_in(keys, known).fill_null(-1).to_numpy()]
         return np.where(is_null(keys), MISSING, found).astype(np.int32)
 

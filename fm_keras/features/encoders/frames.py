@@ -120,11 +120,18 @@ def _of_fixed_width(columns: Sequence[tuple[int, Column, np.ndarray]], first_ids
     rows, first = len(columns[0][2]), expanded(0)
     layout = np.array([field for field, _, _ in first], np.int16)
     shifts, shape = first_ids[layout].astype(np.int32), (rows, len(layout))
-    fields, ids = np.empty(shape, np.int16), np.empty(shape, np.int32)
-    all_values = np.empty(shape, np.float32) if any(values is not None for _, _, values in first) else None
-    in_parallel(fill, range(0, rows, BLOCK_ROWS))
+    fields, ids = _pooled(shape, np.int16), _pooled(shape, np.int32)
+    all_values = _pooled(shape, np.float32) if any(values is not None for _, _, values in first) else None
+    fill(0)
+    if rows > BLOCK_ROWS:
+        in_parallel(fill, range(BLOCK_ROWS, rows, BLOCK_ROWS))
     flat_values = None if all_values is None else all_values.ravel()
     return Entries(np.arange(0, ids.size + 1, len(layout)), fields.ravel(), ids.ravel(), flat_values)
+
+
+def _pooled(shape: tuple[int, int], dtype: type) -> np.ndarray:
+    """An empty array from Arrow's pool, which reuses the last chunk's memory where `malloc` would get new pages."""
+    return np.ndarray(shape, dtype, pa.allocate_buffer(shape[0] * shape[1] * np.dtype(dtype).itemsize))
 
 
 def _checked(table: Table, column: Column) -> Any:

@@ -20,5 +20,5 @@ from fm_keras.tensorflow.joined import OneVsRest as OneVsRest
 from fm_keras.tensorflow.model import FactorizationModel as FactorizationModel
 from fm_keras.tensorflow.saving import load as load
 
-export, next_version, Query = serving.export, serving.next_version, serving.Query
+export, next_version, Catalogue = serving.export, serving.next_version, serving.Catalogue
 export_recommender = recommender_serving.export

@@ -1,9 +1,9 @@
 /* Runs a SavedModel through the loader that TF Serving uses, with no Python.
  *
- *   loader FOLDER OUTPUT_OP OUTPUT_INDEX ROWS < inputs
+ *   loader FOLDER OUTPUT_OP OUTPUT_INDEX < inputs
  *
- * For each input, stdin has its op's name, and then either "s" and ROWS strings as LENGTH:BYTES, or "d", the width
- * of a row (0 for a single number) and the numbers. */
+ * For each input, stdin has its op's name, "s" for strings or "d" for numbers, its rank, the size of each axis, and
+ * its values. A string is written as LENGTH:BYTES. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -23,18 +23,18 @@ int main(int argc, char** argv) {
   TF_Session* session = TF_LoadSessionFromSavedModel(TF_NewSessionOptions(), NULL, argv[1], &tag, 1, graph, NULL, status);
   check(status);
 
-  int64_t rows = atoi(argv[4]);
   TF_Output inputs[256], output = {TF_GraphOperationByName(graph, argv[2]), atoi(argv[3])};
   TF_Tensor *tensors[256], *result;
   char name[256], kind, text[4096];
-  int count = 0;
-  for (size_t length; count < 256 && scanf("%255s %c", name, &kind) == 2; count++) {
+  int count = 0, rank;
+  for (size_t length; count < 256 && scanf("%255s %c %d", name, &kind, &rank) == 3; count++) {
     inputs[count] = (TF_Output){TF_GraphOperationByName(graph, name), 0};
-    int64_t shape[2] = {rows, 0};
-    if (kind == 'd' && scanf("%" SCNd64, &shape[1]) != 1) return 2;
-    int64_t cells = shape[1] ? rows * shape[1] : rows;
+    int64_t shape[8], cells = 1;
+    for (int axis = 0; axis < rank; cells *= shape[axis++]) {
+      if (axis == 8 || scanf("%" SCNd64, &shape[axis]) != 1) return 2;
+    }
     size_t size = kind == 'd' ? sizeof(double) : sizeof(TF_TString);
-    tensors[count] = TF_AllocateTensor(kind == 'd' ? TF_DOUBLE : TF_STRING, shape, shape[1] ? 2 : 1, cells * size);
+    tensors[count] = TF_AllocateTensor(kind == 'd' ? TF_DOUBLE : TF_STRING, shape, rank, cells * size);
     for (int i = 0; i < cells; i++) {
       void* cell = (char*)TF_TensorData(tensors[count]) + i * size;
       if (kind == 'd') {

@@ -56,15 +56,14 @@ def build_loader(folder):
 def serve_in_c(loader, folder, inputs, signature="serving_default", output="prediction"):
     definition, text = signatures(folder)[signature], b""
     for name, values in inputs.items():
-        text += definition.inputs[name].name.removesuffix(":0").encode()
-        if definition.inputs[name].dtype == tf.float64.as_datatype_enum:
-            text += f" d {np.shape(values)[1] if np.ndim(values) > 1 else 0} ".encode()
-            text += " ".join(map(str, np.ravel(values))).encode()
-        else:
-            cells = [value if isinstance(value, bytes) else value.encode() for value in values]
-            text += b" s " + b" ".join(b"%d:%s" % (len(cell), cell) for cell in cells)
+        values, tensor = np.array(values, object), definition.inputs[name]
+        kind = "d" if tensor.dtype == tf.float64.as_datatype_enum else "s"
+        text += " ".join(map(str, [tensor.name.removesuffix(":0"), kind, values.ndim, *values.shape])).encode()
+        for value in values.flat:
+            cell = value if isinstance(value, bytes) else str(value).encode()
+            text += b" " + (cell if kind == "d" else b"%d:%s" % (len(cell), cell))
         text += b"\n"
-    command = [loader, folder, *definition.outputs[output].name.split(":"), str(len(values))]
+    command = [loader, folder, *definition.outputs[output].name.split(":")]
     done = subprocess.run(command, input=text, capture_output=True)
     assert done.returncode == 0, done.stderr.decode()
     return np.array(done.stdout.split(), float)

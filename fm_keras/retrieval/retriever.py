@@ -18,6 +18,7 @@ from fm_keras.core.errors import InputError, check_number
 from fm_keras.features.encoders.coding import Vocabulary
 from fm_keras.features.encoders.columns import Category
 from fm_keras.io.atomic import PathLike, atomic, local_path
+from fm_keras.io.cells import Cells
 from fm_keras.io.inputs import as_table
 from fm_keras.io.table import Table, folded
 from fm_keras.model import keras_file
@@ -211,13 +212,24 @@ class Retriever:
         return self
 
     def export(self, path: PathLike) -> None:
-        """Write the model as a SavedModel with one more signature, `query`, from a user's raw columns to their vector.
+        """Write the model as a SavedModel with two more signatures, which both take a user's raw columns.
+
+        `query` gives the user's vector. `rank` scores a list of item ids, or with average pooling the items' columns.
 
         Args:
             path: The folder to write.
         """
+        from fm_keras.in_keras import Catalogue
+
+        def predict(users: Table, ids: list[str]) -> np.ndarray:
+            best = self.recommend(users, len(ids), candidates=ids)
+            by_item = best.pivot(index="query", columns="item", values="score")
+            return by_item[self.item_ids[self._items.numbers(Cells.of(self.item_id, ids))]].to_numpy()
+
         self._check_model_unchanged()
-        self._sides.export(path)
+        keys = self._crosses.item_keys if self._crosses else np.zeros((len(self._items), 0), np.int64)
+        catalogue = Catalogue(self.item_id, self._items.vocabulary, self.item_vectors, keys, predict)
+        self._sides.export(path, catalogue if self._sides.pooling == "exact" else None)
 
     def _attach(self, model: Model, item_id: str, fields: list[int], pooling: str) -> None:
         self._model, self.item_id, self._sides = model, item_id, Sides(model, fields, pooling)

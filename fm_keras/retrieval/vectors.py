@@ -22,6 +22,7 @@ from fm_keras.linear.part import cell_weights
 from fm_keras.model.base import Model
 from fm_keras.model.pairwise import Array
 from fm_keras.retrieval.crosses import SpanningCrosses, warn_of_crosses
+from fm_keras.serving.sides import side_vectors
 
 ENTRIES_PER_BATCH = 1 << 14  # An FFM holds a vector for each field for each of them.
 
@@ -83,8 +84,8 @@ class Sides:
     def warn_of_spanning_crosses(self, consequence: str) -> None:
         warn_of_crosses([self._model.config.crosses[cross] for cross in self._spanning], consequence)
 
-    def export(self, path: Any) -> None:
-        """Export the model with one more signature, `query`, which gives what `queries` does."""
+    def export(self, path: Any, catalogue: Any = None) -> None:
+        """Export with `query`, which gives what `queries` does, and `rank`, by id if there is a `catalogue`."""
         self.warn_of_spanning_crosses("score the finds of the signature 'query' again with 'serving_default'")
         from fm_keras import in_keras
 
@@ -97,7 +98,8 @@ class Sides:
             vectors = self._side(model.network.field_vectors(batch), batch["values"], is_item=False, ops=ops)
             return ops.concatenate([vectors * self._query_unit, ones], axis=1)
 
-        in_keras.export(model, path, in_keras.Query(self.query_fields, query))
+        columns = [name for field, name in enumerate(model.encoder.column_names) if field in self.item_fields]
+        in_keras.export(model, path, columns, query, catalogue)
 
     def _cross_weights(self, keys: np.ndarray) -> np.ndarray:
         assert self._model.state.cells is not None
@@ -113,23 +115,10 @@ class Sides:
 
     def _side(self, field_vectors: Array, values: Array, is_item: bool, ops: Any = np) -> Array:
         """The vector u or z of each row. With `keras.ops` as `ops`, this runs in an exported graph."""
-        if self._form.is_fm:
-            total = ops.sum(field_vectors, axis=1)
-            if self.pooling == "exact":
-                return total
-            return total / ops.maximum(ops.sum(ops.abs(ops.sign(values)), axis=1, keepdims=True), 1)
-        shown = self._form.facing(field_vectors, ops)
-        if is_item:
-            shown = ops.swapaxes(shown, 1, 2)
-        block = ops.take(ops.take(shown, np.array(self.query_fields), axis=1), np.array(self.item_fields), axis=2)
-        return ops.reshape(block, (-1, len(self.query_fields) * len(self.item_fields) * shown.shape[3]))
-
-
-def fields_named(model: Model, columns: Sequence[str]) -> list[int]:
-    names = table_encoder(model).column_names
-    if unknown := [column for column in columns if column not in names]:
-        raise InputError(f"The model has no column {unknown[0]!r}. Its columns are: {', '.join(names)}")
-    return sorted({names.index(column) for column in columns})
+        vectors = side_vectors(self._form, field_vectors, self.item_fields, is_item, ops)
+        if self.pooling == "exact":
+            return vectors
+        return vectors / ops.maximum(ops.sum(ops.abs(ops.sign(values)), axis=1, keepdims=True), 1)
 
 
 def table_encoder(model: Model) -> TableEncoder:

@@ -1,8 +1,11 @@
 """Errors that an export raises for a request that it cannot score as Python would."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import tensorflow as tf
 
+from fm_keras.features.encoders.columns import Column
 from fm_keras.layers.base import Tensor
 
 
@@ -17,21 +20,33 @@ def checked_each(value: Tensor, is_good: Tensor, messages: list[str]) -> Tensor:
     return checked(value, is_good, tf.constant(messages)[tf.argmin(tf.cast(is_good, tf.int32))])
 
 
+def checked_columns(value: Tensor, is_good: Tensor, columns: Sequence[Column], problem: str) -> Tensor:
+    """`value`, or an error that names the first column with a fault. `is_good` is by row and column."""
+    return checked_each(value, tf.reduce_all(is_good, axis=0), [f"Column {one.name} {problem}" for one in columns])
+
+
 def with_checked_shapes(raw: dict[str, Tensor], specs: dict[str, tf.TensorSpec]) -> dict[str, Tensor]:
-    """The inputs, if each has the shape of its spec, and the first one's size wherever the spec leaves that open.
+    """The inputs, if each has the shape of its spec. Where that leaves an axis open, all must agree on its size.
 
     TF Serving takes shapes from the request, and never compares them with the signature. Broadcasting would hide it.
     """
-    # A size of -1 stands for an axis that is not there, and -2 for an open one.
-    shapes = tf.stack([tf.concat([tf.raw_ops.Shape(input=raw[name]), [-1, -1, -1]], 0)[:3] for name in specs])
-    sizes = np.array([[*(size or -2 for size in spec.shape), -1, -1][:3] for spec in specs.values()], np.int32)
-    is_good = tf.reduce_all(shapes == tf.where(sizes == -2, tf.maximum(shapes[0], 0), sizes), axis=1)
-    messages = [f"Column {name} takes {_one_row(spec)} for each row of the request." for name, spec in specs.items()]
+    # All shapes are compared in one list, each followed by -1. The first difference is in the first wrong input.
+    places = [(name, axis, size) for name, spec in specs.items() for axis, size in enumerate([*spec.shape, -1])]
+    first_open: dict[int, int] = {}
+    peers = [first_open.setdefault(axis, at) if size is None else at for at, (_, axis, size) in enumerate(places)]
+    inputs, end = [raw[name] for name in specs], tf.constant([-1])
+    found = [part for one in inputs for part in (tf.raw_ops.Shape(input=one), end)]
+    sizes = tf.concat([*found, [-1] * len(places)], 0)[: len(places)]
+    fixed = np.array([size or 0 for _, _, size in places], np.int32)
+    is_good = sizes == tf.where(fixed == 0, tf.maximum(tf.gather(sizes, peers), 0), fixed)
+    messages = [f"Column {name} takes {_one_row(specs[name])} for each row of the request." for name, _, _ in places]
     with tf.control_dependencies([checked_each(is_good, is_good, messages)]):
-        return {name: tf.identity(raw[name]) for name in specs}
+        return dict(zip(specs, tf.identity_n(inputs), strict=True))
 
 
 def _one_row(spec: tf.TensorSpec) -> str:
     if spec.shape.rank == 1:
         return "one string" if spec.dtype == tf.string else "one number"
-    return f"a list of {spec.shape[1]} numbers" if spec.shape[1] else "a list that is as long as the others"
+    if spec.shape[1]:
+        return f"a list of {spec.shape[1]} numbers"
+    return "a list that is as long as the others" + "".join(f", of lists of {n} numbers," for n in spec.shape[2:])

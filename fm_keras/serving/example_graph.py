@@ -15,7 +15,7 @@ from google.protobuf import descriptor_pb2
 from fm_keras.features.encoders.columns import Category, Column, Date, Integer, Tags, Vector
 from fm_keras.features.parsing.lists import tag_rewrites
 from fm_keras.layers.base import Tensor
-from fm_keras.serving.checks import checked_each
+from fm_keras.serving.checks import checked_columns
 
 EXACT_IN_FLOAT32 = 2**24  # from here on, float32 rounds some whole numbers to others
 
@@ -79,11 +79,13 @@ def _numbers(group: list[Column], text: Values, floats: Values, integers: Values
     counts = floats.counts + integers.counts
     is_good = (text.counts == 0) & ((counts == 0) | (counts == width))
     problem = "takes one number, or none." if width == 1 else f"takes {width} numbers, or none."
-    has_floats = _checked(floats.counts > 0, is_good, group, problem)
+    has_floats = checked_columns(floats.counts > 0, is_good, group, problem)
 
     needs_every_digit = tf.constant([isinstance(column, Integer | Date) for column in group])
     is_rounded = needs_every_digit & (tf.abs(floats.padded[:, :, 0]) >= EXACT_IN_FLOAT32)
-    has_floats = _checked(has_floats, ~is_rounded, group, "takes large numbers as int64: a float loses their digits.")
+    has_floats = checked_columns(
+        has_floats, ~is_rounded, group, "takes large numbers as int64: a float loses their digits."
+    )
 
     as_floats, as_integers = (tf.cast(values.padded, tf.float64) for values in (floats, integers))
     numbers = tf.where(has_floats[:, :, None], as_floats, as_integers)
@@ -101,15 +103,12 @@ def _text(group: list[Column], text: Values, floats: Values, integers: Values) -
     items = tf.concat([text.padded, digits], axis=2)
     if not isinstance(first, Tags):
         is_good &= text.counts + integers.counts <= 1
-        return _checked(tf.strings.reduce_join(items, axis=2), is_good, group, "takes one string.")
+        return checked_columns(tf.strings.reduce_join(items, axis=2), is_good, group, "takes one string.")
     is_real = tf.concat([_is_real(text), _is_real(integers)], axis=2)
     tags, mark = tf.ragged.boolean_mask(items[:, 0], is_real[:, 0]), tag_rewrites(first.separators)[1]
-    return _checked(tf.strings.reduce_join(tags, axis=1, separator=mark)[:, None], is_good, group, "takes strings.")
-
-
-def _checked(value: Tensor, is_good: Tensor, group: list[Column], problem: str) -> Tensor:
-    """`value`, or an error that names the first column with a fault. `is_good` is by example and column."""
-    return checked_each(value, tf.reduce_all(is_good, axis=0), [f"Column {column.name} {problem}" for column in group])
+    return checked_columns(
+        tf.strings.reduce_join(tags, axis=1, separator=mark)[:, None], is_good, group, "takes strings."
+    )
 
 
 def _may_hold_booleans(column: Column) -> bool:

@@ -43,7 +43,7 @@ def _choices(column: Column) -> list[Any]:
     if isinstance(column, Vector):
         centers, spreads = np.array(column.centers), np.array(column.spreads)
         return [_short(centers + step * spreads) for step in (0.1, -1, 9)]
-    known = _known_ids(column.vocabulary) if isinstance(column, Category) else []
+    known = known_ids(column.vocabulary) if isinstance(column, Category) else []
     if column.takes_numbers:
         buckets = getattr(column, "buckets", None)
         edges = _some(buckets.edges[len(buckets.edges) // 2 :] if buckets else [])
@@ -58,7 +58,7 @@ def _choices(column: Column) -> list[Any]:
     return [*known, *others]
 
 
-def _known_ids(vocabulary: Vocabulary) -> list[str]:
+def known_ids(vocabulary: Vocabulary) -> list[str]:
     """The commonest tokens, one of each awkward kind, and one that a reader has stripped to its bare form."""
     tokens = pa.array(vocabulary.tokens, pa.string())
     awkward = [token for pattern in AWKWARD_IDS for token in tokens.filter(matches(tokens, pattern))[:1].to_pylist()]

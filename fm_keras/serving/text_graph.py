@@ -3,11 +3,12 @@
 import unicodedata
 from functools import cache
 
+import numpy as np
 import tensorflow as tf
 
 from fm_keras.features.encoders.coding import HASH_FACTORS, HASH_PRIME
 from fm_keras.features.parsing.bare_forms import BARE_REWRITES, MAY_CHANGE, REAL_NUMBER, SURE_DIGITS
-from fm_keras.features.parsing.spelling import LAST_CHANGED, plain_character
+from fm_keras.features.parsing.spelling import INVISIBLE, LAST_CHANGED, plain_character
 from fm_keras.features.parsing.values import TOKEN_REWRITES
 from fm_keras.layers.base import Tensor
 
@@ -80,11 +81,17 @@ def _table(content: dict[str, str] | dict[str, int], default: str | int) -> tf.l
 
 @cache
 def _replacements(lower: bool) -> dict[str, str]:
-    pairs = ((character, plain_character(character, lower)) for character in map(chr, range(LAST_CHANGED + 1)))
+    blocks = (block for block in _blocks() if plain_character(block, lower) != block)  # Most have nothing to replace.
+    pairs = ((character, plain_character(character, lower)) for character in "".join([INVISIBLE, *blocks]))
     return {character: plain for character, plain in pairs if plain != character}
 
 
 @cache
 def _accent_ranks() -> dict[str, int]:
-    pairs = ((character, unicodedata.combining(character)) for character in map(chr, range(LAST_CHANGED + 1)))
-    return {character: rank for character, rank in pairs if rank}
+    return {accent: unicodedata.combining(accent) for accent in filter(unicodedata.combining, "".join(_blocks()))}
+
+
+def _blocks() -> list[str]:
+    """All characters that may have another form, in runs of 256."""
+    characters = np.arange(LAST_CHANGED + 1, dtype="<u4").tobytes().decode("utf-32-le", "surrogatepass")
+    return [characters[start : start + 256] for start in range(0, len(characters), 256)]

@@ -6,28 +6,30 @@ They are `PredictionLog` messages. Those few fields are written here by their nu
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 import tensorflow as tf
 
-from fm_keras.layers.base import Tensor
+from fm_keras.serving.saved_model import Signature, example_api
 
 FILE_NAME = "tf_serving_warmup_requests"
 LOG_FIELDS = {"classify": 2, "regress": 3, "predict": 6}
+EMPTY_EXAMPLE = b""
 
 
-def predict_log(signature: str, inputs: Mapping[str, Tensor]) -> bytes:
-    """A serialized `PredictionLog` that calls the signature with these tensors."""
-    entries = [
-        _field(1, name.encode()) + _field(2, tf.make_tensor_proto(tensor.numpy(), tensor.dtype).SerializeToString())
-        for name, tensor in inputs.items()
-    ]
-    return _log("predict", signature, b"".join(_field(2, entry) for entry in entries))
+def tried(signature: Signature, requests: Mapping[str, list[Any]]) -> bytes:
+    """A serialized `PredictionLog` of one row, which any batch size allows. It is run, since a failure stops a server.
 
-
-def example_log(api: str, signature: str, example: bytes) -> bytes:
-    """A serialized `PredictionLog` that sends one tf.Example to the API `classify` or `regress`."""
-    example_list = _field(1, example)
-    return _log(api, signature, _field(2, _field(1, example_list)))
+    The row is the first of `requests`, or for the APIs `classify` and `regress` a tf.Example without any values.
+    """
+    if api := example_api(signature.name):
+        signature({"inputs": [EMPTY_EXAMPLE]})
+        example_list = _field(1, EMPTY_EXAMPLE)
+        return _log(api, signature.name, _field(2, _field(1, example_list)))
+    signature(row := {name: requests[name][:1] for name in signature.definition.inputs})
+    tensors = {name: tf.make_tensor_proto(row[name], one.dtype) for name, one in signature.definition.inputs.items()}
+    entries = [_field(1, name.encode()) + _field(2, tensor.SerializeToString()) for name, tensor in tensors.items()]
+    return _log("predict", signature.name, b"".join(_field(2, entry) for entry in entries))
 
 
 def write(folder: Path, logs: Iterable[bytes]) -> None:

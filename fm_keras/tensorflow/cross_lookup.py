@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from fm_keras.layers.base import Tensor, serializable
-from fm_keras.linear.crosses import Cells, CrossKeys
+from fm_keras.linear.crosses import Cells
 from fm_keras.model.config import ModelConfig
 
 
@@ -36,14 +36,15 @@ class CrossLookup(keras.layers.Layer):
         self._table.weights.assign(cells.weights)
 
     def call(self, entries: dict[str, Tensor]) -> Tensor:
-        keys = tf.reshape(self._keys(self._config.cross_keys, entries), (-1,))
-        known = self._table.keys.read_value()
-        positions = tf.minimum(tf.searchsorted(known, keys), tf.size(known) - 1)
-        weights = tf.where(
-            tf.gather(known, positions) == keys, tf.gather(self._table.weights.read_value(), positions), 0.0
-        )
-        by_row = tf.reshape(weights, (-1, len(self._config.crosses)))
-        return tf.cast(tf.reduce_sum(by_row, axis=1, keepdims=True), self.compute_dtype)
+        return tf.cast(self.scores(self.keys(entries)), self.compute_dtype)
+
+    def scores(self, keys: Tensor) -> Tensor:
+        """The sum of the weights of the cells with each row's keys, as `(batch, 1)`."""
+        known, flat = self._table.keys.read_value(), tf.reshape(keys, (-1,))
+        positions = tf.minimum(tf.searchsorted(known, flat), tf.size(known) - 1)
+        weights = tf.gather(self._table.weights.read_value(), positions)
+        weights = tf.where(tf.gather(known, positions) == flat, weights, 0.0)
+        return tf.reduce_sum(tf.reshape(weights, tf.shape(keys)), axis=1, keepdims=True)
 
     def compute_output_spec(self, entries: dict[str, Any]) -> keras.KerasTensor:
         return keras.KerasTensor((None, 1), self.compute_dtype)
@@ -56,9 +57,9 @@ class CrossLookup(keras.layers.Layer):
         others = {name: value for name, value in config.items() if name != "description"}
         return cls(ModelConfig.from_config(config["description"]), **others)
 
-    @staticmethod
-    def _keys(crosses: CrossKeys, entries: dict[str, Tensor]) -> Tensor:
-        """The `(batch, crosses)` keys of the cells. Codes here are 1 more than in NumPy, so an absent one is 0."""
+    def keys(self, entries: dict[str, Tensor], wanted: Any = slice(None)) -> Tensor:
+        """The `(batch, crosses)` keys of all crosses, or of those in the mask `wanted`. Absent columns add nothing."""
+        crosses = self._config.cross_keys  # Codes here are 1 more than in NumPy, so an absent one is 0.
         firsts, lasts, fields = np.array(
             [(one.features[0], one.features[-1], one.field) for one in crosses.groups], np.int32
         ).T
@@ -74,4 +75,4 @@ class CrossLookup(keras.layers.Layer):
             row[: len(own)] = np.maximum(own, 0)
         coarse = tf.reduce_sum(tf.cast(codes[:, :, None] > edges, tf.int32), axis=2)
         codes = tf.cast(tf.where([level.edges is None for level in crosses.levels], codes, coarse), tf.int64)
-        return tf.add_n([tf.gather(codes, levels, axis=1) * multipliers for levels, multipliers in crosses.by_place])
+        return tf.add_n([tf.gather(codes, at[wanted], axis=1) * factors[wanted] for at, factors in crosses.by_place])

@@ -10,7 +10,7 @@ import numpy as np
 from keras import ops
 
 from fm_keras.core.entries import Entries
-from fm_keras.distributed.workers import Workers
+from fm_keras.distributed.workers import Workers, outside_scope
 from fm_keras.io.atomic import PathLike
 from fm_keras.layers.base import Tensor, serializable
 from fm_keras.model.config import FORMAT_VERSION, check_version
@@ -18,6 +18,7 @@ from fm_keras.model.joined import ForEachClass, ForEachLabel, Joined
 from fm_keras.serving.export import export
 from fm_keras.tensorflow.feeds import entries_of
 from fm_keras.tensorflow.model import FactorizationModel
+from fm_keras.tensorflow.network import GraphScorer, Network
 from fm_keras.tensorflow.saving import save
 from fm_keras.training.loop import BATCH_SIZE
 
@@ -35,29 +36,35 @@ class JoinedModel(keras.Model, Joined):
         """The workers that trained the members."""
         return self.members[0].workers
 
-    def serve(self, entries: dict[str, Tensor]) -> Tensor:
+    def call(self, entries: dict[str, Tensor]) -> Tensor:
+        return self.serve(entries)
+
+    def serve(self, entries: dict[str, Tensor], score: GraphScorer = Network.whole_scores) -> Tensor:
         """Predict with graph ops, as the export does.
 
         Args:
             entries: The padded `ids`, `fields` and `values` of a batch.
+            score: Gives a network's scores for the entries. The signature `rank` has a quicker way.
 
         Returns:
             A `(batch, members)` tensor.
         """
-        return self.call(entries)
+        return self._joined(entries, score)
 
-    def predict(self, x: Any, batch_size: int | None = None, verbose: Any = "auto") -> np.ndarray:
+    def predict(self, x: Any, batch_size: int | None = None, verbose: Any = "auto", context: Any = None) -> np.ndarray:
         """Predict with every member.
 
         Args:
             x: Rows in any form that `FactorizationModel.predict` takes.
             batch_size: Ignored. It is there for Keras's signature.
             verbose: Ignored. It is there for Keras's signature.
+            context: A dict, or a table of one row, with the columns that all rows of `x` share and so leave out. It is
+                encoded once, and scored once where the model allows.
 
         Returns:
             Probabilities or values, of shape `(rows, members)`.
         """
-        return np.concatenate(list(self.predict_chunks(x)))
+        return np.concatenate(list(self.predict_chunks(x, context=context)))
 
     def save(self, filepath: PathLike, overwrite: bool = True) -> None:
         """Write all members to one `.keras` file, whole or not at all. Of several workers, only the chief does.
@@ -68,13 +75,18 @@ class JoinedModel(keras.Model, Joined):
         """
         save(self, filepath, overwrite)
 
-    def export(self, filepath: PathLike) -> None:
+    @outside_scope
+    def export(self, filepath: PathLike, item_columns: Sequence[str] | None = None) -> None:
         """Write a SavedModel that takes raw column values, after checking its scores against the model's.
+
+        Of several workers, only the chief writes.
 
         Args:
             filepath: A local folder that is new or empty, such as `serving/1`.
+            item_columns: The columns that differ between a request's candidates. They add the signature `rank`.
         """
-        export(self, filepath)
+        if self.workers.is_chief:
+            export(self, filepath, item_columns)
 
     def get_config(self) -> dict[str, Any]:
         members = [keras.saving.serialize_keras_object(member) for member in self.members]
@@ -85,6 +97,9 @@ class JoinedModel(keras.Model, Joined):
         check_version(config)
         members = [keras.saving.deserialize_keras_object(member) for member in config["members"]]
         return cls(members, config["class_names"])
+
+    def _joined(self, entries: dict[str, Tensor], score: GraphScorer) -> Tensor:
+        raise NotImplementedError
 
     def _entries_of(self, x: Any) -> Iterator[Entries]:
         return entries_of(x, self.encoder, steps=None, batch_size=BATCH_SIZE)
@@ -101,8 +116,8 @@ class OneVsRest(JoinedModel, ForEachClass):
         class_names: The classes, in the order of the members.
     """
 
-    def call(self, entries: dict[str, Tensor]) -> Tensor:
-        scores = [member.network.with_crosses(member.network.feed(entries)) for member in self.members]
+    def _joined(self, entries: dict[str, Tensor], score: GraphScorer) -> Tensor:
+        scores = [score(member.network, entries) for member in self.members]
         return ops.softmax(ops.log_sigmoid(ops.concatenate(scores, axis=1)))
 
 
@@ -117,7 +132,7 @@ class ByLabel(JoinedModel, ForEachLabel):
         class_names: Left empty, since each member has classes of its own.
     """
 
-    def call(self, entries: dict[str, Tensor]) -> Tensor:
-        predictions = [member.serve(entries) for member in self.members]
+    def _joined(self, entries: dict[str, Tensor], score: GraphScorer) -> Tensor:
+        predictions = [member.serve(entries, score) for member in self.members]
         widest = max((one.dtype for one in predictions), key=lambda dtype: dtype.size)
         return ops.concatenate([ops.cast(one, widest) for one in predictions], axis=1)

@@ -17,11 +17,14 @@ import numpy as np
 import tensorflow as tf
 
 from fm_keras.core.cores import using_threads
+from fm_keras.core.entries import Entries
 from fm_keras.core.errors import DivergenceError, InputError, check_number
 from fm_keras.core.progress import logger, reporting
 from fm_keras.data.dataset import Dataset
+from fm_keras.diagnostics.batches import rows_to_score
 from fm_keras.distributed.workers import Workers, outside_scope
 from fm_keras.features.encoders.base import Encoder
+from fm_keras.features.requests import Request, whole_rows
 from fm_keras.features.table_encoder import TableEncoder
 from fm_keras.io.atomic import PathLike
 from fm_keras.io.inputs import has_names
@@ -44,7 +47,7 @@ from fm_keras.tensorflow.callbacks import KerasCallbacks, as_callback_list, with
 from fm_keras.tensorflow.compiling import compile_as_built, without_names
 from fm_keras.tensorflow.graph import Graph
 from fm_keras.tensorflow.growth import copy_into_larger
-from fm_keras.tensorflow.network import Network
+from fm_keras.tensorflow.network import GraphScorer, Network
 from fm_keras.tensorflow.streams import Stream
 from fm_keras.tensorflow.tracing import check_not_forked
 from fm_keras.training.loop import BATCH_SIZE, Position, Schedule, measure
@@ -458,6 +461,7 @@ class FactorizationModel(keras.Model, Model):
         steps: int | None = None,
         callbacks: Any = None,
         return_std: bool = False,
+        context: Any = None,
     ) -> Any:
         """Predict probabilities, or a regression's values.
 
@@ -468,16 +472,18 @@ class FactorizationModel(keras.Model, Model):
             steps: The batches to predict, if not all.
             callbacks: Keras callbacks.
             return_std: Also return the predictive standard deviations, which only a regression by Gibbs sampling has.
+            context: A dict, or a table of one row, with the columns that all rows of `x` share and so leave out. It is
+                encoded once, and scored once where the model allows.
 
         Returns:
             An array of shape `(rows, labels)`, or with `return_std` two of them.
         """
         _check_counts(batch_size=batch_size, steps=steps)
         batch_size = batch_size or BATCH_SIZE
-        rows = feeds.entries_of(x, self.encoder, steps, batch_size)
+        rows = self._rows_to_score(x, steps, batch_size, context)
         if return_std:
             rows, again = itertools.tee(rows)
-            stddevs = np.concatenate([self.stddev(entries) for entries in again])[:, None]
+            stddevs = np.concatenate([self.stddev(whole_rows(entries)) for entries in again])[:, None]
         chunks = self._predictions(rows)
         if callbacks or verbose in (1, 2):
             chunks = with_predict_callbacks(self, chunks, as_callback_list(callbacks), batch_size, verbose, steps)
@@ -495,31 +501,33 @@ class FactorizationModel(keras.Model, Model):
         """
         return self.predict(x)
 
-    def predict_chunks(self, x: Any, steps: int | None = None) -> Iterator[np.ndarray]:
+    def predict_chunks(self, x: Any, steps: int | None = None, *, context: Any = None) -> Iterator[np.ndarray]:
         """Predict a chunk at a time, for files whose predictions should not be held in memory.
 
         Args:
             x: Rows in any form that `fit` takes.
             steps: The batches to predict, if not all.
+            context: The columns that all rows of `x` share, as in `predict`.
 
         Returns:
             An iterator of arrays of shape `(rows, labels)`, in the order of the rows.
         """
-        return self._predictions(feeds.entries_of(x, self.encoder, steps, BATCH_SIZE))
+        return self._predictions(self._rows_to_score(x, steps, BATCH_SIZE, context))
 
     def scorer_without_crosses(self) -> Scorer:
         return outside_scope(arrays.kernel_scorer(self.network) if self.spec.kernel else self.network.scores)
 
-    def serve(self, entries: dict[str, Any]) -> Any:
+    def serve(self, entries: dict[str, Any], score: GraphScorer = Network.whole_scores) -> Any:
         """Predict with graph ops, as the export does.
 
         Args:
             entries: The padded `ids`, `fields` and `values` of a batch.
+            score: Gives a network's scores for the entries. The signature `rank` has a quicker way.
 
         Returns:
             A `(batch, labels)` tensor.
         """
-        predictions = self.network.output.link(self.network.with_crosses(self.network.feed(entries)))
+        predictions = self.network.output.link(score(self.network, entries))
         with tf.init_scope():
             center = self.scaling.center
         if np.any(center):
@@ -542,19 +550,26 @@ class FactorizationModel(keras.Model, Model):
         saving.save(self, filepath, overwrite)
 
     @outside_scope
-    def export(self, filepath: PathLike, format: str = "tf_saved_model", verbose: bool | None = None) -> None:
+    def export(
+        self,
+        filepath: PathLike,
+        format: str = "tf_saved_model",
+        verbose: bool | None = None,
+        item_columns: Sequence[str] | None = None,
+    ) -> None:
         """Write a SavedModel that takes raw column values, after checking its scores against the model's.
 
         Args:
             filepath: A local folder that is new or empty, such as `serving/1`.
             format: Only `tf_saved_model` can hold the encoder.
             verbose: Whether to say where the model was written.
+            item_columns: The columns that differ between a request's candidates. They add the signature `rank`.
         """
         if format != "tf_saved_model":
             raise InputError(f"The format {format!r} cannot hold the encoder. Use 'tf_saved_model'.")
         self._check_not_diverged(filepath)
         if self.workers.is_chief:
-            export(self, filepath)
+            export(self, filepath, item_columns)
             with reporting(bool(verbose)):
                 logger.info(f"Saved the model for TF Serving at {filepath}")
 
@@ -597,6 +612,13 @@ class FactorizationModel(keras.Model, Model):
         with using_threads(self.threads):
             training.check()
             return training.fit(distributed.assemble_run(training))
+
+    def _rows_to_score(self, x: Any, steps: int | None, batch_size: int, context: Any) -> Iterator[Entries | Request]:
+        if context is None:
+            return feeds.entries_of(x, self.encoder, steps, batch_size)
+        if steps is not None:
+            raise InputError("steps cannot be used with a context. Pass only the candidates that you want.")
+        return rows_to_score(x, self.encoder, context)
 
     def _is_blank(self) -> bool:
         has_own_optimizer = type(self.optimizer) is self.architecture.optimizer

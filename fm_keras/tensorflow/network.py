@@ -100,12 +100,23 @@ class Network:
         """Targets or predictions for the loss. Several labels count in their units, lest a price drown a click."""
         return output / self.scale.factor if self.scale and self.has_several_labels else output
 
+    def whole_scores(self, batch: dict[str, Tensor]) -> Tensor:
+        """The `(batch, labels)` scores with the crosses but without the center, as graph ops."""
+        return self.with_crosses(self.feed(batch))
+
+    def entry_vectors(self, batch: dict[str, Tensor]) -> Tensor:
+        """x * v for every entry, as graph ops."""
+        return scaled_rows(self.tables[0].kernel, batch)
+
     def field_vectors(self, batch: dict[str, Tensor]) -> Tensor:
         """The sum of x * v in each field, as graph ops."""
-        return sum_by_field(scaled_rows(self.tables[0].kernel, batch), batch["fields"], self.n_fields)
+        return sum_by_field(self.entry_vectors(batch), batch["fields"], self.n_fields)
 
     def _has_terms(self, layer: keras.layers.Layer) -> bool:
         return bool(layer.weights) and layer not in (self.linear, self.scale, self.output)
+
+
+GraphScorer = Callable[[Network, dict[str, Tensor]], Tensor]  # `Network.whole_scores`, or another way to the same.
 
 
 def gather_rows(table: keras.Variable, ids: Tensor) -> Tensor:

@@ -123,7 +123,7 @@ def test_warm_up_requests_run_every_signature(exported, loader):
         output = {"classify": "scores", "regress": "outputs", "query": "query"}.get(signature, "prediction")
         assert np.isfinite(serve_in_c(loader, folder, inputs, signature, output)).all()
         served.add(signature)
-    assert served == {"serving_default", "classify", "regress", "query"}
+    assert served == {"serving_default", "classify", "regress", "query", "rank"}
 
 
 def fields_of(message):
@@ -211,7 +211,10 @@ def test_the_made_up_rows_hold_every_missing_value_and_the_awkward_ids():
 )
 def test_an_export_that_fails_its_check_names_the_column(fault, message, tmp_path, monkeypatch):
     model = randomize(fk.LR(fk.FeatureEncoder().fit({"city": ["a", "b"], "price": [0.5, 2.5]})))
-    monkeypatch.setattr(table_graph, "_checked_input", lambda column, raw: fault(raw) if column.takes_numbers else raw)
+    entries = table_graph.TableGraph.entries
+    monkeypatch.setattr(
+        table_graph.TableGraph, "entries", lambda graph, raw: entries(graph, raw | {"price": fault(raw["price"])})
+    )
     with pytest.raises(fk.InputError, match=message):
         model.export(tmp_path / "1")
     assert not list(tmp_path.iterdir())

@@ -122,7 +122,7 @@ def matrix(batch, encoder):
 def test_the_graph_encodes_as_the_arrays_do_or_refuses(encoders, kind, name):
     encoder, agreed = encoders[kind], []
     field = encoder.field_names.index(name)
-    graph = TableGraph(encoder, [field])
+    graph = TableGraph(encoder).part([field])
     served = tf.function(graph.entries, input_signature=[graph.inputs], autograph=False)
 
     @settings(max_examples=200 if name == "when" else 50)
@@ -142,10 +142,25 @@ def test_the_graph_encodes_as_the_arrays_do_or_refuses(encoders, kind, name):
     assert len(agreed) >= 3
 
 
+@pytest.mark.parametrize("options", [{}, {"hash_buckets": 1009}])
+def test_columns_that_share_their_ops_keep_their_own_vocabularies_and_buckets(options):
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({f"word{n}": rng.integers(3 * n, size=300).astype(str) + "x" for n in (1, 2, 3)})
+    for n in (1, 2):
+        rows[f"few{n}"], rows[f"count{n}"] = rng.integers(3 * n, size=300), rng.geometric(0.02 / n, 300)
+        rows[f"real{n}"], rows[f"log{n}"], rows[f"bucket{n}"] = rng.normal(n, n, (3, 300)).round(2 - n) + 0.5
+    roles = {"log1": "log", "log2": "log", "bucket1": "quantile", "bucket2": "quantile"}
+    encoder = fk.FeatureEncoder(roles=roles, **options).fit(rows)
+    graph, others = TableGraph(encoder), rows.assign(word1=rows["word3"], few1=rows["few2"], count1=rows["count2"])
+    batch = graph.entries({name: tf.constant(others[name].tolist(), one.dtype) for name, one in graph.inputs.items()})
+    expected = encoder.entries(others).to_matrix(encoder.n_features).toarray()
+    np.testing.assert_allclose(matrix(batch, encoder), expected, atol=1e-5)
+
+
 @pytest.mark.parametrize("kind", ["new", "format 1"])
 @pytest.mark.parametrize("value", ["2024-01-31 09:30 PM", "2024-02-30", "2024-01-31T23:30:00 PST", "2024-01-31T09:61"])
 def test_times_that_the_graph_could_misread_are_refused_by_name(encoders, kind, value):
-    graph = TableGraph(encoders[kind], [encoders[kind].field_names.index("when")])
+    graph = TableGraph(encoders[kind]).part([encoders[kind].field_names.index("when")])
     with pytest.raises(tf.errors.InvalidArgumentError, match="Column when "):
         graph.entries({"when": tf.constant([value])})
 
@@ -219,12 +234,12 @@ def test_ids_with_brackets_and_quotes_stay_whole_in_a_history(tmp_path):
 )
 def test_examples_that_could_be_misread_are_refused_by_name(encoders, row):
     (name,) = row
-    graph = TableGraph(encoders["new"], [encoders["new"].field_names.index(name)])
+    graph = TableGraph(encoders["new"]).part([encoders["new"].field_names.index(name)])
     with pytest.raises(tf.errors.InvalidArgumentError, match=f"Column {name} "):
         graph.parse_examples(tf.constant([example(row)]))
 
 
 def test_a_context_that_is_joined_to_an_example_counts(encoders):
-    graph = TableGraph(encoders["new"], [encoders["new"].field_names.index(name) for name in ("price", "log")])
+    graph = TableGraph(encoders["new"]).part([encoders["new"].field_names.index(name) for name in ("price", "log")])
     raw = graph.parse_examples(tf.constant([example({"price": 1, "log": 2}) + example({"price": 3.5}), b""]))
     np.testing.assert_equal([raw["price"].numpy(), raw["log"].numpy()], [[3.5, np.nan], [2, np.nan]])

@@ -225,7 +225,7 @@ def _distinct_and_index(name: str, array: pa.Array) -> tuple[pa.Array, np.ndarra
     if pa.types.is_nested(array.type):
         raise _nested(name, array.type)
     if pa.types.is_dictionary(array.type):
-        distinct, index = _unwrapped(array.dictionary), array.indices.to_numpy().astype(np.int32, copy=False)
+        distinct, index = _unwrapped(array.dictionary), array.indices.to_numpy().astype(np.intp)
     else:
         coded = pc.call_function("dictionary_encode", [array], _WITH_NULLS)
         distinct, index = coded.dictionary, coded.indices.to_numpy()

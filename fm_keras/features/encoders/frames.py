@@ -20,7 +20,9 @@ from fm_keras.features.parsing import lists
 from fm_keras.io.inputs import as_frame, is_records
 from fm_keras.io.table import Table
 
-BLOCK_ROWS = 8192  # so many rows are turned from columns into entries within the processor's cache
+# So many rows turn from columns into entries within the processor's cache. A power of two would halve the speed,
+# since all columns would then compete for the same cache sets.
+BLOCK_ROWS = 4000
 CODE_TYPE = np.uint32  # rare in raw data, so it also tells codes from raw ids
 
 

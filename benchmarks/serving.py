@@ -11,7 +11,6 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-from statistics import median
 
 import numpy as np
 import pandas as pd
@@ -61,13 +60,18 @@ def rank() -> None:
             ids, times = as_bytes(rows["video_id"])[None], {name: [] for name in calls}
             for _ in range(REPEATS):  # In turns, so that a busy moment slows them alike.
                 for name, call in calls.items():
-                    started = time.perf_counter()
+                    started = clocks()
                     call()
-                    times[name].append(1000 * (time.perf_counter() - started))
+                    times[name].append(clocks() - started)
             errors = [abs(call()["prediction"].ravel() - model.predict(rows)[:, 0]).max() for call in calls.values()]
-    medians = pd.Series({name: median(some) for name, some in times.items()})
-    report = {"signature": list(calls), "ms": medians, "times as fast": medians.iloc[0] / medians, "error": errors}
-    show(pd.DataFrame(report))
+    wall, cpu = np.median(list(times.values()), axis=1).T
+    report = {"ms": wall, "times as fast": wall[0] / wall, "CPU ms": cpu, "times less CPU": cpu[0] / cpu}
+    show(pd.DataFrame({"signature": list(calls), **report, "largest error": errors}))
+
+
+def clocks() -> np.ndarray:
+    """Milliseconds on the wall and on all cores."""
+    return 1000 * np.array([time.perf_counter(), time.process_time()])
 
 
 def as_bytes(column: pd.Series) -> np.ndarray:

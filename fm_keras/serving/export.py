@@ -98,8 +98,8 @@ def export(
             CatalogueGraph(model, graph, item_fields, catalogue) if catalogue else RankGraph(model, graph, item_fields)
         )
         more["rank"] = rank, lambda raw: _outputs(rank(raw), labels)
-        requests, *answers = rank.probe()
-        ranking = Trial(requests, partial(check_ranking, *answers))
+        requests, repeated, expected = rank.probe()
+        ranking = Trial(requests, partial(check_ranking, repeated, expected))
         if query:
             more["query"] = rank.context, lambda raw: {"query": query(rank.context.entries(raw))}
     write_checked(path, lambda: _archive(model, graph, more), graph, columns, check, notes, ranking)

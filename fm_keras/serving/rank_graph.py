@@ -58,7 +58,8 @@ class RankGraph:
         self.context = graph.part([field for field in range(model.encoder.n_fields) if field not in item_fields])
         self._items = graph.part(item_fields)
         self._lists = {name: _as_lists(spec) for name, spec in self._items.inputs.items()}
-        self._members = {member.network: _Member(member, item_fields) for member in members_of(model)}
+        members: list[Any] = members_of(model)
+        self._members = {member.network: _Member(member, item_fields) for member in members}
         self.resources: list[Any] = []  # The tables are those of the whole graph.
 
     @property

@@ -256,7 +256,7 @@ def _buckets(buckets: Sequence[Buckets], numbers: Tensor) -> Tensor:
     """The bucket of each number, in a tensor with a column for each of `buckets`."""
     edges = np.full((len(buckets), max(one.size for one in buckets)), np.inf)
     for row, one in zip(edges, buckets, strict=True):
-        row[: len(one.edges)] = np.float32(one.edges)
+        row[: len(one.edges)] = np.array(one.edges, np.float32)
     # TensorFlow's float32 makes 0 of the tiniest numbers, where NumPy's rounds them to its finest step.
     step, is_tiny = float(FLOAT32.smallest_subnormal), tf.abs(numbers) < float(FLOAT32.tiny)
     rounded = tf.where(is_tiny, tf.round(numbers / step) * step, tf.cast(tf.cast(numbers, tf.float32), tf.float64))

@@ -28,7 +28,6 @@ from fm_keras.features.encoders.base import Encoder
 from fm_keras.features.inference.timeline import Newest
 from fm_keras.io.atomic import atomic, naming_full_disk
 from fm_keras.io.files import Chunk, Files
-from fm_keras.io.read_ahead import read_ahead
 from fm_keras.targets.target import Target
 
 MEMORY_BYTES = 320 << 20  # encoded rows beyond this go to disk
@@ -149,7 +148,13 @@ class OnDisk(Dataset):
         else:
             stretches = np.append(self._runs, np.full(-len(self._runs) % count, -1)).reshape(-1, count)
             groups = [runs[runs >= 0] for runs in rng.permuted(stretches, axis=1).T]
-        yield from read_ahead(map(self._read, groups))
+        with ThreadPoolExecutor(1) as reader:  # the next block is read while this one trains
+            upcoming = reader.submit(self._read, groups[0])
+            for runs in groups[1:]:
+                block = upcoming.result()
+                upcoming = reader.submit(self._read, runs)
+                yield block
+            yield upcoming.result()
 
     def split(self, share: float, rng: np.random.Generator, end: Newest | None = None) -> tuple[Dataset, Dataset]:
         count = max(round(len(self._runs) * share), 1)

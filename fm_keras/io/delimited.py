@@ -21,7 +21,6 @@ from fm_keras.core.errors import InputError
 from fm_keras.core.warnings import warn
 from fm_keras.io.dialect import find_dialect, first_records, other_reading
 from fm_keras.io.headers import Header, count_filled, find_header
-from fm_keras.io.read_ahead import read_ahead
 from fm_keras.io.sources import Source, arrow_reader
 from fm_keras.io.stray_quotes import find_stray_quote
 from fm_keras.io.table import CHUNK_ROWS, Table
@@ -91,7 +90,7 @@ class _DelimitedFile:
 
     def blocks(self) -> Iterator[TextRows]:
         line, to_skip, unclosed = self.lines_above_data + 1, self.bytes_above_data, b""
-        for block in read_ahead(line_blocks(self.source, self.encoding, self.block_bytes)):
+        for block in line_blocks(self.source, self.encoding, self.block_bytes):
             block = self.dialect.prepared(block)
             text, to_skip = unclosed + block[to_skip:], max(to_skip - len(block), 0)
             if not text:

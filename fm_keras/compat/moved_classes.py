@@ -5,6 +5,8 @@ Later pickles hold a saved file instead of these classes, so the tables below gr
 
 import importlib
 import sys
+from dataclasses import is_dataclass
+from functools import cached_property
 from importlib.machinery import ModuleSpec
 from types import ModuleType, SimpleNamespace
 from typing import Any
@@ -86,14 +88,20 @@ class _GoneModule(ModuleType):
             return SimpleNamespace
         home = importlib.import_module(f"fm_keras.{MOVED_MODULES[module]}")
         today = getattr(home, RENAMED_CLASSES.get(class_name, class_name))
-        return _renaming(today, RENAMED_ATTRIBUTES[class_name]) if class_name in RENAMED_ATTRIBUTES else today
+        return _upgrading(today, RENAMED_ATTRIBUTES.get(class_name, {}))
 
 
-def _renaming(today: type, new_names: dict[str, str]) -> type:
-    """A class whose objects turn into today's as they are unpickled, with their attributes renamed."""
+def _upgrading(today: type, new_names: dict[str, str]) -> type:
+    """A class whose objects turn into today's as they are unpickled.
+
+    Their attributes are renamed, and what the old release had cached is dropped, since today's may be of another form.
+    """
+    cached = {name for name in dir(today) if isinstance(getattr(today, name, None), cached_property)}
+    if not (new_names or (cached and is_dataclass(today))):
+        return today
 
     def set_state(self: Any, state: dict[str, Any]) -> None:
         object.__setattr__(self, "__class__", today)
-        vars(self).update({new_names.get(name, name): value for name, value in state.items()})
+        vars(self).update({new_names.get(name, name): value for name, value in state.items() if name not in cached})
 
     return type(today.__name__, (today,), {"__setstate__": set_state})

@@ -18,6 +18,14 @@ from common import FM_KERAS, data_folder, run, show, split
 
 ROWS, HISTORY, CANDIDATES, REPEATS = 40_000, 50, 500, 200
 ITEM_COLUMNS = ["video_id", "author_id", "tag", "duration_ms", "upload_type", "music_type"]
+AFTER_THE_IMPORT = """
+import gc, time
+gc.set_threshold(200_000)  # As the command does, which shortens the import.
+import tensorflow, keras
+print(time.process_time())
+from fm_keras.cli import main
+main()
+"""
 
 
 def clicks_with_histories() -> tuple[pd.DataFrame, pd.Series]:
@@ -78,24 +86,17 @@ def as_bytes(column: pd.Series) -> np.ndarray:
     return np.array([b"" if pd.isna(value) else str(value).encode() for value in column], object)
 
 
-def cpu_seconds(*command: object) -> float:
-    """The median of three runs."""
-    totals = [sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])]
-    for _ in range(3):
-        run(*command)
-        totals.append(sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]))
-    return float(np.median(np.diff(totals)))
-
-
 def export() -> None:
+    """Each run notes its own time after the import, since that varies between processes by more than a second."""
     with tempfile.TemporaryDirectory() as folder:
-        model = Path(folder, "model.keras")
+        model, runs = Path(folder, "model.keras"), []
         run(*FM_KERAS, "train", data_folder() / "criteo/train.csv.gz", "--label", "Label", "--out", model)
-        whole = cpu_seconds(*FM_KERAS, "export", model, Path(folder, "serving"))
-    # The command collects garbage as seldom as this, which shortens the import.
-    importing = "import atexit, gc; gc.set_threshold(200_000); atexit.register(gc.freeze); import tensorflow, keras"
-    alone = cpu_seconds(sys.executable, "-c", importing)
-    show([{"whole command": whole, "TensorFlow's import": alone, "the export": whole - alone}])
+        for _ in range(3):
+            before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+            text = run(sys.executable, "-c", AFTER_THE_IMPORT, "export", model, Path(folder, "serving")).text
+            whole, importing = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before, float(text.split()[0])
+            runs.append({"whole command": whole, "TensorFlow's import": importing, "the export": whole - importing})
+    show([pd.DataFrame(runs).median().to_dict()])
 
 
 if __name__ == "__main__":

@@ -279,17 +279,13 @@ class Integer(Category, Numeric):
         count = self.n_buckets
         own = codes // count
         bucket = codes - own * count
-        rank = self._ranks[bucket] if isinstance(bucket, np.ndarray) else self._rank(bucket)
-        return [(bucket, None), (count, rank), (self.first_own + own, None)]
-
-    def _rank(self, bucket: Any) -> Any:
-        count = self.n_buckets
-        is_present = (bucket + (count - 1)) // count
-        return is_present * (4 * bucket - 2 * count) / count  # from -2 to 2
+        return [(bucket, None), (count, self._ranks[bucket]), (self.first_own + own, None)]
 
     @cached_property
     def _ranks(self) -> np.ndarray:
-        return self._rank(np.arange(self.n_buckets))
+        """Each bucket's place, from -2 to 2. That of a missing number is 0."""
+        buckets, count = np.arange(self.n_buckets), self.n_buckets
+        return (buckets > 0) * (4 * buckets - 2 * count) / count
 
     def labels(self) -> list[str]:
         return ([*self.buckets.labels(), "<rank>"] if self.buckets else []) + self.vocabulary.labels()

@@ -35,6 +35,7 @@ def test_the_difference_and_its_paired_standard_error_equal_the_plain_formula(mo
     assert not fk.evaluate(new, LATER, baseline=new, by="country")["clearly_worse"].any()
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::fm_keras.DataWarning")
 @pytest.mark.parametrize("label", ["click", "price"])
 def test_standard_errors_by_group_equal_the_jackknifes(label, models):

@@ -14,6 +14,7 @@ def test_the_bundled_log_is_what_its_generator_writes():
     assert fk.datasets.load_ratings().pivot(index="user", columns="item").isna().sum().sum() == 1
 
 
+@pytest.mark.slow
 def test_the_shop_log_is_what_its_generator_writes_and_its_history_holds_only_earlier_clicks():
     shop = fk.datasets.load_shop().fillna("")
     pd.testing.assert_frame_equal(runpy.run_path(ROOT / "data/make_shop.py")["make_shop"](), shop)

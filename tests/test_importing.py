@@ -44,6 +44,7 @@ LIBFM = f"#global bias W0\n{B}\n#unary interactions Wj\n" + "".join(f"{w}\n" for
 LIBFM += "#pairwise interactions Vj,f\n" + "".join(" ".join(map(str, v)) + "\n" for v in V[:, 0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("content", "ending", "score"),
     [
@@ -74,6 +75,7 @@ def libffm(vectors, lanes):
     return struct.pack("<iii?", *vectors.shape, False) + np.hstack([weights, 1 + weights**2]).astype("<f4").tobytes()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lanes", [4, 1], ids=["sse", "plain"])
 @pytest.mark.parametrize(("features", "k"), [(6, 1), (6, 4), (ord("#"), 5), (256 + ord("#"), 8)])
 def test_libffm_is_imported_from_any_build_and_at_any_size(features, k, lanes, tmp_path):
@@ -98,6 +100,7 @@ def test_an_id_in_an_unseen_field_keeps_its_linear_term_as_in_xlearn(tmp_path):
     assert fk.import_model(tmp_path / "theirs").predict(tmp_path / "rows.ffm").item() == pytest.approx(expected, 1e-5)
 
 
+@pytest.mark.slow
 def test_a_classifier_from_als_keeps_its_probit_link(cli):
     Path("theirs").write_text(LIBFM)
     Path("rows.svm").write_text("1 1:0.5 4:0.25\n0 1:0.5 4:0.25\n")
@@ -142,6 +145,7 @@ PEERS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("command", "ending"), PEERS)
 def test_scores_equal_the_tools_own(command, ending, cli, ads):
     if not shutil.which(command.split()[0]):

@@ -84,6 +84,7 @@ def test_the_commands_report_what_python_does(clf, ads, cli):
     pd.testing.assert_frame_equal(parts, fk.explain(clf, ads[:300], pairs=True), atol=1e-6, check_dtype=False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["ffm", "nfm"])
 def test_importances_find_the_columns_that_matter_only_together(name):
     table, y = planted()

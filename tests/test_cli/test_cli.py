@@ -33,6 +33,7 @@ def predictions(text):
     return pd.read_csv(io.StringIO(text))["prediction"].to_numpy()
 
 
+@pytest.mark.slow
 def test_the_main_job(cli, files):
     report = json.loads(cli("train", "train.csv.gz", "--label", "click", "--model", "ffm", "--json"))
     assert {tuple(epoch) for epoch in report["epochs"]} == {("seconds", "train_loss", "valid_loss")}
@@ -51,6 +52,7 @@ def test_the_main_job(cli, files):
     assert sorted(path.name for path in Path().iterdir()) == ["model.keras", "serving", "test.parquet", "train.csv.gz"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["fm", "fwfm"])
 def test_the_best_epoch_is_the_one_saved(cli, files, model):
     report = json.loads(
@@ -86,6 +88,7 @@ def test_the_help_names_every_loss(cli):
     assert "|".join(TASK_OF_LOSS) in cli("train", "--help")
 
 
+@pytest.mark.slow
 def test_a_normal_run_has_no_log_noise(files, monkeypatch):
     monkeypatch.delenv("TF_CPP_MIN_LOG_LEVEL")
     for command in (
@@ -167,6 +170,7 @@ def test_resume_takes_new_ids(cli, files):
     assert "has fm" in cli("train", "day2.csv", "--resume", "model.keras", "--model", "ffm", status=2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", ["ffm", "svm"])
 def test_converted_text_holds_the_encoders_entries(cli, files, ads, ending):
     cli("convert", "train.csv.gz", f"train.{ending}")

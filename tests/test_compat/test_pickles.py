@@ -21,6 +21,7 @@ def assert_answers_as_pinned(thing, folder, name):
         pd.testing.assert_frame_equal(pd.DataFrame(found[call]), pd.DataFrame(expected[call]), atol=1e-5, obj=call)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", PICKLES, ids=lambda path: f"{path.parent.name}/{path.stem}")
 def test_a_pickle_of_every_release_keeps_its_answers_and_pickles_again(path):
     thing = pickle.loads(path.read_bytes())
@@ -28,6 +29,7 @@ def test_a_pickle_of_every_release_keeps_its_answers_and_pickles_again(path):
     assert_answers_as_pinned(pickle.loads(pickle.dumps(thing)), path.parent, path.stem)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["format_1_pickles/three-classes", "format_2_pickles/deepfm"])
 def test_a_pickle_opens_in_a_process_that_has_imported_nothing(name):
     folder, kind = name.split("/")

@@ -11,6 +11,7 @@ from fm_keras.model import config
 TABLE, Y = planted(200)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["fm", "fwfm"])
 def test_a_model_too_large_to_train_still_loads_predicts_and_exports(name, cli, monkeypatch):
     TABLE.assign(y=Y).to_parquet("rows.parquet")

@@ -55,6 +55,7 @@ def test_the_cache_returns_every_row_once(small_memory):
     assert [block.targets.mean() for block in data.blocks(rng)] == pytest.approx([10_000] * 4, rel=0.02)
 
 
+@pytest.mark.slow
 def test_a_sorted_log_on_disk_trains_like_a_shuffled_one_in_memory(log, small_memory, tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     encoder, losses = fk.FeatureEncoder(ignore=["click"]).fit(log), []
@@ -67,6 +68,7 @@ def test_a_sorted_log_on_disk_trains_like_a_shuffled_one_in_memory(log, small_me
     assert not list(tmp_path.glob("fm_keras-*"))
 
 
+@pytest.mark.slow
 def test_automatic_training_streams(log, small_memory, cli):
     report = json.loads(cli("train", log, "--json"))
     assert report["valid_loss"] < 0.58
@@ -111,6 +113,7 @@ def test_counting_is_bounded_and_keeps_the_frequent():
     assert tally.frequent(50).to_pylist() == ["common"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop_at", [3, 8, 12, 30])
 def test_a_stopped_run_resumes_to_the_same_model(stop_at, tmp_path, monkeypatch):
     monkeypatch.setattr(checkpoint.Checkpoint, "is_due", lambda self, ends_epoch: True)
@@ -157,6 +160,7 @@ def test_a_stopped_run_resumes_to_the_same_model(stop_at, tmp_path, monkeypatch)
     assert fit(tmp_path, l2=0.031)[2] == all_calls  # other settings start afresh
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("model", "kills"), [("fm", 1), ("fwfm", 2)])  # FwFM trains twice, the first time to validate
 def test_a_run_with_averaged_weights_resumes_to_the_same_model(model, kills, small_memory, cli, monkeypatch):
     monkeypatch.setattr(checkpoint.Checkpoint, "is_due", lambda self, ends_epoch: True)

@@ -46,6 +46,7 @@ def said(encoder, rows, chunk_rows=150):
     return [str(warning.message) for warning in caught if warning.category is fk.DataWarning]
 
 
+@pytest.mark.slow
 def test_any_two_swapped_headers_are_named(encoder):
     for first, second in combinations(NEW, 2):
         try:

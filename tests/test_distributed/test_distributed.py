@@ -16,6 +16,8 @@ import pytest
 
 import fm_keras as fk
 
+pytestmark = pytest.mark.slow
+
 ADS = fk.datasets.load_ads()
 
 

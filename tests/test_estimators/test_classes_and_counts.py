@@ -44,6 +44,7 @@ def test_the_chosen_settings_give_the_same_model_of_every_class(classifier):
     np.testing.assert_array_equal(again.predict_proba(table), classifier.predict_proba(table))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("are_words", [True, False])
 def test_the_commands_take_several_classes(cli, are_words):
     table, y = trips()
@@ -72,6 +73,7 @@ def claims(rows=6000, seed=0):
     return pd.DataFrame({"region": region, "car": car}).map("v{}".format), rng.poisson(rates * years), years
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["lr", "fm", "ffm"])
 def test_a_rate_with_its_exposure_is_learnt_as_by_a_poisson_regression(model):
     table, counts, years = claims()
@@ -88,6 +90,7 @@ def test_amounts_are_learnt_in_any_unit(unit):
     np.testing.assert_allclose(scaled.predict(table) / unit, plain.predict(table), rtol=0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["fm", "deepfm"])
 def test_a_poisson_model_is_evaluated_saved_served_and_updated(model, tmp_path):
     (table, counts, _), (new, new_counts, _) = claims(2000), claims(2000, seed=1)

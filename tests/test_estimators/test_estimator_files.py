@@ -32,6 +32,7 @@ def outputs(estimator, rows):
     return getattr(estimator, "predict_proba", estimator.predict)(rows)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_a_saved_estimator_comes_back_whole_and_goes_on_alike(name, tmp_path):
     estimator, y = CASES[name]
@@ -47,6 +48,7 @@ def test_a_saved_estimator_comes_back_whole_and_goes_on_alike(name, tmp_path):
         np.testing.assert_array_equal(*(outputs(one.partial_fit(rows, y), rows) for one in (loaded, estimator)))
 
 
+@pytest.mark.slow
 def test_a_model_of_the_command_loads_and_trains_on_without_tensorflow(cli, ads):
     ads.assign(click=ads["click"].map({0: "skip", 1: "Buy"})).to_csv("ads.csv", index=False)
     cli("train", "ads.csv", "--model", "ffm", "--epochs", 2, "--l2", 0.01)
@@ -87,6 +89,7 @@ def extremes(labels):
     return table[is_seen].assign(y=labels(a + b + rng.normal(0, 0.3, len(a)))[is_seen]), table
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("labels", "bounds"),
     [(lambda x: (3 + x).round().clip(1, 5), (1, 5)), (lambda x: (x * 10 + 25).clip(0), (0, np.inf))],

@@ -27,6 +27,7 @@ EXCEPTIONS = {
 }
 
 
+@pytest.mark.slow
 @parametrize_with_checks([fk.FMClassifier(), fk.FMRegressor()], expected_failed_checks=lambda _: EXCEPTIONS)
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
@@ -78,6 +79,7 @@ def test_without_interactions_it_is_no_worse_than_logistic_regression():
     assert ours < theirs + 0.002
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "given", [{"l2": 0.125}, {"epochs": 7}, {"l2": 0.125, "epochs": 7, "factors": 3}, {"factors": 3}]
 )
@@ -127,6 +129,7 @@ def test_balanced_class_weights():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"epochs": 3, "l2": 0.001}, {"model": "fwfm", "epochs": 2, "l2": 0.001}])
 def test_down_sampling_is_corrected_in_the_export_too(options, tmp_path):
     rng = np.random.default_rng(0)
@@ -150,6 +153,7 @@ def far_rarer_clicks_in_validation():
     return table, rng.random(3000) < chance, rng.random(3000) < chance / 50
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "rate", "make"), [("fm", 0.002, slowly_learnt_pairs), ("fwfm", 0.003, far_rarer_clicks_in_validation)]
 )
@@ -195,6 +199,7 @@ def test_one_class_or_a_missing_label_is_refused(y, message):
         classifier().fit(TABLE[:3], y)
 
 
+@pytest.mark.slow
 def test_several_classes_make_one_servable_model(tmp_path):
     y = np.where(TABLE["a"] == "a0", "first", np.where(Y, "same", "other"))
     model = classifier(model="ffm").fit(TABLE, y).partial_fit(TABLE, y)
@@ -227,6 +232,7 @@ def test_a_schedule_goes_on_from_call_to_call():
     np.testing.assert_array_equal(in_four.predict_proba(TABLE), in_one.predict_proba(TABLE))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["fm", "fwfm"])
 def test_callbacks_see_the_final_training_and_do_not_change_it(name):
     import keras

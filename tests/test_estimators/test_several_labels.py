@@ -42,6 +42,7 @@ def fitted(request):
     return fk.FMClassifier(request.param, random_state=0).fit(X, GAPS)
 
 
+@pytest.mark.slow
 def test_each_label_is_learnt_and_calibrated_though_a_quarter_is_missing(fitted):
     chances = fitted.predict_proba(TEST_X)
     assert chances.shape == (3000, 2) and fitted.labels_ == LABELS
@@ -69,6 +70,7 @@ def test_evaluate_measures_each_label_on_the_rows_that_have_it(fitted):
     pd.testing.assert_frame_equal(fk.evaluate(fitted, X.join(GAPS), by="price", group="a"), table)
 
 
+@pytest.mark.slow
 def test_one_file_and_one_export_give_an_output_named_for_each_label(fitted, loader, tmp_path):
     rows, expected = X[:20], fitted.predict_proba(X[:20])
     fitted.save(tmp_path / "model.keras")
@@ -87,6 +89,7 @@ def test_one_file_and_one_export_give_an_output_named_for_each_label(fitted, loa
     np.testing.assert_allclose(answer["outputs"], [[expected[0, 0]]], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_more_training_takes_new_values_and_a_label_that_is_not_known_yet(fitted, tmp_path):
     fitted.save(tmp_path / "model.keras")
     later = fk.FMClassifier()
@@ -111,6 +114,7 @@ def test_a_labels_own_model_is_the_one_that_its_rows_alone_would_give():
     np.testing.assert_allclose(together.predict_proba(X)[:, 1], alone.predict_proba(X)[:, 1], atol=0.03)
 
 
+@pytest.mark.slow
 def test_the_chosen_settings_give_a_shared_model_again():
     first = fk.FMClassifier("mmoe", random_state=0).fit(X[:400], Y[:400])
     again = fk.FMClassifier("mmoe", random_state=0, **first.chosen_).fit(X[:400], Y[:400])
@@ -158,6 +162,7 @@ def test_labels_keep_their_spelling_and_name_their_positive_class():
     np.testing.assert_array_equal(model.predict(X)[:, 1] == "left", model.predict_proba(X)[:, 1] > 0.5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["fm", "mmoe"])
 def test_a_regressor_predicts_numbers_of_any_size_side_by_side(name):
     is_cheap = X["price"] < "v2"
@@ -211,6 +216,7 @@ def test_esmm_multiplies_the_chance_of_each_step_by_those_before():
     np.testing.assert_allclose(model.predict(FEATS), expit(steps).cumprod(axis=1), rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_esmm_reads_a_purchase_that_is_empty_wherever_there_was_no_click_as_none():
     models = [fk.FMClassifier("esmm", **QUICK).fit(X, y) for y in (Y, Y.assign(buy=Y["buy"].where(Y["click"] == 1)))]
     np.testing.assert_array_equal(*(model.predict_proba(X) for model in models))
@@ -219,6 +225,7 @@ def test_esmm_reads_a_purchase_that_is_empty_wherever_there_was_no_click_as_none
 # ---- In Keras ----
 
 
+@pytest.mark.slow
 def test_a_builder_trains_on_mixed_tasks_and_reports_each_label(tmp_path):
     y = pd.DataFrame({"click": GAPS["click"], "watch time": 300.0 + 200 * (X["price"] < "v2")})
     model = fk.MMoE(FEATS, labels={"click": "binary", "watch time": "regression"}, seed=0)
@@ -236,6 +243,7 @@ def test_a_builder_trains_on_mixed_tasks_and_reports_each_label(tmp_path):
     assert fk.load(tmp_path / "model.keras").evaluate(FEATS, y, verbose=0, return_dict=True) == pytest.approx(logs)
 
 
+@pytest.mark.slow
 def test_a_missing_label_leaves_its_own_weights_alone():
     model = fk.MMoE(FEATS, labels=LABELS, l2=0, seed=0)
     batches = tf.data.Dataset.from_tensor_slices((X.to_dict("list"), Y.assign(buy=np.nan).to_numpy())).batch(100)
@@ -254,6 +262,7 @@ def test_a_builder_that_does_not_share_says_what_does():
 # ---- On the command line ----
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["ffm", "mmoe"])
 def test_the_commands_take_a_click_and_a_number_side_by_side(cli, name):
     log = X.assign(click=GAPS["click"].map({0: "no", 1: "yes"}), spent=Y["buy"] * 20.5 + np.arange(len(X)) % 3)
@@ -277,6 +286,7 @@ def test_a_label_may_have_a_comma_in_its_name(cli):
     assert "task: binary" in cli("train", "log.csv", "--label", "click, or not", "--epochs", 1, "--l2", 0.01)
 
 
+@pytest.mark.slow
 def test_a_model_for_each_label_needs_no_tensorflow(tmp_path):
     X.join(Y).to_csv(tmp_path / "log.csv", index=False)
     code = """

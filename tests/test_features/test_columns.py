@@ -205,6 +205,7 @@ def history_entries(training, scored):
     return entries.ids.tolist(), entries.values.tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("filler", [0, -1, 9999, "<pad>"])
 @pytest.mark.parametrize("form", [list, lambda items: "|".join(map(str, items))], ids=["lists", "text"])
 @pytest.mark.parametrize("at_start", [False, True])
@@ -345,6 +346,7 @@ def test_one_record_and_a_large_table_on_threads_are_read_alike(ads):
         assert (encoder.entries(record).to_matrix(encoder.n_features) != whole[[position]]).nnz == 0
 
 
+@pytest.mark.slow
 def test_the_plain_encoder_needs_no_scikit_learn_and_becomes_a_transformer(ads):
     code = "import sys; from fm_keras.features.table_encoder import *; rows = [{'a': 'x'}]; "
     code += "Encoder.from_json(TableEncoder().fit(rows).to_json()).entries(rows); print('sklearn' in sys.modules)"

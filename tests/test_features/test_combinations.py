@@ -93,6 +93,7 @@ def test_more_training_adds_new_people_and_keeps_the_old(fitted):
     assert grown.encoder.describe()["features"].iloc[-1] > 1.9 * model.encoder.describe()["features"].iloc[-1]
 
 
+@pytest.mark.slow
 def test_recall_and_the_export_give_the_models_scores_for_known_and_new_people(fitted, tmp_path):
     rows = pd.concat([survey()[0][:20], survey(seed=1)[0][:20]], ignore_index=True)
     retriever = fk.Retriever(fitted, pd.DataFrame({"offer": list("uvwxyz")}), "offer")

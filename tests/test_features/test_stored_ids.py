@@ -83,6 +83,7 @@ def test_more_training_adds_no_second_feature_for_an_id_without_its_zeros():
     assert grown(["007", "7"]).columns_[0].vocabulary.tokens == ["007", "012", "7"]
 
 
+@pytest.mark.slow
 def test_the_export_matches_ids_without_their_zeros(tmp_path):
     model = randomize(fk.LR(fitted({"x": IDS["leading zeros"]})))
     model.export(tmp_path / "1")

@@ -144,6 +144,7 @@ ENTRY = st.tuples(
 )
 
 
+@pytest.mark.slow
 @given(rows=st.lists(st.lists(ENTRY, max_size=4), min_size=1, max_size=8), form=st.sampled_from(["r", "e", "f"]))
 def test_parser_agrees_with_python(rows, form, tmp_path_factory):
     spell = {"r": repr, "e": "{:.12E}".format, "f": "{:.70f}".format}[form]

@@ -55,6 +55,7 @@ def random_file(rng, stray_share):
     return ending.join(lines) + rng.choice(["", ending]), separator, numbered, rows
 
 
+@pytest.mark.slow
 def test_a_written_file_gives_its_rows_whatever_the_block_size(write, monkeypatch):
     for seed in range(200):
         rng = random.Random(seed)
@@ -63,6 +64,7 @@ def test_a_written_file_gives_its_rows_whatever_the_block_size(write, monkeypatc
         assert rows_of(write(text)) == rows, text
 
 
+@pytest.mark.slow
 def test_stray_quotes_give_every_row_or_an_error_with_the_line(write, monkeypatch):
     outcomes = set()
     for seed in range(400):

@@ -91,6 +91,7 @@ def test_a_matrix_of_integers_holds_counts_and_not_ids(make):
     close(run(make(), counts)[0], run(make(), counts.astype("float32"))[0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "make", [lambda: layers.CrossLayer(output_dim=2), lambda: layers.FieldAwareCrossLayer([0, 1, 1])]
 )
@@ -313,6 +314,7 @@ def test_these_tests_know_every_public_layer():
     assert public == {*TABLE_LAYERS, *VECTOR_LAYERS, *FLAT_LAYERS, *on_their_own}
 
 
+@pytest.mark.slow
 def test_every_layer_survives_cloning_and_saving(tmp_path):
     model = own_model("mixed_float16", trainable=False, activity_regularizer=keras.regularizers.L2(0.25))
     clone = keras.models.clone_model(model)
@@ -327,6 +329,7 @@ def test_every_layer_survives_cloning_and_saving(tmp_path):
             assert layer.activity_regularizer.l2 == 0.25
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("policy", "tolerance"), [("mixed_float16", 0.01), ("mixed_bfloat16", 0.1), ("float64", 1e-5)])
 def test_every_layer_scores_and_trains_under_a_policy(policy, tolerance, full_precision):
     if policy == "float64" and not ON_TENSORFLOW:
@@ -405,6 +408,7 @@ def test_ids_score_as_their_one_hot_rows(dtype):
     close(run(layers.CrossLayer(12, K), layers.EntriesFromIds()(rows, values))[0], expected)
 
 
+@pytest.mark.slow
 def test_a_sequential_model_learns_a_cross_from_ids():
     keras.utils.set_random_seed(0)
     ids = np.random.default_rng(0).integers(4, size=(320, 2))

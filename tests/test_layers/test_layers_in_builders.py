@@ -22,6 +22,7 @@ def test_hofm_starts_each_order_apart_and_a_seed_fixes_them():
     np.testing.assert_array_equal(tables(), first)
 
 
+@pytest.mark.slow
 def test_the_squeeze_and_excitation_branch_carries_signal_after_a_default_fit():
     model = fk.FiBiNET(FEATS, seed=0)
     model.fit(FEATS, Y, epochs=3, verbose=0)

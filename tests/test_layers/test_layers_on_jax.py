@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 
+import pytest
 from conftest import ROOT
 
 WITHOUT_TENSORFLOW = """
@@ -15,6 +16,7 @@ sys.exit(pytest.main([*options, "tests/test_layers/test_layers.py", "fm_keras/la
 """
 
 
+@pytest.mark.slow
 def test_the_layers_pass_their_tests_on_jax_where_tensorflow_cannot_be_imported():
     on_jax = os.environ | {"KERAS_BACKEND": "jax", "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
     done = subprocess.run(

@@ -17,6 +17,7 @@ from fm_keras.model import arrays as array_model
 TABLE, Y = planted(600)
 
 
+@pytest.mark.slow
 def test_the_commands_and_the_estimators_import_neither_tensorflow_nor_keras(ads, tmp_path):
     ads.to_csv(tmp_path / "ads.csv", index=False)
     ads[["ad", "ad_type", "tags", "price"]].drop_duplicates("ad").to_csv(tmp_path / "items.csv", index=False)
@@ -56,6 +57,7 @@ ESTIMATORS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ESTIMATORS)
 def test_keras_opens_what_the_arrays_wrote_and_goes_on_alike(name, tmp_path):
     estimator, y = ESTIMATORS[name]
@@ -69,6 +71,7 @@ def test_keras_opens_what_the_arrays_wrote_and_goes_on_alike(name, tmp_path):
             one.partial_fit(TABLE[:300], y[:300])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("optimizer", [None, "adam"])
 @pytest.mark.parametrize("build", [fk.LR, fk.FFM, lambda _: fk.FM(3, task="regression")])
 def test_the_arrays_open_what_keras_wrote(build, optimizer, tmp_path):
@@ -102,6 +105,7 @@ def test_the_command_scores_files_of_format_1_without_keras(name, cli):
     np.testing.assert_allclose(np.array(scores, float), expected, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_an_estimator_that_the_first_release_pickled_keeps_its_scores():
     code = """
 import json, pathlib, pickle, sys
@@ -131,6 +135,7 @@ def test_a_long_file_moves_from_numpy_to_the_kernel(cli, ads, monkeypatch):
     np.testing.assert_allclose(np.array(by_numpy, float), np.array(by_kernel, float), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_seed_gives_the_same_bits_on_any_number_of_cores(monkeypatch):
     ads, results = fk.datasets.load_ads(), []
     for count in (1, 5):
@@ -150,6 +155,7 @@ def test_threads_can_predict_with_one_estimator_at_once(ads):
     np.testing.assert_array_equal(results, [expected] * 6)
 
 
+@pytest.mark.slow
 def test_type_checkers_see_the_public_names(tmp_path):
     from mypy import api
 

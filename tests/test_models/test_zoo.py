@@ -49,15 +49,18 @@ def test_every_builder_and_layer_documents_its_arguments_and_its_result():
         assert returns and re.findall(r"^    (\w+): ", arguments, re.M) == names, one.__name__
 
 
+@pytest.mark.slow
 def test_learns_a_planted_interaction(model):
     auc = model.evaluate(FEATS[1000:], Y[1000:], verbose=0)[1]
     assert auc < 0.65 if model.spec.name == "lr" else auc > 0.97
 
 
+@pytest.mark.slow
 def test_the_same_seed_gives_the_same_model(model):
     np.testing.assert_array_equal(trained(model.spec.name).predict(FEATS), model.predict(FEATS))
 
 
+@pytest.mark.slow
 def test_the_layers_that_were_built_before_do_not_change_a_seeds_model():
     def scores_after(layers):
         keras.utils.clear_session(free_memory=False)
@@ -68,6 +71,7 @@ def test_the_layers_that_were_built_before_do_not_change_a_seeds_model():
     np.testing.assert_array_equal(scores_after(1), scores_after(7))  # the second has dense_9 and dense_10
 
 
+@pytest.mark.slow
 def test_save_load_export_and_growth_keep_the_scores(model, tmp_path):
     rows = pd.concat([TABLE[:20], pd.DataFrame({"a": ["new", None], "b": "b1", "tags": [["x", "w"], []]})])
     expected = model.predict(rows)
@@ -79,6 +83,7 @@ def test_save_load_export_and_growth_keep_the_scores(model, tmp_path):
     np.testing.assert_allclose(loaded.extended(rows).predict(rows[:20]), expected[:20], atol=1e-6)
 
 
+@pytest.mark.slow
 def test_tables_get_sparse_updates(model):
     grown = model.extended(TABLE)
     grown.fit(FEATS[TABLE["a"] != "a0"], Y[TABLE["a"] != "a0"], verbose=0)
@@ -88,6 +93,7 @@ def test_tables_get_sparse_updates(model):
             np.testing.assert_array_equal(before[unused], after[unused])
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:din has no history", "ignore:Column 'tags' gives the label away")
 def test_works_as_an_estimator_of_numbers_from_a_multi_valued_field(model):
     y = np.array([500.0 + 100 * ("x" in tags) for tags in TABLE["tags"]])
@@ -96,6 +102,7 @@ def test_works_as_an_estimator_of_numbers_from_a_multi_valued_field(model):
     assert regressor.score(TABLE[1000:], y[1000:]) > 0.84
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:din has no history")
 @pytest.mark.parametrize("name", [name for name in SPECS if name != "lr"])
 def test_with_a_linear_share_of_one_a_model_scores_as_lr(name):
@@ -105,6 +112,7 @@ def test_with_a_linear_share_of_one_a_model_scores_as_lr(name):
     np.testing.assert_allclose(own.predict_proba(TABLE), linear.predict_proba(TABLE), atol=0.01)
 
 
+@pytest.mark.slow
 def test_the_command_finds_a_model_of_the_zoo_by_name(cli):
     TABLE[:200].assign(y=Y[:200]).to_csv("rows.csv", index=False)
     assert "model: ls-plm\n" in cli("train", "rows.csv", "--model", "LS_PLM", "--epochs", 1, "--l2", 0.01)
@@ -116,6 +124,7 @@ def without_interactions(seed):
     return rows, rng.random(900) < np.where(rows[0] < "v2", 0.8, 0.2)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The network of")
 @pytest.mark.parametrize("name", ["deepfm", "ls-plm"])
 def test_a_model_that_does_not_beat_lr_is_lr(name):
@@ -129,6 +138,7 @@ def test_a_model_that_does_not_beat_lr_is_lr(name):
         np.testing.assert_allclose(model.predict_proba(rows), linear.predict_proba(rows), atol=0.02)
 
 
+@pytest.mark.slow
 def test_a_deep_model_is_kept_for_a_true_gain_but_not_for_a_lucky_one():
     rows, y = without_interactions(seed=2)
     lucky = fk.FMClassifier("deepfm", linear_share=0, random_state=0).fit(rows, y).held_out_
@@ -173,4 +183,4 @@ def test_compare_names_the_winners_or_says_that_there_are_none(capsys):
     assert list(table) == ["log_loss", "auc", "calibration", "parameters", "seconds", "beats_lr"]
     assert fk.plots.comparison(table).get_title() == "Better than LR: fm."
     fk.compare(TABLE, np.random.default_rng(0).random(len(Y)) < 0.3, ["fm"])
-    assert "Nothing beats LR" in capsys.readouterr().out
+    assert "Nothing beats LR" in capsys.readouterr().err

@@ -37,6 +37,7 @@ def features_of(encoder, row):
     return features.iloc[entries.ids[own]].assign(x=entries.all_values()[own])
 
 
+@pytest.mark.slow
 @given(st.lists(st.tuples(st.sampled_from(["a", "b", None]), st.integers(0, 4), st.booleans())), st.integers(1, 4))
 def test_a_row_sees_only_strictly_earlier_events_of_its_user(events, length):
     log = pd.DataFrame(events, columns=["user", "ts", "click"]).assign(item=range(len(events)))
@@ -78,6 +79,7 @@ def test_a_history_reads_the_same_from_a_file_however_it_is_spelled(spell, tmp_p
     assert from_lists.transform(tmp_path / "f.csv").equals(from_file.transform(table))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["fm", "din"])
 def test_a_click_that_depends_on_the_history_is_learnt(name):
     rows, items = (16_000, 300) if name == "fm" else (4000, 100)
@@ -100,6 +102,7 @@ def odd_rows():
     return table, y, pd.concat([table[:5], odd.assign(kinds=[["k3"], [], ["k1", "k2"] * 70])])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SPECS)
 def test_every_model_scores_a_row_by_its_history_whatever_rows_are_beside_it(name):
     table, _, rows = odd_rows()
@@ -109,6 +112,7 @@ def test_every_model_scores_a_row_by_its_history_whatever_rows_are_beside_it(nam
     assert model.predict(rows[:1].assign(history=[rows["history"].iloc[0][::-1]])) != scores[0]
 
 
+@pytest.mark.slow
 def test_din_trains_saves_grows_and_exports_with_two_histories(tmp_path):
     table, y, rows = odd_rows()
     model = randomize(

@@ -32,6 +32,7 @@ EXCEPTIONS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::fm_keras.DataWarning")
 @pytest.mark.parametrize("transformer", [fk.FeatureEncoder(), fk.GBDTLeaves(TREES)], ids=["encoder", "leaves"])
 def test_scikit_learns_checks(transformer):

@@ -57,6 +57,7 @@ def lists(found):
     return [one for _, one in found.groupby((found["rank"] == 1).cumsum())]
 
 
+@pytest.mark.slow
 def test_each_user_gets_every_unseen_item_once_and_the_best_first(ranker):
     found = ranker.recommend(k=999)
     assert list(found) == ["user", "item", "rank", "score"] and found["item"].dtype == ITEMS["what"].dtype
@@ -156,6 +157,7 @@ def test_both_evaluators_give_the_same_figures():
     assert figures == pytest.approx(recommender.evaluate(test).loc["model", list(figures)].to_dict())
 
 
+@pytest.mark.slow
 def test_an_exact_search_needs_no_faiss_even_for_an_index_that_faiss_wrote(tmp_path):
     code = """
 import sys

@@ -39,6 +39,7 @@ def set_weights(model, bias=0.0, **by_value):
     return model
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", EXACT)
 def test_ranks_and_scores_equal_brute_force(name, world):
     encoder, users, items = world
@@ -143,6 +144,7 @@ def test_positives_alone_reveal_two_tastes(factors):
     assert fk.ranking_metrics(found, users, test)["recall@10"] > 0.9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("factors", [8, 128])
 def test_items_without_interactions_are_placed_by_their_topic_for_old_and_new_users(factors):
     rng = np.random.default_rng(0)

@@ -93,6 +93,7 @@ def assert_exact(retriever, model, k=None, exclude=None):
     assert not found.duplicated(["query", "item"]).any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "sides"), [("fm", "one-sided"), ("fm", "spanning"), ("ffm", "both")])
 @must_not_warn
 def test_every_pair_has_the_models_score(name, sides):
@@ -215,6 +216,7 @@ def test_an_approximate_index_scores_its_finds_again_and_says_if_it_misses_many(
     assert retriever.recommend(USERS).equals(found)  # It warns only once.
 
 
+@pytest.mark.slow
 @must_not_warn
 def test_plain_vectors_hold_the_crosses_of_one_side(one_sided, tmp_path):
     retriever = fk.Retriever(one_sided, ITEMS, "item")
@@ -252,6 +254,7 @@ def test_vectors_that_the_fit_dropped_come_with_a_warning():
             call()
 
 
+@pytest.mark.slow
 def test_the_commands_recommend_exactly_and_warn_of_the_query_signature(model, cli):
     model.save("model.keras")
     USERS.to_csv("users.csv", index=False)

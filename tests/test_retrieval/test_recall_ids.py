@@ -78,6 +78,7 @@ def test_a_float_that_has_lost_digits_is_no_id():
         recommender.recommend([float(LARGE)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [int, np.int32, str, float, np.float32, Decimal, lambda number: UUID(int=number)])
 def test_ids_keep_their_type_after_more_training_from_a_csv_and_after_loading(kind, tmp_path):
     recommender = fitted(log_of(item=kind))
@@ -186,6 +187,7 @@ def test_a_path_stands_for_the_ids_in_its_file(tmp_path, monkeypatch):
         recommender.recommend("missing.csv.gz")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("others", [35, 2000])
 def test_the_export_gives_pythons_lists_for_every_id(others, tmp_path):
     names = TITLES + [f"i{item}" for item in range(others)]
@@ -200,6 +202,7 @@ def test_the_export_gives_pythons_lists_for_every_id(others, tmp_path):
         assert [item.decode() for item in items] == recommender.recommend("new", 3, events)["item"].tolist()
 
 
+@pytest.mark.slow
 def test_the_exports_check_names_an_id_that_it_would_misread(tmp_path, monkeypatch):
     names = [f"i{item}" for item in range(2000)] + ["50%"]
     recommender, plain_tokens = fitted(log_of(item=names.__getitem__), items={"item": names}), serving.text_graph.tokens

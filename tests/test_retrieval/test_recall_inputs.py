@@ -53,6 +53,7 @@ def test_every_kind_of_table_gives_the_same_lists_and_figures(retriever, convert
     assert left_out(retriever, convert(expected)) == left_out(retriever, expected)
 
 
+@pytest.mark.slow
 def test_every_kind_of_table_trains_and_is_explained_alike(retriever, convert):
     rows = USERS.merge(ITEMS, how="cross")
     pd.testing.assert_frame_equal(fk.explain(retriever.model, convert(rows)), fk.explain(retriever.model, rows))

@@ -40,6 +40,7 @@ def saved(request, tmp_path_factory):
     return path
 
 
+@pytest.mark.slow
 def test_an_instant_gives_the_same_lists_however_it_is_written(saved):
     later, recommender = walks().query("ts in (5, 6)"), fk.load(saved)
     expected = recommender.recommend(range(20), 3, dated(later))
@@ -107,6 +108,7 @@ def test_times_keep_their_order_in_any_precision_or_mix_of_units(times):
     assert fk.add_history(log, time="ts")["history"].tolist() == [["b", "c"], [], ["b"]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spelling", ["iso", "milliseconds", "zoned"])
 @pytest.mark.parametrize("order", [["ts"], ["user", "ts"], ["item"]])
 def test_add_history_finds_the_time_in_any_order_of_rows(spelling, order):

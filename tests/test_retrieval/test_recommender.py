@@ -167,6 +167,7 @@ def test_a_seed_gives_the_same_bits_on_any_number_of_cores_and_after_saving(in_o
         fk.load(tmp_path / "cut.keras")
 
 
+@pytest.mark.slow
 def test_the_export_lists_the_same_items_from_a_raw_history(in_order, by_taste, request, tmp_path):
     histories = [[10, 11, 12], [], [3, "unknown", 3, 40], list(range(48))]
     inputs = {"history": ["|".join(map(str, history)) for history in histories], "likes": ["t1", "t2", "", "t0"]}
@@ -216,6 +217,7 @@ def test_what_it_passes_over_is_said(in_order):
         fk.Recommender(epochs=1).fit(tastes(), ITEMS[5:])
 
 
+@pytest.mark.slow
 def test_the_command_line_trains_recommends_evaluates_and_goes_on(cli):
     log = walks().assign(item=lambda rows: "=" + rows["item"].astype(str))
     for name, rows in {"old": "ts < 6", "new": "ts == 6", "test": "ts == 7"}.items():
@@ -272,6 +274,7 @@ def test_it_follows_the_conventions_of_scikit_learn(in_order):
             call()
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error::fm_keras.DataWarning")
 @pytest.mark.parametrize("method", ["fit", "partial_fit"])
 @pytest.mark.parametrize("fault", ["refused", "interrupted", "warned"])
@@ -305,6 +308,7 @@ def test_a_pickle_names_no_class_but_the_recommender(by_taste):
     assert pickle.loads(pickle.dumps(fk.Recommender(threads=1))).threads == 1
 
 
+@pytest.mark.slow
 def test_a_flipped_bit_in_a_header_is_refused_as_damage_or_changes_nothing(tmp_path):
     recommender, path = fk.Recommender(factors=2, epochs=1).fit(walks(10)), tmp_path / "rec.keras"
     recommender.save(path)

@@ -16,6 +16,8 @@ from fm_keras.serving import table_graph
 from fm_keras.serving.checks import checked
 from fm_keras.serving.export import next_version
 
+pytestmark = pytest.mark.slow
+
 TRAIN = pd.DataFrame(
     {
         "User ID": np.arange(40) * 10**9,

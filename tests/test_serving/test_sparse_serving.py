@@ -81,6 +81,7 @@ def entries(rng, ids):
     return [(int(id) % (FIELDS + 1), int(id), rng.choice([1, 1, 1, 0.5])) for id in ids]
 
 
+@pytest.mark.slow
 def test_the_batchers_padding_changes_no_score(export):
     rng = np.random.default_rng(0)
 
@@ -115,6 +116,7 @@ def test_a_request_may_have_no_entries(export):
     np.testing.assert_allclose(export.serve(nothing), export.predict([[], []]), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_examples_may_spell_numbers_either_way(export):
     whole = {"fields": [1, 2, 1], "ids": [4, 7, 4], "values": [1, 2, 1]}
     floats = {name: list(map(float, numbers)) for name, numbers in whole.items()}
@@ -141,6 +143,7 @@ def test_a_context_is_merged_with_each_example():
     assert raw["values"].numpy().tolist() == [[0, 3, 4], [0, 5, 0], [0, 1, 1]]
 
 
+@pytest.mark.slow
 def test_values_are_not_spread_over_more_ids(tmp_path):
     fk.LR(3).export(tmp_path / "1")
     loaded = tf.saved_model.load(str(tmp_path / "1"))
@@ -148,6 +151,7 @@ def test_values_are_not_spread_over_more_ids(tmp_path):
         loaded.signatures["serving_default"](ids=tf.constant([[0, 1, 2]], tf.int64), values=tf.constant([[1.0]]))
 
 
+@pytest.mark.slow
 def test_the_graph_does_not_grow_with_the_features(tmp_path):
     model = fk.LR(fk.SparseEncoder().fit(scipy.sparse.random(2, 1_000_000, 0.5, random_state=0)))
     model.export(tmp_path / "1")

@@ -118,6 +118,7 @@ def matrix(batch, encoder):
     return Entries(np.arange(rows + 1) * width, *flat).to_matrix(encoder.n_features).toarray()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "name"), CASES)
 def test_the_graph_encodes_as_the_arrays_do_or_refuses(encoders, kind, name):
     encoder, agreed = encoders[kind], []
@@ -192,6 +193,7 @@ JSON_ROWS = [
 ]
 
 
+@pytest.mark.slow
 def test_an_export_of_every_role_takes_requests_and_examples_of_any_number_type(encoders, loader, tmp_path):
     model, folder = randomize(fk.FM(encoders["new"]), spread=0.05), tmp_path / "1"
     model.export(folder)
@@ -204,6 +206,7 @@ def test_an_export_of_every_role_takes_requests_and_examples_of_any_number_type(
             serve_in_c(loader, folder, request(folder, rows) | {name: np.full(shape, 0.7)})
 
 
+@pytest.mark.slow
 def test_ids_with_brackets_and_quotes_stay_whole_in_a_history(tmp_path):
     films = ["[REC]", "Amelie [2001]", "'71", '"Heat"', "(500) Days, Summer"]
     rows = pd.DataFrame({"film": films, "past": [films[:1], films[1:], [], films[::-1], films[2:3]]})

@@ -61,6 +61,7 @@ def mixed_rows(rng, rows=200):
     return encoder, encoder.entries(table)
 
 
+@pytest.mark.slow
 @settings(max_examples=6)
 @given(st.integers(0, 10**6), st.sampled_from([0, 15]), st.booleans())
 def test_a_sweep_draws_what_the_plain_sampler_does(seed, k, is_implicit):
@@ -129,6 +130,7 @@ def test_the_cut_keeps_the_mean_of_the_samples():
     np.testing.assert_allclose(plain.scores(x, np.column_stack([linear, vectors])), expected, rtol=1e-3, atol=1e-2)
 
 
+@pytest.mark.slow
 def test_it_recovers_the_planted_weights_and_noise(sampled):
     assert sampled.chosen_["solver"] == "gibbs"
     assert (
@@ -142,12 +144,14 @@ def test_it_recovers_the_planted_weights_and_noise(sampled):
     assert (weights - USER_BIAS).std() == pytest.approx(NOISE / np.sqrt(len(TABLE) / 120), rel=0.25)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("rows", "unit"), [(600, 1), (4000, 1000)])
 def test_ninety_percent_intervals_cover_about_ninety_percent(rows, unit):
     means, stddevs = fit(TABLE[:rows], unit * Y[:rows]).predict(TEST, return_std=True)
     assert (abs(means - unit * TEST_Y) < 1.645 * stddevs).mean() == pytest.approx(0.9, abs=0.03)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rows", [1000, 20_000])
 def test_labels_without_any_noise_are_fitted_exactly(rows):
     a, b = np.random.default_rng(0).integers(4, size=(2, rows))
@@ -161,6 +165,7 @@ def test_it_is_less_sure_of_a_new_user(sampled):
     assert new > 1.3 * known
 
 
+@pytest.mark.slow
 def test_a_row_of_more_weight_counts_as_more_precise():
     is_noisy = np.arange(len(Y)) % 2 == 0
     y = Y + is_noisy * np.random.default_rng(0).normal(0, 2, len(Y))
@@ -171,11 +176,13 @@ def test_a_row_of_more_weight_counts_as_more_precise():
     assert weighted < 0.7 * even
 
 
+@pytest.mark.slow
 def test_a_seed_gives_the_same_bits_on_any_number_of_cores_and_from_the_chosen_settings(sampled):
     for again in (fit(threads=1), fit(**sampled.chosen_)):
         np.testing.assert_array_equal(again.predict(TEST, return_std=True), sampled.predict(TEST, return_std=True))
 
 
+@pytest.mark.slow
 def test_the_result_is_an_ordinary_model_whose_posterior_samples_survive_saving(sampled, tmp_path):
     rows, (means, stddevs) = TEST[:20], sampled.predict(TEST[:20], return_std=True)
     sampled.save(tmp_path / "first.keras")
@@ -201,6 +208,7 @@ def test_it_trains_on_with_new_ids_and_then_has_no_spread(sampled):
         updated.predict(TEST, return_std=True)
 
 
+@pytest.mark.slow
 def test_implicit_learns_from_which_items_a_user_rated():
     """A user's few ratings are noisy, but their taste also shows in what they chose to rate."""
     rng = np.random.default_rng(0)
@@ -265,6 +273,7 @@ def test_two_classes_can_be_sampled():
     assert log_loss(y[800:], model.predict_proba(table[800:])) < 0.1
 
 
+@pytest.mark.slow
 def test_the_command_samples_resumes_after_a_kill_and_gives_standard_deviations(cli, monkeypatch):
     TABLE[:1000].assign(rating=Y[:1000]).to_csv("f.csv", index=False)
     printed = cli("train", "f.csv", "--implicit", "user,item")
@@ -287,6 +296,7 @@ def test_the_command_samples_resumes_after_a_kill_and_gives_standard_deviations(
     assert cli("predict", "model.keras", "f.csv", "--std") == expected
 
 
+@pytest.mark.slow
 def test_sampling_and_recommending_import_no_tensorflow():
     python(
         "import sys, fm_keras as fk\n"

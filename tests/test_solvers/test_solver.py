@@ -39,6 +39,7 @@ def random_solver(shape, rng, threads=1):
     return Solver(random_weights(shape, rng), threads)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", SHAPES)
 @given(seed=st.integers(0, 10**6), task=st.sampled_from([BINARY, REGRESSION]))
 def test_the_kernel_takes_the_steps_of_plain_numpy(shape, seed, task):
@@ -131,6 +132,7 @@ def test_nothing_out_of_bounds_reaches_a_kernel():
     assert solver.scores(Entries([0, 5000], [1] * 5000, [2] * 5000)).tolist() == [0]
 
 
+@pytest.mark.slow
 def test_kernels_are_cached_between_processes():
     code = """
 import sys
@@ -150,6 +152,7 @@ def test_each_shape_has_a_cache_of_its_own():
     assert len({kernel._cache._cache_file._index_path for kernel in shapes}) == len(shapes)
 
 
+@pytest.mark.slow
 def test_all_works_without_a_folder_for_the_cache(tmp_path):
     (tmp_path / "rows.svm").write_text("1 1:1\n0 2:1\n")
     code = """

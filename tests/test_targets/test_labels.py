@@ -86,6 +86,7 @@ def test_a_target_of_the_first_release_reads_as_it_did(classes, labels):
     assert Target(**saved).read_cells(Target(**saved).array_cells(labels))[0].tolist() == [0, 1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("common", "rare"), [("Spam", "Ham"), (-1, 1), (False, True), ("no", "Yes"), (2, 1)])
 def test_labels_from_a_file_come_back_as_pandas_reads_them(tmp_path, common, rare):
     labelled(common, rare).to_csv(path := tmp_path / "f.csv", index=False)
@@ -104,6 +105,7 @@ def test_text_labels_in_parquet_stay_text(tmp_path):
     assert classifier().fit(tmp_path / "f.parquet", "y").classes_.tolist() == ["0", "1"]
 
 
+@pytest.mark.slow
 def test_the_saved_model_and_the_export_name_the_classes(tmp_path):
     classifier().fit(labelled("Spam", "Ham"), "y").model_.save(tmp_path / "m.keras")
     fk.load(tmp_path / "m.keras").export(tmp_path / "1")

@@ -50,6 +50,7 @@ def test_history_validation_and_progress(make, data, capsys):
     assert loss == pytest.approx(history.history["val_loss"][-1], abs=1e-6) and auc > 0.99
 
 
+@pytest.mark.slow
 def test_every_kind_of_input_trains_alike(make, data):
     x, y = data
     arrays = tf.data.Dataset.from_tensor_slices((x.to_numpy(), y)).batch(100)
@@ -94,6 +95,7 @@ def test_early_stopping_restores_the_monitored_epoch(make, data):
     )
 
 
+@pytest.mark.slow
 def test_checkpoints_and_learning_rate_callbacks(make, data, tmp_path):
     model = make()
     freeze = keras.callbacks.LearningRateScheduler(lambda epoch: 0.1 * (epoch == 0))
@@ -137,6 +139,7 @@ def test_ctrl_c_keeps_what_was_learnt(data, monkeypatch):
     assert same_weights(model.get_weights(), whole.get_weights())
 
 
+@pytest.mark.slow
 def test_rows_of_weight_zero_have_no_effect_and_class_weights_shift(make, data):
     (x, y), weights = data, np.arange(600) % 2
     models = make(), make(), make()
@@ -147,6 +150,7 @@ def test_rows_of_weight_zero_have_no_effect_and_class_weights_shift(make, data):
     assert models[2].predict(x).mean() == pytest.approx(0.9, abs=0.05)
 
 
+@pytest.mark.slow
 def test_a_seed_fixes_the_model_and_leaves_the_global_state_alone(make, data):
     def trained(seed):
         model = make(seed=seed)
@@ -210,6 +214,7 @@ def test_the_loss_is_exact_for_extreme_logits(make, data):
     assert model.evaluate(data[0], 0 * data[1], verbose=0)[0] == pytest.approx(200)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("optimizer", [None, "adam"])
 def test_fm_of_a_width_is_the_literal_graph(optimizer):
     x = np.random.default_rng(0).normal(size=(300, 4)) * (np.random.default_rng(1).random((300, 4)) < 0.6)
@@ -230,6 +235,7 @@ def test_fm_of_a_width_is_the_literal_graph(optimizer):
     np.testing.assert_allclose(results, [model(x)] * 3, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_which_engine_runs(data):
     model = fk.FM(data[0])
     for optimizer, loss, engine in [
@@ -274,6 +280,7 @@ EXTRAS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "options"), [(name, {}) for name in NAMES] + EXTRAS + [("Adam", {"use_ema": True})])
 def test_sparse_updates_equal_dense_ones_when_ids_repeat(name, options, data):
     x, y = data[0][:100], data[1][:100]

@@ -49,6 +49,7 @@ def run(folder, stop_at=None, optimizer=None, append=False, **options):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("last_saved", "options"),
     [
@@ -85,6 +86,7 @@ def test_resuming_keeps_what_other_runs_appended_to_the_log(tmp_path, monkeypatc
     assert [line.split(";")[0] for line in lines[:5]] == ["epoch", "0", "1", "0", "2"]
 
 
+@pytest.mark.slow
 def test_early_stopping_knows_which_way_the_metric_of_a_label_improves():
     y = TABLE[[]].assign(buy=Y, spent=3.0 * Y)
     model = fk.MMoE(FEATS, labels={"buy": "binary", "spent": "regression"}, seed=0)
@@ -93,6 +95,7 @@ def test_early_stopping_knows_which_way_the_metric_of_a_label_improves():
     assert [stopper.best for stopper in stoppers] == [max(history["val_buy_auc"]), min(history["val_spent_rmse"])]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "y", "monitor"), [("fm", Y, "val_auc"), ("mmoe", TABLE[[]].assign(click=NOISY, buy=Y), "val_buy_auc")]
 )

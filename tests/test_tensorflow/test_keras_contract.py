@@ -63,6 +63,7 @@ def test_a_builder_with_any_name_opens_again(tmp_path):
     np.testing.assert_array_equal(reloaded(model, tmp_path).predict(FEATS), model.predict(FEATS))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("freezes_first", [True, False])
 def test_a_frozen_layer_stays_frozen_when_saved_or_extended(freezes_first, tmp_path):
     model = fk.FM(FEATS, seed=0)
@@ -100,6 +101,7 @@ class Sorted(keras.utils.PyDataset):
         self.hooks.append("end")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [1, 2])
 def test_a_pydataset_is_shuffled_and_its_hooks_are_called(workers):
     model, dataset = fk.FM(FEATS, seed=0), Sorted(np.arange(5000) % 10 < 3, workers=workers)
@@ -136,6 +138,7 @@ def test_a_long_generator_is_counted_whole_and_says_when_it_has_run_out(monkeypa
     assert model.state.counts.sum() == 2 * len(Y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reshuffles", [False, True])
 def test_passes_by_train_on_batch_end_where_fit_does(reshuffles):
     ads = fk.datasets.load_ads()
@@ -151,6 +154,7 @@ def test_passes_by_train_on_batch_end_where_fit_does(reshuffles):
     assert losses[0] == pytest.approx(losses[1], abs=0.004)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("build", [fk.FM, fk.FwFM, fk.Poly2])
 def test_weights_that_sum_to_one_change_nothing(build):
     plain, weighted = build(FEATS, seed=0), build(FEATS, seed=0)
@@ -159,6 +163,7 @@ def test_weights_that_sum_to_one_change_nothing(build):
     np.testing.assert_allclose(weighted.predict(FEATS), plain.predict(FEATS), atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("width", [None, 4])
 def test_both_engines_minimise_one_objective(width):
     rng = np.random.default_rng(0)
@@ -172,6 +177,7 @@ def test_both_engines_minimise_one_objective(width):
     np.testing.assert_allclose(*results, atol=0.01)
 
 
+@pytest.mark.slow
 def test_keras_opens_a_model_whichever_was_imported_first(tmp_path):
     fk.FMRegressor(epochs=1, l2=0).fit(TABLE, Y).save(tmp_path / "model.keras")
     code = "import sys, fm_keras, keras\nprint(keras.saving.load_model(sys.argv[1]).spec.name)"
@@ -185,6 +191,7 @@ def test_every_class_that_keras_may_meet_has_a_stand_in():
     assert registered == {f"fm_keras>{name}" for name in MODULE_OF}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("build", [fk.FFM, lambda feats: fk.DeepFM(feats, hidden=[4], task="regression")])
 def test_a_clone_is_a_whole_model(build, tmp_path):
     model = randomize(build(FEATS))
@@ -254,6 +261,7 @@ def test_a_model_that_diverged_is_not_saved_until_it_is_given_weights(tmp_path):
     model.save(tmp_path / "model.keras")
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_forked_child_is_refused_rather_than_left_to_hang():
     code = """
@@ -316,6 +324,7 @@ def test_loss_weights_and_constraints_are_honoured_and_xla_is_refused():
         model.compile("adam", model.loss, jit_compile=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("build", [fk.FM, fk.FwFM])
 def test_targets_far_from_zero_keep_their_differences(build, tmp_path):
     from serving_tools import serve

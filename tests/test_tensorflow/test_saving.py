@@ -28,6 +28,7 @@ def rewrite_config(path, change):
             archive.writestr(name, content)
 
 
+@pytest.mark.slow
 def test_a_new_process_scores_reordered_columns(saved):
     model, path = saved
     rows = {"extra": [1, 2, 3], "odd": ["x\ny", "价格", "\u2028"], "city": list("acd")}
@@ -76,6 +77,7 @@ def test_a_full_disk_leaves_the_old_file(saved, monkeypatch):
     assert path.read_bytes() == before and list(path.parent.iterdir()) == [path]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recompile", [False, True])
 def test_new_ids_after_saving_equal_a_run_never_saved(recompile, tmp_path):
     first = pd.DataFrame({"user": list("ab") * 20, "item": list("xxyy") * 10})
@@ -97,6 +99,7 @@ def test_new_ids_after_saving_equal_a_run_never_saved(recompile, tmp_path):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["format_1", "format_2"])
 def test_models_of_every_format_open_whole_in_a_new_process(name):
     """These files must never be written again: they stand for the ones that users have."""

@@ -69,6 +69,7 @@ def test_an_explanation_names_the_crosses_and_adds_up(fitted):
     assert fitted.feature_importances_["noise"] < 0.02 < fitted.feature_importances_["device"]
 
 
+@pytest.mark.slow
 def test_every_form_of_the_model_gives_the_same_scores(fitted, tmp_path, loader):
     rows, model = odd_rows(), copy.deepcopy(fitted)
     expected = model.predict_proba(rows)[:, 1]
@@ -96,6 +97,7 @@ def test_an_update_learns_the_cells_of_new_values(fitted):
     assert stale - update > 0.8 * (stale - retrain)
 
 
+@pytest.mark.slow
 def test_a_deep_model_holds_the_crosses_through_its_file_and_its_export(tmp_path):
     options = {"crosses": [("city", "ad")], "linear_share": 0, "epochs": 1, "random_state": 0}
     model, rows = fk.FMClassifier("deepfm", **options).fit(*log()[:2]), odd_rows()

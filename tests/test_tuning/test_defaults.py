@@ -48,6 +48,7 @@ def test_the_mean_prediction_is_the_mean_label(tuned):
     assert tuned.predict_proba(table)[:, 1].mean() == pytest.approx(y.mean(), rel=0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["lr", "fm", "ffm"])
 def test_the_chosen_settings_give_the_same_model_with_no_search(model, ads):
     rows, y = ads.drop(columns="click"), ads["click"]
@@ -62,6 +63,7 @@ def test_the_chosen_settings_give_the_same_model_with_no_search(model, ads):
         assert losses[0] == pytest.approx(losses[1], abs=0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "label", "given"),
     [
@@ -108,6 +110,7 @@ def sees_the_change(held_out):
     return held_out["linear"] > 0.65
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arrange", "options", "by_time"),
     [
@@ -156,6 +159,7 @@ def large(monkeypatch):
     monkeypatch.setattr(vectors, "BUDGET", 1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["fm", "ffm"])
 def test_large_data_gets_members_and_all_its_rows(model, large, cli):
     table, y = planted(4000)
@@ -203,6 +207,7 @@ def test_an_update_is_the_same_after_the_keras_model_was_asked_for(tuned):
     np.testing.assert_allclose(first, second, atol=0.01)
 
 
+@pytest.mark.slow
 def test_many_real_columns_do_as_well_as_in_logistic_regression():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(6000, 100))
@@ -231,6 +236,7 @@ def test_a_regressor_stays_within_its_targets_and_names_an_outlier():
         fk.FMRegressor(epochs=1, l2=0).fit(rows, np.append(y[1:], 1e9))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(6))
 def test_a_few_rare_clicks_do_not_make_it_worse_than_a_constant(seed):
     """A validation set with a dozen clicks can favour a model that has only learnt noise."""

@@ -25,6 +25,7 @@ def test_copies_of_rows_neither_flatter_nor_harm():
     assert copied.held_out_["model"] > copied.held_out_["constant"] - 0.07
 
 
+@pytest.mark.slow
 def test_on_noise_there_is_no_claim_of_a_gain_and_no_loss(capsys):
     gains, losses = [], []
     for seed in range(12):
@@ -65,6 +66,7 @@ def test_a_callback_sees_only_what_its_own_run_measured(ads):
     assert all("loss" in logs and "val_loss" not in logs for _, logs in seen)
 
 
+@pytest.mark.slow
 def test_a_deep_model_that_is_linear_inside_says_so():
     rng = np.random.default_rng(0)
     with pytest.warns(fk.DataWarning, match="network of deepfm gained nothing"):
@@ -72,6 +74,7 @@ def test_a_deep_model_that_is_linear_inside_says_so():
     assert model.chosen_["linear_share"] == 1
 
 
+@pytest.mark.slow
 def test_daily_updates_of_ratings_stay_near_a_retrain_while_users_and_items_come_and_go():
     rng = np.random.default_rng(0)
     tastes, traits = rng.normal(0, 0.6, (2, 2000, 3))

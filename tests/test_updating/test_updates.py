@@ -69,6 +69,7 @@ WEIGHTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", WEIGHTS)
 def test_heavy_weights_day_after_day_give_a_similar_model(kind, clf):
     start, rng = loss(clf), np.random.default_rng(0)
@@ -77,6 +78,7 @@ def test_heavy_weights_day_after_day_give_a_similar_model(kind, clf):
         assert clf.new_rows_["kept"] and loss(clf) < start + 0.005
 
 
+@pytest.mark.slow
 def test_a_deep_model_stays_as_good_under_heavy_weights_too():
     clf = fk.FMClassifier("deepfm", linear_share=0, random_state=0).fit(FIRST[:999], "click")
     start = loss(clf)
@@ -85,6 +87,7 @@ def test_a_deep_model_stays_as_good_under_heavy_weights_too():
         assert loss(clf) < start + 0.005
 
 
+@pytest.mark.slow
 @settings(max_examples=15)
 @given(st.integers(1, 1500), st.floats(-12, 12), st.floats(0, 5), st.integers(0, 99))
 def test_steps_are_stable_for_any_weights_and_batch_size(trained, rows, log_mean, log_spread, seed):
@@ -107,6 +110,7 @@ def test_a_regression_survives_any_weights_and_a_wild_target(rater, rows, log_sp
     assert after < 1.05 * before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"class_weight": {0: 1, 1: 20}}], ids=["plain", "class weights"])
 def test_rare_clicks_give_the_same_rate_for_any_batch_size(options):
     (table, y, _), (new, new_y, _), (test, _, chances) = (rare_clicks(20_000, seed) for seed in (1, 2, 3))
@@ -167,6 +171,7 @@ def test_the_command_learns_from_heavy_weights_as_from_none(saved, cli, trained)
     assert heavy == pytest.approx(plain, abs=1e-5) and heavy < loss(trained)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["fm", "deepfm"])
 def test_an_update_that_is_worse_than_its_start_is_not_kept(model):
     clf = fk.FMClassifier(model, epochs=2, l2=0.01, random_state=0).fit(FIRST, "click")
@@ -177,6 +182,7 @@ def test_an_update_that_is_worse_than_its_start_is_not_kept(model):
     np.testing.assert_array_equal(clf.predict_proba(LATER), before)
 
 
+@pytest.mark.slow
 def test_validation_rows_show_both_models_and_keep_the_better(saved, cli, trained):
     DAY[:300].to_csv("day.csv", index=False)
     command = ["train", "day.csv", "--resume", saved, "--out", "next.keras", "--valid", "later.csv"]
@@ -233,6 +239,7 @@ def test_looking_at_the_keras_model_changes_no_later_update(clf, trained):
     np.testing.assert_array_equal(*(one.predict_proba(LATER) for one in updated))
 
 
+@pytest.mark.slow
 def test_showing_an_estimator_imports_nothing(trained, tmp_path):
     (tmp_path / "clf.pickle").write_bytes(pickle.dumps(trained))
     code = """
@@ -242,6 +249,7 @@ print("text/html" in clf._repr_mimebundle_(), "fit" in dir(clf), "tensorflow" in
     assert python(code, cwd=tmp_path) == "True True False\n"
 
 
+@pytest.mark.slow
 def test_the_manuals_daily_job_stops_on_a_broken_day_alone(saved, tmp_path):
     days = [ADS[3000:5000].assign(click=0), ADS[5000:7000]]
     assert [run_daily_job(day[:-300], day[-300:], tmp_path) for day in days] == [2, 0]

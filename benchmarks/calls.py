@@ -78,10 +78,10 @@ def click_cases() -> Iterator[Case]:
     yield "predict", lambda: ours.predict_proba(new), "LightGBM", lambda: trees.predict_proba(for_trees(new))
     yield "evaluate", lambda: fk.evaluate(ours, new, new_y), "LightGBM, scikit-learn", evaluate_trees
     yield (
-        "explain",
-        lambda: fk.explain(ours, new),
+        "explain a twentieth",
+        lambda: fk.explain(ours, new[::20]),
         "LightGBM's SHAP",
-        lambda: trees.predict(for_trees(new), pred_contrib=True),
+        lambda: trees.predict(for_trees(new[::20]), pred_contrib=True),
     )
     yield "save", lambda: ours.save("model.keras"), "LightGBM", lambda: trees.booster_.save_model("trees.txt")
     yield (
@@ -164,7 +164,7 @@ def commands(clicks: Path) -> None:
         "convert train.csv train.ffm --label Label": read.format("train"),
         "export model.keras serving": "import keras",
         "train events.csv --task recommend --epochs 2 --out rec.keras": read.format("events"),
-        "recommend rec.keras": read.format("events"),
+        "recommend rec.keras --users events.csv": read.format("events"),
     }
     for rows in SIZES:
         results = []

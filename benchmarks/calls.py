@@ -10,7 +10,6 @@ A floor is work that the call cannot avoid, done by a well-known library.
 import os
 import sys
 import tempfile
-import time
 import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -22,17 +21,11 @@ from statistics import median
 
 import numpy as np
 import pandas as pd
-from common import FM_KERAS, run, show
+from common import FM_KERAS, run, seconds, show
 
 SIZES, REPEATS = (2_000, 100_000), 3
 Work = Callable[[], object]
 Case = tuple[str, Work, str, Work]  # our call and its peer or floor, each with its name
-
-
-def seconds(work: Work) -> float:
-    started = time.perf_counter()
-    work()
-    return time.perf_counter() - started
 
 
 def write_inputs(clicks: Path, rows: int) -> None:

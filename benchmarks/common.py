@@ -59,14 +59,16 @@ def split(name: str, part: str) -> tuple[pd.DataFrame, pd.Series]:
     return table.drop(columns=LABELS[name]), table[LABELS[name]]
 
 
+def seconds(work: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
 def median_seconds(work: Callable[[], object], repeats: int = 5) -> float:
     """After one run to warm up."""
-    times = []
-    for _ in range(repeats + 1):
-        started = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - started)
-    return median(times[1:])
+    work()
+    return median(seconds(work) for _ in range(repeats))
 
 
 def epoch_seconds(model: Any, *data: Any, batch_size: int) -> float:

@@ -5,13 +5,12 @@ numbers and the time as numbers, in two forms of which the quicker counts. We ge
 """
 
 import sys
-import time
 from collections.abc import Callable
 
 import catboost
 import numpy as np
 import pandas as pd
-from common import data_folder, show
+from common import data_folder, seconds, show
 from suite import Table
 
 import fm_keras as fk
@@ -55,12 +54,6 @@ def main(count: int = 500) -> None:
     peer = medians.filter(like="CatBoost").min()
     figures = {"ms": 1e3 * medians, "slowest 1%": 1e3 * times.quantile(0.99), "speed": peer / medians}
     show(pd.DataFrame(figures).reset_index(names="call"))
-
-
-def seconds(call: Callable[[], object]) -> float:
-    started = time.perf_counter()
-    call()
-    return time.perf_counter() - started
 
 
 if __name__ == "__main__":
